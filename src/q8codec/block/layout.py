@@ -1,0 +1,68 @@
+"""The layout of a Q8_0 block, stated once; everything else derives from SCHEMA.
+
+byte 0       2                                   34
+     +-------+---+---+---+-- ... --+---+---+---+
+     | scale | 32 codes, int8                  |     value[i] = scale * code[i]
+     +-------+---+---+---+-- ... --+---+---+---+
+       fp16, little-endian
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from construct import Array, ConstructError, Float16l, Int8sl, Struct
+
+from q8codec.errors import DataError
+
+SCHEMA = Struct("scale" / Float16l, "codes" / Array(32, Int8sl))
+
+
+def _numpy_type(field: Any) -> np.dtype[Any]:
+    if isinstance(field, Array):
+        return np.dtype((_numpy_type(field.subcon), (field.count,)))
+    return np.dtype(str(field.fmtstr))
+
+
+BLOCK_DTYPE = np.dtype([(field.name, _numpy_type(field.subcon)) for field in SCHEMA.subcons])
+BLOCK_BYTES: int = BLOCK_DTYPE.itemsize
+BLOCK_VALUES: int = BLOCK_DTYPE["codes"].shape[0]
+_FIELDS: Any = BLOCK_DTYPE.fields
+SCALE_OFFSET: int = _FIELDS["scale"][1]
+CODES_OFFSET: int = _FIELDS["codes"][1]
+
+MAX_CODE = 127
+FP16_OVERFLOW = 65520.0  # the least magnitude that rounds to infinity in fp16
+MAGNITUDE_LIMIT = MAX_CODE * FP16_OVERFLOW
+
+
+class Block(NamedTuple):
+    """One block as a value: `Block.parse(data)` reads 34 bytes and `.build()` writes them."""
+
+    scale: float
+    codes: Sequence[int]
+
+    @classmethod
+    def parse(cls, data: Any) -> Self:
+        raw = memoryview(data).tobytes()
+        if len(raw) != BLOCK_BYTES:
+            raise DataError(f"a block is {BLOCK_BYTES} bytes, not {len(raw)}")
+        fields = SCHEMA.parse(raw)
+        return cls(fields.scale, tuple(fields.codes))
+
+    def build(self) -> bytes:
+        try:
+            return bytes(SCHEMA.build(self._asdict()))
+        except (ConstructError, TypeError):
+            raise DataError(
+                f"a block needs a scale that fits fp16 and {BLOCK_VALUES} integer codes"
+                f" from -128 to 127, not {self}"
+            ) from None
+
+    def __bytes__(self) -> bytes:
+        return self.build()
+
+    @property
+    def values(self) -> tuple[float, ...]:
+        """The decoded values. Each product is exact, in float32 as well."""
+        return tuple(self.scale * code for code in self.codes)

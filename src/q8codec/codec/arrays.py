@@ -1,0 +1,218 @@
+"""The one place that turns what callers pass into NumPy arrays, without copying them."""
+
+import math
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from q8codec.block.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
+from q8codec.errors import DataError
+from q8codec.kernels.floats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Float
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+# Zeros aside: NumPy refuses even an empty array whose other sizes overflow.
+MOST_VALUES = 1 << 56
+_NUMPY_RANK = 32
+
+BYTE = np.dtype(np.uint8)
+# How NumPy holds bfloat16 without ml_dtypes, and what np.save makes of it.
+OPAQUE_BFLOAT16 = np.dtype("V2")
+
+_FORMS: dict[np.dtype[Any], Float] = {
+    np.dtype(form.name).newbyteorder(order): form._replace(swapped=order == ">")
+    for form in (FLOAT16, FLOAT32, FLOAT64)
+    for order in ("<", ">")
+} | {OPAQUE_BFLOAT16: BFLOAT16}
+_STORAGE = {form: dtype for dtype, form in _FORMS.items()}
+_OUTPUT_FORMS = {
+    name: form
+    for form, short in ((FLOAT32, "f32"), (FLOAT16, "f16"), (BFLOAT16, "bf16"))
+    for name in (form.name, short)
+}
+_HINTS = {
+    "uint8": "; if these are packed blocks, they need decode",
+    "uint16": "; if these are bfloat16 bits, pass x.view(ml_dtypes.bfloat16)",
+}
+
+
+def _from_torch(torch: Any, tensor: Any, role: str) -> Array:
+    if tensor.device.type != "cpu":
+        raise DataError(f"{role} is on the {tensor.device} device; pass {role}.cpu()")
+    try:
+        tensor = tensor.detach().resolve_neg()
+        if tensor.dtype == torch.bfloat16:
+            return np.asarray(tensor.view(torch.int16).numpy()).view(OPAQUE_BFLOAT16)
+        return np.asarray(tensor.numpy())
+    except (TypeError, RuntimeError) as error:
+        raise DataError(f"{role} is a tensor that NumPy cannot view: {error}") from None
+
+
+def as_array(x: Any, role: str) -> Array:
+    # Neither module is imported here: whoever made such an object already has.
+    torch, masked = sys.modules.get("torch"), sys.modules.get("numpy.ma")
+    if torch and isinstance(x, torch.Tensor):
+        return _from_torch(torch, x, role)
+    if masked and masked.is_masked(x):
+        raise DataError(f"{role} has masked values, which cannot be stored; pass {role}.filled(0)")
+    try:
+        return np.asarray(x)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DataError(f"{role} is not an array of numbers: {error}") from None
+
+
+def _view_of(memory: Any, role: str) -> Array:
+    """An array, a tensor or a buffer: nothing that NumPy would have to copy."""
+    if not isinstance(memory, np.ndarray) and not hasattr(memory, "data_ptr"):
+        try:
+            memory = memoryview(memory)
+        except (TypeError, ValueError):
+            kind = type(memory).__name__
+            raise DataError(f"{role} must be an array or an open buffer, not {kind}") from None
+    return as_array(memory, role)
+
+
+def form_of(dtype: np.dtype[Any]) -> Float | None:
+    """The format in which a kernel can load this dtype, if there is one."""
+    form = _FORMS.get(dtype)
+    if form is None and dtype.type.__name__ == BFLOAT16.name:
+        return BFLOAT16._replace(swapped=not dtype.isnative)
+    return form
+
+
+def require_encodable(dtype: np.dtype[Any]) -> None:
+    if form_of(dtype) is None and not (dtype.kind == "i" or dtype.type is np.longdouble):
+        hint = _HINTS.get(dtype.name, "")
+        raise DataError(f"cannot encode {dtype} values, only floats and signed integers{hint}")
+
+
+def as_values(x: Any) -> Array:
+    values = x if type(x) is np.ndarray else as_array(x, "x")
+    if values.dtype not in _FORMS:
+        require_encodable(values.dtype)
+    return values
+
+
+def as_bytes(data: Any) -> Array:
+    """Packed blocks as uint8, keeping their shape if they have one."""
+    packed = data if type(data) is np.ndarray else _view_of(data, "data")
+    if packed.dtype == BYTE and packed.ndim:
+        return packed
+    if (packed.dtype.kind not in "iuS" and packed.dtype != BLOCK_DTYPE) or form_of(packed.dtype):
+        raise DataError(f"data must be packed bytes, not {packed.dtype}; values need encode")
+    packed = np.atleast_1d(packed)
+    if packed.itemsize > 1 and packed.strides[-1] != packed.itemsize:
+        packed = np.ascontiguousarray(packed)
+    return packed.view(BYTE)
+
+
+def output_form(dtype: Any) -> Float:
+    """The format that `dtype=` asks for: a NumPy or PyTorch dtype, or a name."""
+    if dtype is np.float32:
+        return FLOAT32
+    name = dtype if isinstance(dtype, str) else ""
+    if type(dtype).__module__ == "torch":
+        name = str(dtype).removeprefix("torch.")
+    try:
+        form = _OUTPUT_FORMS.get(name) or form_of(np.dtype(dtype))
+    except (TypeError, ValueError):
+        form = None
+    if form not in (FLOAT32, FLOAT16, BFLOAT16):
+        raise DataError(f"dtype must be float32, float16 or bfloat16, not {dtype!r}")
+    return form
+
+
+def storage_dtype(form: Float) -> np.dtype[Any]:
+    return _STORAGE[form]
+
+
+def public_dtype(form: Float) -> np.dtype[Any]:
+    """The dtype of a new array for a caller, who will want to compute with it."""
+    if form != BFLOAT16:
+        return storage_dtype(form)
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise DataError(
+            "a NumPy array of bfloat16 needs ml_dtypes: pip install ml_dtypes,"
+            " or pass a PyTorch tensor as out="
+        ) from None
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
+def as_output(out: Any, form: Float | None, size: int, source: Array) -> Array:
+    """`out=` as an array that a kernel may fill with `size` items of `form`, or bytes."""
+    target = out if type(out) is np.ndarray else _view_of(out, "out")
+    if form_of(target.dtype) != form if form else target.dtype != BYTE:
+        hint = "; dtype= chooses what decode gives" if form else ""
+        raise DataError(f"out is {target.dtype}, but must be {form.name if form else BYTE}{hint}")
+    if target.size != size:
+        raise DataError(f"out has {target.size:,} items, but the result has {size:,}")
+    flags = target.flags
+    if not flags.c_contiguous:
+        raise DataError(f"out must be C-contiguous, but has strides {target.strides}")
+    if not flags.writeable:
+        raise DataError("out is read-only")
+    owners = flags.owndata and source.flags.owndata and source is not target
+    if not owners and np.may_share_memory(target, source):
+        raise DataError("out overlaps the input")
+    return target
+
+
+def blocks_in_row(width: int) -> int:
+    return -(-width // BLOCK_VALUES)
+
+
+def packed_shape(shape: Shape, *, pad: bool) -> Shape:
+    if not shape:
+        raise DataError(f"a single number cannot be encoded: a block is {BLOCK_VALUES} values")
+    if shape[-1] % BLOCK_VALUES and not pad:
+        raise DataError(
+            f"shape {shape} has rows of {shape[-1]} values, not a multiple of {BLOCK_VALUES};"
+            " pad=True (on the command line, --pad) fills each row with zeros"
+        )
+    return (*shape[:-1], blocks_in_row(shape[-1]) * BLOCK_BYTES)
+
+
+def _whole_blocks(size: int, what: str) -> int:
+    count, extra = divmod(size, BLOCK_BYTES)
+    if extra:
+        raise DataError(
+            f"{what} {size:,} bytes, not a multiple of a block's {BLOCK_BYTES}:"
+            f" {extra} are left over after {count:,} blocks"
+        )
+    return count
+
+
+def decoded_shape(stored: Shape, asked: int | Sequence[int] | None = None) -> Shape:
+    """The shape of the values in bytes of shape `stored`. One dimension asked for may be -1."""
+    if asked is None:
+        what = "a row of the data is" if len(stored) > 1 else "the data is"
+        return (*stored[:-1], _whole_blocks(stored[-1], what) * BLOCK_VALUES)
+    try:
+        shape = [operator.index(n) for n in (asked if np.iterable(asked) else [asked])]
+    except TypeError:
+        shape = []
+    if not shape or min(shape) < -1 or shape.count(-1) > 1:
+        raise DataError(f"shape must be one or more sizes, of which one may be -1, not {asked}")
+    if len(shape) > _NUMPY_RANK or math.prod(filter(None, shape)) > MOST_VALUES:
+        raise DataError(f"shape {asked} is more than NumPy can hold")
+    count = _whole_blocks(math.prod(stored), "the data is")
+    if -1 in shape:
+        free = shape.index(-1)
+        shape[free] = 1
+        known = math.prod(shape[:-1]) * blocks_in_row(shape[-1])
+        shape[free] = count // max(known, 1) * (BLOCK_VALUES if free == len(shape) - 1 else 1)
+    needed = math.prod(shape[:-1]) * blocks_in_row(shape[-1])
+    if needed != count:
+        raise DataError(
+            f"shape {asked} needs {needed * BLOCK_BYTES:,} bytes,"
+            f" but the data is {count * BLOCK_BYTES:,}"
+        )
+    return tuple(shape)

@@ -1,0 +1,102 @@
+"""`decode`, `blocks` and `error_bound`: what Q8_0 bytes hold."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from q8codec.block.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
+from q8codec.codec.arrays import (
+    BYTE,
+    Array,
+    as_bytes,
+    as_output,
+    decoded_shape,
+    output_form,
+    public_dtype,
+)
+from q8codec.codec.ranges import Ranges
+from q8codec.codec.runs import decode_run, padded_shape, require_finite_scales
+from q8codec.codec.threads import run_tasks, thread_count
+from q8codec.errors import DataError
+from q8codec.kernels.check import bound_blocks
+from q8codec.kernels.program import DONE, STREAM_ALIGNMENT
+
+_LARGER_THAN_CACHES = 32 << 20
+
+
+def byte_ranges(packed: Array) -> Ranges:
+    return Ranges(packed, packed.shape[-1], BYTE)
+
+
+def decode(
+    data: Any,
+    shape: int | Sequence[int] | None = None,
+    *,
+    dtype: Any = np.float32,
+    out: Any = None,
+    threads: int | None = None,
+) -> NDArray[Any]:
+    """Decode Q8_0 bytes of shape (..., m * 34) to values of shape (..., m * 32).
+
+    `data` is any buffer. `shape` gives the result a shape, and trims rows that were padded.
+    `dtype` is float32, float16 or bfloat16. `out` is filled and returned. A scale that is not
+    finite, or a value too large for `dtype`, raises a DataError that names the block.
+    """
+    packed, form = as_bytes(data), output_form(dtype)
+    shape = decoded_shape(packed.shape, shape)
+    stream = False
+    if out is None:
+        # Never streamed: the system has just zeroed these pages, so they are in the cache.
+        out = values = np.empty(shape, public_dtype(form))
+    else:
+        values = as_output(out, form, math.prod(shape), packed)
+        stream = values.nbytes >= _LARGER_THAN_CACHES and not values.ctypes.data % STREAM_ALIGNMENT
+    workers, trimmed = thread_count(threads, values.size), shape[-1] % BLOCK_VALUES
+
+    if workers == 1 and packed.flags.c_contiguous and not trimmed:
+        decode_run(packed, values, form, 0, stream)
+    else:
+        source = byte_ranges(packed)
+        target = Ranges(values.reshape(shape), padded_shape(shape)[-1], values.dtype)
+        count = min(source.step(BLOCK_BYTES) // BLOCK_BYTES, target.step(1) // BLOCK_VALUES)
+
+        def decode_range(block: int) -> None:
+            part = source.read(block * BLOCK_BYTES, (block + count) * BLOCK_BYTES)
+            first, size = block * BLOCK_VALUES, part.size // BLOCK_BYTES * BLOCK_VALUES
+            if trimmed:
+                run = np.empty(size, values.dtype)
+                decode_run(part, run, form, first)
+                target.write(first, run)
+            else:
+                decode_run(part, target.read(first, first + size), form, first, stream)
+
+        run_tasks(decode_range, range(0, packed.size // BLOCK_BYTES, count), workers)
+    return out  # type: ignore[no-any-return]
+
+
+def blocks(data: Any) -> NDArray[np.void]:
+    """View Q8_0 bytes, without a copy, as records with the fields `scale` and `codes`."""
+    packed = as_bytes(data)
+    decoded_shape(packed.shape)
+    if packed.size and packed.strides[-1] != 1:
+        raise DataError(
+            f"a view needs the bytes of a row side by side, not strides {packed.strides}"
+        )
+    return packed.view(BLOCK_DTYPE)
+
+
+def error_bound(data: Any) -> NDArray[np.float32]:
+    """For each block, how far a decoded value can be from the value that was encoded."""
+    packed = as_bytes(data)
+    *rows, width = decoded_shape(packed.shape)
+    bounds = np.empty((*rows, width // BLOCK_VALUES), np.float32)
+    source = byte_ranges(packed)
+    step = source.step(BLOCK_BYTES)
+    for start in range(0, source.size, step):
+        part, block = source.read(start, start + step), start // BLOCK_BYTES
+        if bound_blocks[()](part, bounds.reshape(-1)[block:], part.size // BLOCK_BYTES) != DONE:
+            require_finite_scales(part, block)
+    return bounds

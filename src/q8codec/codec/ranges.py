@@ -1,0 +1,106 @@
+"""Ranges of an array in logical C order, whatever its memory order and with its rows padded.
+
+Kernels want contiguous runs. A range is copied into one only if it is not one already.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from q8codec.codec.arrays import Array, Shape
+from q8codec.kernels.floats import INTEGER_OF_SIZE
+from q8codec.kernels.transpose import SQUARE, transpose_matrix
+
+Box = tuple[slice, ...]
+
+_DIRECT_ITEMS = 1 << 20
+_STAGED_ITEMS = 1 << 17  # stays in the L2 cache between the copy and the kernel
+_STAGED_BYTES_AT_MOST = 3 << 20
+_WORTH_A_KERNEL = 1 << 12
+
+
+def boxes(shape: Shape, start: int, stop: int) -> Iterator[Box]:
+    """Cover items start..stop, in order, with fewer than 2 * len(shape) rectangular boxes."""
+    inner = math.prod(shape[1:])
+    while start < stop:
+        row, offset = divmod(start, inner)
+        if offset or stop - start < inner:
+            end = min(inner, offset + stop - start)
+            yield from ((slice(row, row + 1), *box) for box in boxes(shape[1:], offset, end))
+            start += end - offset
+        else:
+            yield slice(row, stop // inner), *(slice(0, size) for size in shape[1:])
+            start = stop // inner * inner
+
+
+def pieces(run: Array, shape: Shape, start: int) -> Iterator[tuple[Box, Array]]:
+    """Each box of the range that `run` holds, with its part of `run` in the box's shape."""
+    used = 0
+    for box in boxes(shape, start, start + run.size):
+        sizes = [side.stop - side.start for side in box]
+        yield box, run[used : used + math.prod(sizes)].reshape(sizes)
+        used += math.prod(sizes)
+
+
+def _is_column_major(array: Array) -> bool:
+    return (
+        array.ndim > 1
+        and array.itemsize in INTEGER_OF_SIZE
+        and array.strides[-2] == array.itemsize
+        and min(array.shape[-2:]) >= SQUARE
+        and array.shape[-2] * array.shape[-1] >= _WORTH_A_KERNEL
+    )
+
+
+def copy_values(target: Array, source: Array) -> None:
+    if target.dtype != source.dtype:
+        with np.errstate(over="ignore"):  # the kernel refuses the infinity, and names it
+            target[...] = source
+    elif _is_column_major(source) and target.strides[-1] == target.itemsize:
+        rows, columns = source.shape[-2:]
+        geometry = np.array([columns, source.strides[-1], target.strides[-2]], np.int64)
+        for index in np.ndindex(source.shape[:-2]):
+            transpose_matrix[source.itemsize,](source[index], target[index], geometry, rows)
+    else:
+        # NumPy copies integers far faster than dtypes that are not its own.
+        bits = f"u{source.itemsize}"
+        target.view(bits)[...] = source.view(bits)
+
+
+class Ranges:
+    """An array seen as one long row of `dtype`, its own rows zero-filled to `width`."""
+
+    def __init__(self, array: Array, width: int, dtype: np.dtype[Any]) -> None:
+        self.array, self.dtype = array, dtype
+        self.shape = (*array.shape[:-1], width)
+        self.size = math.prod(self.shape)
+        direct = array.flags.c_contiguous and (array.shape, array.dtype) == (self.shape, dtype)
+        self._flat = array.reshape(-1) if direct else None
+
+    def step(self, unit: int) -> int:
+        """A good length for ranges, a multiple of `unit`."""
+        items = _STAGED_ITEMS if self._flat is None else _DIRECT_ITEMS
+        if self._flat is None and _is_column_major(self.array):
+            # Whole squares of rows, and enough of them to read several lines of each column.
+            band = SQUARE * self.shape[-1]
+            bands = min(max(4, items // band), _STAGED_BYTES_AT_MOST // self.dtype.itemsize // band)
+            items = band * bands or items
+        return items // unit * unit
+
+    def read(self, start: int, stop: int) -> Array:
+        if self._flat is not None:
+            return self._flat[start:stop]
+        padded = self.shape != self.array.shape
+        run = (np.zeros if padded else np.empty)(min(stop, self.size) - start, self.dtype)
+        for box, piece in pieces(run, self.shape, start):
+            source = self.array[box]
+            copy_values(piece[..., : source.shape[-1]], source)
+        return run
+
+    def write(self, start: int, run: Array) -> None:
+        """Store a range, dropping its padding."""
+        for box, piece in pieces(run, self.shape, start):
+            target = self.array[box]
+            copy_values(target, piece[..., : target.shape[-1]])

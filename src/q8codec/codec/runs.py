@@ -1,0 +1,125 @@
+"""Kernel calls on contiguous runs, and the errors for what the kernels refuse.
+
+A run starts at flat position `first` of an array of `shape`; errors use both to name the place.
+Callers make sure that the target is large enough.
+"""
+
+import math
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from q8codec.block.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES, MAGNITUDE_LIMIT, Block
+from q8codec.codec.arrays import Array, Shape, blocks_in_row
+from q8codec.errors import DataError
+from q8codec.kernels.convert import convert_floats
+from q8codec.kernels.decode import decode_blocks
+from q8codec.kernels.encode import encode_reference
+from q8codec.kernels.floats import BFLOAT16, FP16_INFINITY, Float
+from q8codec.kernels.jit import Kernel
+from q8codec.kernels.program import DONE
+from q8codec.kernels.refine import encode_refined
+from q8codec.kernels.steps import GROUP
+
+Method: TypeAlias = Literal["reference", "refined"]
+
+_ENCODERS = {"reference": encode_reference, "refined": encode_refined}
+_INFINITY_BITS = {
+    "float16": 0x7C00,
+    "bfloat16": 0x7F80,
+    "float32": 0xFF << 23,
+    "float64": 0x7FF << 52,
+}
+_NEARBY = GROUP * BLOCK_VALUES  # a kernel stops at most this far before the cause
+
+
+def encoder_for(method: str) -> Kernel:
+    if not isinstance(method, str) or method not in _ENCODERS:
+        raise DataError(f"method must be 'reference' or 'refined', not {method!r}")
+    return _ENCODERS[method]
+
+
+def index_text(position: int, shape: Shape) -> str:
+    index = tuple(int(i) for i in np.unravel_index(position, shape or (1,)))
+    return f"index {index[0] if len(index) == 1 else index}"
+
+
+def padded_shape(shape: Shape) -> Shape:
+    return (*shape[:-1], blocks_in_row(shape[-1]) * BLOCK_VALUES)
+
+
+def widened(run: Array, form: Float) -> Array:
+    """Values as float64, slowly: for messages."""
+    if form.name == BFLOAT16.name:
+        run = (run.view(">u2" if form.swapped else "<u2").astype("u4") << 16).view("f4")
+    with np.errstate(invalid="ignore"):  # signalling NaNs
+        return run.astype(np.float64)
+
+
+def _name_of(not_finite: float) -> str:
+    return "NaN" if math.isnan(not_finite) else "infinity" if not_finite > 0 else "-infinity"
+
+
+def unencodable(run: Array, form: Float, stop: int, first: int, shape: Shape) -> DataError:
+    nearby = widened(run.reshape(-1)[stop : stop + _NEARBY], form)
+    with np.errstate(all="ignore"):
+        offset = int(np.argmin(np.abs(nearby.astype(np.float32)) < MAGNITUDE_LIMIT))
+    value, place = float(nearby[offset]), index_text(first + stop + offset, padded_shape(shape))
+    if math.isfinite(value):
+        return DataError(
+            f"cannot encode {value:.9g} at {place}: a magnitude of {MAGNITUDE_LIMIT:,.0f} or more"
+            " overflows the fp16 scale"
+        )
+    return DataError(f"cannot encode {_name_of(value)} at {place}")
+
+
+def encode_run(
+    encoder: Kernel, run: Array, form: Float, packed: Array, first: int, shape: Shape
+) -> None:
+    stop = encoder[form,](run, packed, run.size // BLOCK_VALUES)
+    if stop != DONE:
+        raise unencodable(run, form, stop, first, shape)
+
+
+def require_finite_values(run: Array, form: Float, first: int, shape: Shape) -> None:
+    order = ">" if form.swapped else "<"
+    signed, unsigned = (run.view(f"{order}{kind}{form.size}") for kind in "iu")
+    # As integers, the positive non-finite values are the highest signed and the negative ones
+    # the highest unsigned: two quick maxima, and no temporary array.
+    infinity, sign = _INFINITY_BITS[form.name], 1 << 8 * form.size - 1
+    if int(signed.max(initial=0)) >= infinity or int(unsigned.max(initial=0)) >= sign + infinity:
+        values = widened(run, form)
+        offset = int(np.isfinite(values).argmin())
+        raise DataError(f"{_name_of(values[offset])} at {index_text(first + offset, shape)}")
+
+
+def require_finite_scales(packed: Array, first_block: int) -> None:
+    scales = packed.reshape(-1).view(BLOCK_DTYPE)["scale"]
+    exponents = scales.view("u2") & FP16_INFINITY
+    if exponents.max(initial=0) == FP16_INFINITY:
+        block = int(exponents.argmax())
+        number = first_block + block
+        raise DataError(
+            f"block {number} (at byte {number * BLOCK_BYTES}) has the scale {scales[block]}:"
+            " the data is damaged, or is not Q8_0"
+        )
+
+
+def decode_run(packed: Array, run: Array, form: Float, first: int, stream: bool = False) -> None:
+    stop = decode_blocks[form, stream](packed, run, packed.size // BLOCK_BYTES)
+    if stop != DONE:
+        number = first // BLOCK_VALUES + stop
+        block = packed.reshape(-1)[stop * BLOCK_BYTES :][:BLOCK_BYTES]
+        require_finite_scales(block, number)
+        value = max(Block.parse(block).values, key=abs)
+        raise DataError(f"block {number} holds {value:.9g}, which is too large for {form.name}")
+
+
+def convert_run(run: Array, old: Float, out: Array, new: Float, first: int, shape: Shape) -> None:
+    stop = convert_floats[old, new](run, out, run.size)
+    if stop != DONE:
+        nearby = widened(run.reshape(-1)[stop : stop + _NEARBY], old)
+        limit = np.uint32(new.overflow).view(np.float32)
+        offset = int(np.argmax(np.isfinite(nearby) & (np.abs(nearby) >= limit)))
+        place = index_text(first + stop + offset, shape)
+        raise DataError(f"{nearby[offset]:.9g} at {place} is too large for {new.name}")

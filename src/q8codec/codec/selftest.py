@@ -1,0 +1,56 @@
+"""Runs the kernels and the readable codec over llama.cpp's golden files, on this CPU."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from importlib import resources
+from typing import NamedTuple
+
+import numpy as np
+
+from q8codec.block import readable
+from q8codec.codec.arrays import output_form, storage_dtype
+from q8codec.codec.checking import check
+from q8codec.codec.decoding import decode
+from q8codec.codec.encoding import encode
+from q8codec.codec.runs import widened
+from q8codec.errors import FileError
+
+
+class Case(NamedTuple):
+    name: str
+    values: int
+    passed: dict[str, bool]  # by the name of the check
+
+
+class Goldens:
+    def __init__(self) -> None:
+        self.manifest = json.loads(self._bytes("manifest.json"))
+
+    def _bytes(self, name: str) -> bytes:
+        try:
+            return (resources.files("q8codec_fixtures") / name).read_bytes()
+        except (ImportError, OSError):
+            raise FileError(f"the golden file {name} is missing: reinstall q8codec") from None
+
+    def read(self, name: str) -> bytes:
+        data = self._bytes(name)
+        if hashlib.sha256(data).hexdigest() != self.manifest["sha256"][name]:
+            raise FileError(f"the golden file {name} has been changed: reinstall q8codec")
+        return data
+
+    def run(self) -> Iterator[Case]:
+        for name, dtype in self.manifest["input_dtypes"].items():
+            packed, decoded = self.read(f"{name}.q8"), self.read(f"{name}.decoded")
+            passed = {
+                "decode": decode(packed).tobytes() == decoded,
+                "readable decode": readable.decode(packed).tobytes() == decoded,
+            }
+            if dtype:
+                form = output_form(dtype)
+                x = np.frombuffer(self.read(f"{name}.input"), storage_dtype(form))
+                report = check(x, packed)
+                passed["encode"] = encode(x).tobytes() == packed
+                passed["readable encode"] = readable.encode(widened(x, form)) == packed
+                passed["check"] = report.ok and report.exact
+            yield Case(name, len(decoded) // 4, passed)

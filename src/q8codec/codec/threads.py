@@ -1,0 +1,89 @@
+"""Shares tasks between threads. None outlives a call, so there is nothing for a fork to break."""
+
+import operator
+import os
+import threading
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import numpy as np
+
+from q8codec.errors import DataError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+# Starting a thread takes about as long as encoding a million values.
+VALUES_PER_THREAD = 4 << 20
+_MOST_BY_DEFAULT = 8  # enough to fill a memory bus or a disk, and it bounds the buffers
+_INTEGERS = (int, np.integer)
+
+
+def available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def thread_count(threads: int | None, values: int) -> int:
+    """`threads` if given; otherwise as many as pay for work the size of encoding `values`."""
+    if threads is None:
+        wanted = values // VALUES_PER_THREAD
+        return min(wanted, available_cores(), _MOST_BY_DEFAULT) if wanted > 1 else 1
+    if not isinstance(threads, _INTEGERS) or threads < 1:
+        raise DataError(f"threads must be a positive integer or None, not {threads!r}")
+    return int(threads)
+
+
+def run_tasks(
+    work: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    threads: int,
+    collect: Callable[[Result], object] = lambda result: None,
+) -> None:
+    """`collect` gets the results one at a time, in task order.
+
+    A failure stops new tasks, and that of the earliest task is raised.
+    """
+    if threads == 1:
+        for task in tasks:
+            collect(work(task))
+        return
+    queue, taking = enumerate(tasks), threading.Lock()
+    results: dict[int, Result] = {}
+    failures: dict[int, Exception] = {}
+    stop, collected = threading.Event(), 0
+
+    def drain() -> None:
+        nonlocal collected
+        number = -1
+        try:
+            while not stop.is_set():
+                with taking:
+                    number, task = next(queue)
+                results[number] = work(task)
+                with taking:
+                    while collected in results:
+                        collect(results.pop(collected))
+                        collected += 1
+        except StopIteration:
+            pass
+        except Exception as error:
+            failures[number] = error
+        finally:
+            stop.set()
+
+    wanted = min(threads, operator.length_hint(tasks, threads))
+    helpers = [threading.Thread(target=drain) for _ in range(wanted - 1)]
+    try:
+        for helper in helpers:
+            helper.start()
+        drain()
+    finally:
+        # Also after Ctrl-C: no helper may still use a buffer or a file once we return.
+        stop.set()
+        for helper in helpers:
+            if helper.is_alive():
+                helper.join()
+    if failures:
+        raise failures[min(failures)]

@@ -1,0 +1,31 @@
+"""Every error that data or a file causes. Each message names the cause and the place."""
+
+
+class Q8Error(Exception):
+    """The base of all of q8codec's errors."""
+
+
+class DataError(Q8Error, ValueError):
+    """A value, shape, dtype or argument that cannot be used."""
+
+
+class UnknownNameError(DataError, KeyError):
+    """A tensor name or metadata key that the model does not have."""
+
+    __str__ = Exception.__str__  # KeyError would quote the message
+
+
+class RowError(DataError, IndexError):
+    """Rows that the tensor does not have."""
+
+
+class FileError(Q8Error):
+    """A file that cannot be found, recognised, read or written."""
+
+
+class DamagedFileError(FileError):
+    """A file of a known format that breaks the format's rules or is cut short."""
+
+
+def missing_extra(purpose: str, extra: str) -> Q8Error:
+    return Q8Error(f'{purpose} needs the {extra} extra: pip install ".[{extra}]" in a checkout')

@@ -1,0 +1,1 @@
+"""Python that emits portable LLVM vector code. Kernels trust their arguments; codec/ checks."""

@@ -1,0 +1,96 @@
+"""One pass over values and their blocks: the errors, the bound, and the reference's bytes."""
+
+import numpy as np
+
+from q8codec.block.layout import BLOCK_BYTES
+from q8codec.kernels import steps
+from q8codec.kernels.floats import FP16_INFINITY, FP16_MAGNITUDE, Float, magnitude_bits
+from q8codec.kernels.jit import kernel
+from q8codec.kernels.program import Group, Program, Stream, Variable
+from q8codec.kernels.vector import F64, I32, I64, Vec
+
+_SUMS = 8
+# What the kernel writes. Blocks are numbered from its first; -1 stands for none.
+TOTALS = np.dtype(
+    [
+        ("signal", np.float64, (_SUMS,)),
+        ("noise", np.float64, (_SUMS,)),
+        ("max_error", np.float32),
+        ("worst_block", np.int64),
+        ("violations", np.int64),
+        ("first_violation", np.int64),
+        ("differing_blocks", np.int64),
+        ("first_difference", np.int64),
+    ]
+)
+
+
+def _add_squares(total: Variable, x: Vec) -> None:
+    # In float64, where the square of a float32 is exact and cannot underflow.
+    parts = [quarter.to(F64) for half in x.halves() for quarter in half.halves()]
+    squares = parts[0] * parts[0]
+    for part in parts[1:]:
+        squares = part.exact_product_plus(part, squares)
+    total.value += squares
+
+
+def _count(total: Variable, first: Variable, amount: Vec | int, block: Vec) -> None:
+    total.value += amount
+    first.value = (first.value < 0).where(block, first.value)
+
+
+@kernel(arrays=3)
+def check_blocks(program: Program, form: Float) -> None:
+    """(values, packed, totals, blocks). Stops at or before a value that `encode` refuses."""
+
+    def prepare(group: Group) -> tuple[Vec, Vec, Vec]:
+        largest = steps.largest_magnitudes(program, group, form)
+        stored = steps.load_group_scales(program, group.addresses[1])
+        # Under a scale that is not finite, every error is above this bound.
+        limits = (stored & FP16_MAGNITUDE < FP16_INFINITY).where(steps.bound(program, stored), 0)
+        return *steps.reference_scales(program, largest), limits.view(I32)
+
+    signal, noise = (program.variable(program.constant(F64, 0, _SUMS)) for _ in range(2))
+    max_error = program.variable(program.constant(I32, 0))
+    counters = [program.variable(program.constant(I64, start)) for start in (0, 0, -1, 0, -1)]
+    worst_block, violations, first_violation, differing, first_difference = counters
+
+    streams = steps.block_streams(program, form, written=False)
+    with program.groups(steps.GROUP, *streams, prepare=prepare) as (group, tables):
+        values, packed = group.addresses
+        with program.loop(steps.GROUP) as block:
+            scale, inverse, limit = (table.at(block) for table in tables)
+            steps.prefetch_block(values, form, block)
+            steps.prefetch_packed(packed, block)
+            x = steps.load_block(program, values, form, block)
+            stored, codes = steps.load_scale_bits(packed, block), steps.load_codes(packed, block)
+            other_codes = codes.differs(steps.round_to_codes(x * inverse)).any()
+            with program.when(other_codes | stored.differs(scale)):
+                _count(differing, first_difference, 1, group.first + block)
+
+            error = x - steps.decoded(program, stored, codes)
+            _add_squares(signal, x)
+            _add_squares(noise, error)
+            size = magnitude_bits(error)
+            with program.when((size > limit.minimum(max_error.value)).any()):
+                with program.when((size > limit).any()):
+                    beyond = (size > limit).zero_extend(I32).reduce("add").to(I64)
+                    _count(violations, first_violation, beyond, group.first + block)
+                with program.when((size > max_error.value).any()):
+                    max_error.value, worst_block.value = size.reduce("smax"), group.first + block
+
+    offsets = [field[1] for field in (TOTALS.fields or {}).values()]
+    for offset, total in zip(offsets, [signal, noise, max_error, *counters], strict=True):
+        (program.arrays[2] + offset).store(total.value)
+
+
+@kernel(arrays=2)
+def bound_blocks(program: Program) -> None:
+    """(packed, float32 bounds, blocks). Stops at or before a scale that is not finite."""
+    streams = Stream(program.arrays[0], BLOCK_BYTES), Stream(program.arrays[1], 4, written=True)
+    with program.groups(steps.GROUP, *streams) as (group, _):
+        packed, bounds = group.addresses
+        stored = steps.load_group_scales(program, packed)
+        with program.when((stored & FP16_MAGNITUDE >= FP16_INFINITY).any()):
+            program.refuse(group.first)
+        bounds.store(steps.bound(program, stored))

@@ -1,0 +1,37 @@
+"""Blocks to values, as ggml's `dequantize_row_q8_0` gives them."""
+
+from q8codec.block.layout import BLOCK_VALUES
+from q8codec.kernels import steps
+from q8codec.kernels.floats import (
+    FLOAT16,
+    FP16_INFINITY,
+    FP16_MAGNITUDE,
+    Float,
+    magnitude_bits,
+    narrow,
+)
+from q8codec.kernels.jit import kernel
+from q8codec.kernels.program import Program
+from q8codec.kernels.target import finish_streaming
+
+_FP16_512 = 0x6000  # 128 times any smaller scale fits fp16
+
+
+@kernel(arrays=2)
+def decode_blocks(program: Program, form: Float, stream: bool) -> None:
+    """(packed, values, blocks). Stops at a block with a value that `form` cannot hold."""
+    packed, values = program.arrays
+    suspect = _FP16_512 if form == FLOAT16 else FP16_INFINITY
+    with program.loop(program.count) as block:
+        scale_bits = steps.load_scale_bits(packed, block)
+        x = steps.decoded(program, scale_bits, steps.load_codes(packed, block))
+        with (
+            program.when(scale_bits & FP16_MAGNITUDE >= suspect),
+            program.when((magnitude_bits(x) >= form.overflow).any()),
+        ):
+            program.refuse(block)
+        steps.prefetch_packed(packed, block)
+        place = values + block * (BLOCK_VALUES * form.size)
+        place.store(narrow(program, x, form), stream=stream)
+    if stream:
+        finish_streaming(program.builder, program.target)

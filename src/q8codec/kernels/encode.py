@@ -1,0 +1,27 @@
+"""Values to blocks, with the bytes of ggml's `quantize_row_q8_0_ref`."""
+
+from q8codec.kernels import steps
+from q8codec.kernels.floats import Float
+from q8codec.kernels.jit import kernel
+from q8codec.kernels.program import Group, Program
+from q8codec.kernels.vector import Vec
+
+_UNROLL = 4
+
+
+@kernel(arrays=2)
+def encode_reference(program: Program, form: Float) -> None:
+    """(values, packed, blocks). Stops at or before a value that it refuses."""
+
+    def prepare(group: Group) -> tuple[Vec, Vec]:
+        return steps.reference_scales(program, steps.largest_magnitudes(program, group, form))
+
+    streams = steps.block_streams(program, form, written=True)
+    with program.groups(steps.GROUP, *streams, prepare=prepare) as (group, (scales, inverses)):
+        values, packed = group.addresses
+        with program.loop(steps.GROUP, _UNROLL) as start:
+            for block in (start + i for i in range(_UNROLL)):
+                steps.prefetch_block(values, form, block)
+                x = steps.load_block(program, values, form, block)
+                codes = steps.round_to_codes(x * inverses.at(block))
+                steps.store_block(packed, block, scales.at(block), codes)

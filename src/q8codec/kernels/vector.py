@@ -1,0 +1,221 @@
+"""Typed values with operators over LLVM's builder, so that a kernel reads like NumPy.
+
+Float operations carry no fast-math flags: each rounds once, the same on every CPU.
+Integers are signed, except in `>>` and `zero_extend`.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+
+Kind: TypeAlias = Any  # an LLVM scalar type
+BOOL, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+F16, F32, F64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
+POINTER, VOID = ir.PointerType(), ir.VoidType()
+_FLOAT_BITS = {ir.HalfType: 16, ir.FloatType: 32, ir.DoubleType: 64}
+
+Operand: TypeAlias = "Vec | float"
+
+
+def bits_of(kind: Kind) -> int:
+    return _FLOAT_BITS.get(type(kind)) or int(kind.width)
+
+
+def type_of(kind: Kind, lanes: int) -> Any:
+    return kind if lanes == 1 else ir.VectorType(kind, lanes)
+
+
+def _type_name(kind: Kind, lanes: int) -> str:
+    """A type as the names of LLVM's intrinsics spell it."""
+    letter = "f" if type(kind) in _FLOAT_BITS else "i"
+    return f"{f'v{lanes}' if lanes > 1 else ''}{letter}{bits_of(kind)}"
+
+
+def constant(builder: Any, kind: Kind, value: float, lanes: int = 1) -> "Vec":
+    scalar = ir.Constant(kind, value)
+    if lanes == 1:
+        return Vec(builder, scalar)
+    return Vec(builder, ir.Constant(type_of(kind, lanes), [scalar] * lanes))
+
+
+def _integers(values: Iterable[int]) -> Any:
+    items = [I32(value) for value in values]
+    return ir.Constant(ir.VectorType(I32, len(items)), items)
+
+
+def lane_numbers(builder: Any, lanes: int) -> "Vec":
+    return Vec(builder, _integers(range(lanes)))
+
+
+def intrinsic(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    function = builder.module.globals.get(name)
+    if function is None:
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = ir.Function(builder.module, signature, name)
+    return builder.call(function, arguments)
+
+
+def _arithmetic(on_integers: str, on_floats: str = "") -> Callable[["Vec", Operand], "Vec"]:
+    def operator(self: "Vec", other: Operand) -> "Vec":
+        emit = getattr(self.builder, on_floats if self.is_float else on_integers)
+        return Vec(self.builder, emit(self.ir, self.like(other).ir))
+
+    return operator
+
+
+def _comparison(symbol: str) -> Callable[["Vec", Operand], "Vec"]:
+    def operator(self: "Vec", other: Operand) -> "Vec":
+        emit = self.builder.fcmp_ordered if self.is_float else self.builder.icmp_signed
+        return Vec(self.builder, emit(symbol, self.ir, self.like(other).ir))
+
+    return operator
+
+
+class Vec:
+    """A vector, or with one lane a scalar. Numbers and scalars broadcast on the right."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.ir = builder, value
+        is_vector = isinstance(value.type, ir.VectorType)
+        self.kind: Kind = value.type.element if is_vector else value.type
+        self.lanes: int = value.type.count if is_vector else 1
+        self.is_float = type(self.kind) in _FLOAT_BITS
+
+    __add__ = _arithmetic("add", "fadd")
+    __sub__ = _arithmetic("sub", "fsub")
+    __mul__ = _arithmetic("mul", "fmul")
+    __truediv__ = _arithmetic("sdiv", "fdiv")
+    __and__ = _arithmetic("and_")
+    __or__ = _arithmetic("or_")
+    __lshift__ = _arithmetic("shl")
+    __rshift__ = _arithmetic("lshr")
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    __ge__ = _comparison(">=")
+    equals = _comparison("==")
+    differs = _comparison("!=")
+
+    def __rtruediv__(self, other: float) -> "Vec":
+        return self.like(other) / self
+
+    def __neg__(self) -> "Vec":
+        return Vec(self.builder, self.builder.fneg(self.ir))
+
+    def __abs__(self) -> "Vec":
+        return self._intrinsic("fabs")
+
+    def __bool__(self) -> bool:
+        raise TypeError("a kernel's value is not known while it is built: use when() or where()")
+
+    def like(self, other: Operand) -> "Vec":
+        if isinstance(other, Vec):
+            return other.broadcast(self.lanes)
+        return constant(self.builder, self.kind, other, self.lanes)
+
+    def broadcast(self, lanes: int) -> "Vec":
+        if lanes == self.lanes:
+            return self
+        return joined([self]).shuffle([0] * lanes)
+
+    def shuffle(self, lanes: Iterable[int], other: "Vec | None" = None) -> "Vec":
+        """Pick lanes by number; those of `other` are numbered after this vector's."""
+        second = self if other is None else other
+        return Vec(self.builder, self.builder.shuffle_vector(self.ir, second.ir, _integers(lanes)))
+
+    def halves(self) -> tuple["Vec", "Vec"]:
+        middle = self.lanes // 2
+        return self.shuffle(range(middle)), self.shuffle(range(middle, self.lanes))
+
+    def _cast(self, instruction: str, kind: Kind) -> "Vec":
+        emit = getattr(self.builder, instruction)
+        return Vec(self.builder, emit(self.ir, type_of(kind, self.lanes)))
+
+    def view(self, kind: Kind) -> "Vec":
+        """The same bits as another kind of the same width."""
+        return self._cast("bitcast", kind)
+
+    def zero_extend(self, kind: Kind) -> "Vec":
+        return self._cast("zext", kind)
+
+    def to(self, kind: Kind) -> "Vec":
+        """Change width as C does, or make an integer a float."""
+        if not self.is_float and type(kind) in _FLOAT_BITS:
+            return self._cast("sitofp", kind)
+        if bits_of(kind) > bits_of(self.kind):
+            return self._cast("fpext" if self.is_float else "sext", kind)
+        return self._cast("fptrunc" if self.is_float else "trunc", kind)
+
+    def _intrinsic(self, name: str, *others: Operand, result: Any = None) -> "Vec":
+        suffix = _type_name(self.kind, self.lanes)
+        arguments = [self.ir, *(self.like(other).ir for other in others)]
+        call = intrinsic(self.builder, f"llvm.{name}.{suffix}", result or self.ir.type, *arguments)
+        return Vec(self.builder, call)
+
+    def maximum(self, other: Operand) -> "Vec":
+        return self._intrinsic("smax", other)
+
+    def minimum(self, other: Operand) -> "Vec":
+        return self._intrinsic("smin", other)
+
+    def nearest_integer(self) -> "Vec":
+        """Round to int32, ties to even."""
+        name = f"lrint.{_type_name(I32, self.lanes)}"
+        return self._intrinsic(name, result=type_of(I32, self.lanes))
+
+    def byteswap(self) -> "Vec":
+        return self._intrinsic("bswap")
+
+    def exact_product_plus(self, factor: "Vec", addend: "Vec") -> "Vec":
+        """self * factor + addend, fused on CPUs that can: only an exact product hides that."""
+        return self._intrinsic("fmuladd", factor, addend)
+
+    def reduce(self, operation: str) -> "Vec":
+        """One of LLVM's integer reductions: add, or, smax, smin."""
+        return self._intrinsic(f"vector.reduce.{operation}", result=self.kind)
+
+    def any(self) -> "Vec":
+        return self.reduce("or")
+
+    def where(self, if_true: "Vec", if_false: Operand) -> "Vec":
+        chosen = self.builder.select(self.ir, if_true.ir, if_true.like(if_false).ir)
+        return Vec(self.builder, chosen)
+
+
+def joined(scalars: Sequence[Vec]) -> Vec:
+    builder = scalars[0].builder
+    vector = ir.Constant(ir.VectorType(scalars[0].kind, len(scalars)), ir.Undefined)
+    for lane, scalar in enumerate(scalars):
+        vector = builder.insert_element(vector, scalar.ir, I32(lane))
+    return Vec(builder, vector)
+
+
+def _exchange(a: Vec, b: Vec, width: int) -> tuple[Vec, Vec]:
+    """One step of a transposition: swap a's odd runs of `width` lanes with b's even ones."""
+    lanes = range(a.lanes)
+    first = [lane - width + a.lanes if lane & width else lane for lane in lanes]
+    second = [lane + a.lanes if lane & width else lane + width for lane in lanes]
+    return a.shuffle(first, b), a.shuffle(second, b)
+
+
+def maximum_of_each(row: Callable[[int], Vec], count: int, first: int = 0, step: int = 1) -> Vec:
+    """Lane i is the maximum of `row(i)`, for `count` rows of `count` lanes.
+
+    One tree of shuffles serves all the rows. It is walked depth first, to spare registers.
+    """
+    if step == count:
+        return row(first)
+    a, b = (maximum_of_each(row, count, start, 2 * step) for start in (first, first + step))
+    return Vec.maximum(*_exchange(a, b, step))
+
+
+def transposed(square: Sequence[Vec]) -> list[Vec]:
+    rows = list(square)
+    width = len(rows) // 2
+    while width:
+        for i in range(len(rows)):
+            if not i & width:
+                rows[i], rows[i + width] = _exchange(rows[i], rows[i + width], width)
+        width //= 2
+    return rows

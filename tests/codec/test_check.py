@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+from q8codec import DataError, blocks, check, decode, encode, error_bound
+from support import ROOT, block_bytes, normal
+
+
+@pytest.mark.parametrize("size", [1, 1e-30])
+def test_the_figures_are_numpys(size):
+    x = normal(5000, 300) * np.float32(size)
+    packed = encode(x, pad=True)
+    errors, report = decode(packed, x.shape) - x.astype(float), check(x, packed)
+    row, column = np.unravel_index(np.abs(errors).argmax(), x.shape)
+    assert report.worst_block == row * 10 + column // 32
+    assert report.max_error == np.abs(errors).max()
+    assert report.rmse == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-9, abs=0)
+    assert report.snr_db == pytest.approx(
+        10 * np.log10(np.sum(x.astype(float) ** 2) / np.sum(errors**2))
+    )
+    assert report == check(x, packed, threads=3)
+
+
+def test_damage_is_counted_and_placed():
+    x = normal(70_000, 32)
+    packed = encode(x)
+    codes = blocks(packed)["codes"][:, 0]
+    codes[40_001, :2] ^= 4
+    codes[69_999, 31] ^= 64
+    report = check(x, packed)
+    assert not report
+    assert (report.violations, report.first_violation, report.worst_block) == (3, 40_001, 69_999)
+    assert (report.exact, report.differing_blocks, report.first_difference) == (False, 2, 40_001)
+
+
+def test_other_rounding_is_ok_but_not_exact():
+    x = np.array([127, 2.5] + [0] * 30, "f4")
+    report = check(x, block_bytes([0x3C00], np.rint(x)))
+    assert (report.ok, report.exact, report.max_error) == (True, False, 0.5)
+
+
+def test_a_different_scale_alone_is_not_exact():
+    assert not check(np.zeros(32), block_bytes([1], 0)).exact
+
+
+@pytest.mark.parametrize("scale", [0x7C00, 0x7E00, 0xFFFF])
+def test_a_scale_that_is_not_finite_fails(scale):
+    packed = block_bytes([0, scale], 0)
+    report = check(np.zeros((2, 32)), packed)
+    assert (report.ok, report.violations, report.worst_block, report.rmse) == (False, 32, 1, np.inf)
+    with pytest.raises(DataError, match="block 1"):
+        error_bound(packed)
+
+
+def test_check_refuses_what_encode_does():
+    with pytest.raises(DataError, match="NaN at index 0"):
+        check(np.full(32, np.nan), bytes(34))
+    with pytest.raises(DataError, match="needs 68 bytes"):
+        check(np.zeros(64), bytes(34))
+
+
+def test_the_bound_is_the_specs_formula():
+    scales = np.arange(0x7BFF, dtype="u2").view("f2")
+    s, u = scales.astype(float), np.spacing(scales).astype(float)
+    for sign in (0, 0x8000):
+        bounds = error_bound(block_bytes(scales.view("u2") | sign, 0))[:, 0]
+        np.testing.assert_allclose(bounds, s / 2 + 63.75 * u + s * 2**-15, rtol=2e-7)
+
+
+@pytest.mark.parametrize("step", [1 + 2**-11 + 2**-20, 100.5001 * 2**-24, 0.4999 * 2**-24])
+def test_the_bound_is_nearly_reached(step):
+    x = np.array([127, 126.5001] + [0] * 30) * step
+    packed = encode(x)
+    assert 0.99 < check(x, packed).max_error / error_bound(packed)[0] <= 1
+
+
+def test_refined_cuts_the_error_of_real_weights_by_a_tenth():
+    x = np.fromfile(ROOT / "fixtures/codec/smollm2.input", bfloat16)
+    refined = check(x, encode(x, method="refined", threads=2))
+    assert (refined.ok, refined.exact) == (True, False)
+    assert refined.rmse < 0.9 * check(x, encode(x)).rmse

@@ -1,0 +1,205 @@
+"""The kernels' arithmetic, compiled for each CPU that this one can stand in for."""
+
+import ctypes
+import mmap
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from q8codec import DataError, blocks, check, decode, encode, error_bound
+from q8codec.block import readable
+from q8codec.codec import runs
+from q8codec.codec.ranges import transpose_matrix
+from q8codec.codec.selftest import Goldens
+from q8codec.kernels import jit
+from q8codec.kernels.check import bound_blocks, check_blocks
+from q8codec.kernels.floats import BFLOAT16, FLOAT16, FLOAT32
+from q8codec.kernels.target import host
+from support import block_bytes, normal
+
+BF16 = ml_dtypes.bfloat16
+KERNELS = [
+    runs.encode_reference, runs.encode_refined, runs.decode_blocks, runs.convert_floats,
+    check_blocks, bound_blocks, transpose_matrix,
+]  # fmt: skip
+TARGETS = {"host": host()}
+if host().is_x86:
+    TARGETS["baseline"] = host()._replace(cpu="x86-64", features="")
+if "+avx2" in host().features:
+    TARGETS["avx2"] = host()._replace(cpu="x86-64", features="+avx2,+f16c,+fma")
+
+
+@pytest.fixture(scope="module", params=TARGETS, autouse=True)
+def target(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jit, "host", lambda: TARGETS[request.param])
+        for kernel in KERNELS:
+            kernel.clear()
+        yield
+    for kernel in KERNELS:
+        kernel.clear()
+
+
+@st.composite
+def values(draw):
+    """Blocks of any encodable floats, or of floats that share a magnitude."""
+    shape = draw(st.integers(1, 20)), 32
+    if draw(st.booleans()):
+        return draw(arrays("f4", shape, elements=st.floats(-8_321_039.5, 8_321_039.5, width=32)))
+    return np.ldexp(normal(*shape, seed=draw(st.integers(0, 1000))), draw(st.integers(-150, 19)))
+
+
+def every_finite(dtype):
+    patterns = np.arange(1 << 16, dtype="u2").view(dtype)
+    with np.errstate(invalid="ignore"):
+        return patterns[np.isfinite(patterns.astype("f4"))]
+
+
+def by_the_formula(x):
+    """spec/q8_0.md in NumPy, for inputs too many for the readable codec."""
+    with np.errstate(all="ignore"):
+        step = np.abs(x).max(axis=1, keepdims=True) / np.float32(127)
+        scaled = (x * np.nan_to_num(np.float32(1) / step, posinf=0)).astype(float)
+    return block_bytes(step.astype("f2").view("u2"), np.trunc(scaled + np.copysign(0.5, scaled)))
+
+
+def test_the_goldens():
+    assert all(passed for case in Goldens().run() for passed in case.passed.values())
+
+
+@given(values())
+def test_the_kernels_equal_the_readable_codec(x):
+    packed = encode(x)
+    assert packed.tobytes() == readable.encode(x)
+    assert decode(packed).tobytes() == readable.decode(packed.tobytes()).tobytes()
+
+
+@given(values())
+def test_the_bound_holds_and_codes_stay_within_127(x):
+    packed = encode(x)
+    assert (np.abs(decode(packed).astype(float) - x) <= error_bound(packed)).all()
+    assert blocks(packed)["codes"].min() >= -127
+    report = check(x, packed)
+    assert (report.ok, report.exact) == (True, True)
+
+
+@given(values())
+def test_the_refined_methods_guarantees(x):
+    packed, reference = encode(x, method="refined"), encode(x)
+    scales = blocks(packed)["scale"].astype(float)
+    errors = decode(packed).astype(float) - x
+    assert (np.abs(errors) <= scales / 2).all()
+    assert not np.signbit(scales).any()
+    assert blocks(packed)["codes"].min() >= -127
+    ours, theirs = ((e**2).sum(axis=1) for e in (errors, decode(reference).astype(float) - x))
+    assert (ours <= theirs)[blocks(reference)["scale"][:, 0] >= 2.0**-14].all()
+
+
+def test_the_refined_method_is_the_search_in_the_spec():
+    x = np.ldexp(normal(3000, 32), np.arange(3000)[:, None] % 48 - 28)
+    largest = np.abs(x).max(axis=1, keepdims=True)
+    every_scale = np.arange(0x7C00, dtype="u2").view("f2").astype("f4")
+    least = np.searchsorted(every_scale * 127.5, largest, side="right")
+    first = np.maximum(least, (largest / np.float32(127)).astype("f2").view("u2"))
+    candidates = np.hstack([first, np.minimum(least + 3 * np.arange(31), 0x7BFF)])
+    scale, cost = every_scale[candidates], np.zeros((3000, 32), "f4")
+    for column in x.T[:, :, None]:
+        cost += (column - np.rint(column * (np.float32(1) / scale)) * scale) ** 2
+    cost[:, 0] *= np.float32(1 - 2**-10)
+    best = candidates[np.arange(3000), (cost.view("i4") >> 5).argmin(axis=1)]
+    scaled = (x / every_scale[best, None]).astype(float)
+    expected = block_bytes(best, np.trunc(scaled + np.copysign(0.5, scaled)))
+    np.testing.assert_array_equal(encode(x, method="refined"), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, BF16])
+def test_every_finite_16_bit_input(dtype):
+    every = every_finite(dtype)
+    every = every[np.abs(every.astype("f4")) < 8_321_040]
+    # Each value is once a block's largest, and 31 times among the smaller ones.
+    ordered = every[np.argsort(np.abs(every.astype("f4")), kind="stable")]
+    x = ordered[np.maximum(np.arange(every.size)[:, None] - 37 * np.arange(32), 0)]
+    np.testing.assert_array_equal(encode(x), by_the_formula(x.astype("f4")))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, BF16])
+def test_every_finite_scale_with_every_code(dtype):
+    scales, codes = every_finite(np.float16), np.arange(-128, 128).reshape(8, 32)
+    for some in codes:
+        with np.errstate(over="ignore"):
+            expected = (scales.astype("f4")[:, None] * some.astype("f4")).astype(dtype)
+        fits = np.isfinite(expected.astype("f4")).all(axis=1)
+        packed = block_bytes(scales.view("u2"), some)
+        assert decode(packed[fits], dtype=dtype).tobytes() == expected[fits].tobytes()
+        for block in packed[~fits][:3]:
+            with pytest.raises(DataError, match="too large for float16"):
+                decode(block, dtype=dtype)
+
+
+@pytest.mark.parametrize(("form", "dtype"), [(FLOAT16, np.float16), (BFLOAT16, BF16)])
+def test_conversions_round_every_tie_as_numpy_does(form, dtype):
+    narrow = np.arange(1 << 16, dtype="u2").view(dtype)
+    wide = np.empty(narrow.size, "f4")
+    runs.convert_run(narrow, form, wide, FLOAT32, 0, narrow.shape)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(wide, narrow.astype("f4"))
+    exact = np.sort(every_finite(dtype).astype(float))
+    ties = ((exact[1:] + exact[:-1]) / 2).astype("f4")
+    x = np.hstack([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), wide]).astype("f4")
+    out = np.empty(x.size, dtype)
+    runs.convert_run(x, FLOAT32, out, form, 0, x.shape)
+    np.testing.assert_array_equal(out.astype("f4"), x.astype(dtype).astype("f4"))
+
+
+@pytest.mark.parametrize("method", ["reference", "refined"])
+def test_the_bytes_do_not_depend_on_the_length(method):
+    x = normal(50, 32)
+    whole = encode(x, method=method)
+    for count in range(50):
+        np.testing.assert_array_equal(encode(x[:count], method=method), whole[:count])
+        np.testing.assert_array_equal(error_bound(whole[:count]), error_bound(whole)[:count])
+
+
+def guarded(array, at_end):
+    """A copy that touches an unreadable page, before it or after it."""
+    page = mmap.PAGESIZE
+    inner = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    for start in (0, page + inner):
+        address = ctypes.c_void_p(memory.ctypes.data + start)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+    start = page + (inner - array.nbytes) * at_end
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize(("form", "dtype"), [(FLOAT32, np.float32), (BFLOAT16, BF16)])
+def test_no_kernel_leaves_its_buffers(at_end, form, dtype):
+    for count in range(1, 35):
+        x = guarded(normal(count, 32, dtype=dtype), at_end)
+        packed, back = guarded(encode(x), at_end), guarded(x, at_end)
+        for method in ("refined", "reference"):
+            encode(x, out=packed, method=method)
+        assert check(x, packed).exact
+        for stream in (False, True):
+            runs.decode_run(packed, back, form, 0, stream)
+            assert back.tobytes() == decode(packed, dtype=dtype).tobytes()
+        bounds = guarded(np.zeros(count, "f4"), at_end)
+        bound_blocks[()](packed, bounds, count)
+        assert bounds.all()
+        few, out = (
+            guarded(x.ravel()[: count * 3], at_end),
+            guarded(np.zeros(count * 3, "f2"), at_end),
+        )
+        runs.convert_run(few, form, out, FLOAT16, 0, few.shape)
+        np.testing.assert_array_equal(out, few.astype("f4").astype("f2"))
+        columns = guarded(normal(288, 15 + count, dtype=dtype), at_end).T
+        np.testing.assert_array_equal(encode(columns), encode(columns.copy()))

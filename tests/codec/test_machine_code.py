@@ -1,0 +1,45 @@
+"""What LLVM emits for CPUs that the tests may not be running on."""
+
+import re
+
+import pytest
+from llvmlite import binding
+
+from q8codec.codec import runs
+from q8codec.kernels.check import check_blocks
+from q8codec.kernels.floats import FLOAT16, FLOAT32
+from q8codec.kernels.target import Target
+
+VARIANTS = [
+    (runs.encode_reference, (FLOAT16,)),
+    (runs.encode_refined, (FLOAT16,)),
+    (runs.decode_blocks, (FLOAT16, True)),
+    (check_blocks, (FLOAT16,)),
+    (runs.convert_floats, (FLOAT32, FLOAT16)),
+]
+X86 = ["x86_64-unknown-linux-gnu", "x86_64-apple-darwin", "x86_64-pc-windows-msvc"]
+ARM = ["aarch64-unknown-linux-gnu", "arm64-apple-darwin"]
+
+
+@pytest.mark.parametrize("triple", X86 + ARM)
+@pytest.mark.parametrize(
+    ("kernel", "options"), VARIANTS, ids=[k.body.__name__ for k, _ in VARIANTS]
+)
+def test_kernels_are_vector_code_that_calls_only_the_c_library(triple, kernel, options):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    try:
+        binding.Target.from_triple(triple)
+    except RuntimeError:
+        pytest.skip("this llvmlite has no such back end")
+    module, machine = kernel.lower(
+        options, Target(triple, "x86-64" if triple in X86 else "generic", "")
+    )
+    code = machine.emit_assembly(module)
+    assert not re.findall(r"\w*(?:truncsfhf|extendhfsf|gnu_[fh]2[fh]|rintf|fmaf)\w*", code)
+    if triple in X86:
+        vector, scalar = r"\b(?:mul|add|div|cvtdq2)ps\b", r"\bcvtt?s[is]2s[is]"
+    else:
+        vector, scalar = r"\bf(?:mul|div|cvtn|cmeq)\S*\s.*\.4s|\bf\w+\.4s", r"\bfcvtz[su]\s+[wx]"
+    assert len(re.findall(vector, code)) >= 8
+    assert len(re.findall(scalar, code)) <= 2  # a scale or two, never a block's codes
