@@ -1,0 +1,1 @@
+"""GGUF, safetensors and NumPy files as named tensors in byte ranges, and atomic output."""

@@ -1,0 +1,150 @@
+"""Output that appears whole or not at all: written beside its destination, synced, then named."""
+
+import errno
+import os
+import stat
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from q8codec.errors import FileError
+from q8codec.files.stores import InputFile, file_error
+
+_OPEN_FILES = "/proc/self/fd"
+_WRITE_BACK_BYTES = 8 << 20
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _exists(path: Path) -> FileError:
+    return FileError(f"{path} exists; --force (in Python, force=True) replaces it")
+
+
+def require_replaceable(path: Path, inputs: Iterable[InputFile], force: bool) -> None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        if path.is_symlink() and not force:
+            raise _exists(path) from None
+        return
+    except (OSError, ValueError) as error:
+        raise file_error("write", path, error) from None
+    for file in inputs:
+        if os.path.samestat(status, file.status):
+            raise FileError(f"the output {path} is the input {file.path}")
+    if not stat.S_ISREG(status.st_mode):
+        raise FileError(f"cannot write {path}: it is a folder, pipe or device, not a file")
+    if not force:
+        raise _exists(path)
+
+
+class Output:
+    """A file of known size that any thread may write at any offset. Gaps read as zeros."""
+
+    def __init__(self, path: Path, size: int, force: bool) -> None:
+        self.path, self._size, self._force = path, size, force
+        self._temporary = path.parent / f".{path.name[:40]}.{os.urandom(6).hex()}.part"
+        self._descriptor, self._nameless = -1, False
+        self._seeking = threading.Lock()
+        self._written_back = 0
+
+    def create(self) -> None:
+        try:
+            self._open()
+            with suppress(FileNotFoundError):  # a private file's replacement is private too
+                mode = stat.S_IMODE(self.path.stat().st_mode) & 0o777
+                if os.chmod in os.supports_fd:
+                    with suppress(OSError):  # FAT has no permissions
+                        os.chmod(self._descriptor, mode)
+            self._reserve()
+        except OSError as error:
+            raise file_error(f"write {self._size:,} bytes to", self.path, error) from None
+
+    def _open(self) -> None:
+        # A file with no name leaves nothing behind, even after SIGKILL. Only Linux has them.
+        if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES):
+            with suppress(OSError):
+                self._descriptor = os.open(self.path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+                self._nameless = True
+                return
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+        self._descriptor = os.open(self._temporary, flags, 0o666)
+
+    def _reserve(self) -> None:
+        """Find a full disk now rather than at the end, where the system can tell."""
+        if self._size and hasattr(os, "posix_fallocate"):
+            try:
+                os.posix_fallocate(self._descriptor, 0, self._size)
+            except OSError as error:
+                if error.errno in _NO_ROOM:
+                    raise
+        os.ftruncate(self._descriptor, self._size)
+
+    def _write_some(self, data: memoryview, offset: int) -> int:
+        if hasattr(os, "pwrite"):
+            return os.pwrite(self._descriptor, data, offset)
+        with self._seeking:
+            os.lseek(self._descriptor, offset, os.SEEK_SET)
+            return os.write(self._descriptor, data)
+
+    def write(self, data: memoryview, offset: int) -> None:
+        try:
+            while data:
+                count = self._write_some(data, offset)
+                data, offset = data[count:], offset + count
+            self._start_write_back(offset)
+        except OSError as error:
+            raise file_error("write", self.path, error) from None
+
+    def _start_write_back(self, reached: int) -> None:
+        """Keep the disk busy while we compute, so that little is left for fsync."""
+        start = self._written_back
+        if reached >= start + 2 * _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+            self._written_back = start + _WRITE_BACK_BYTES
+            # Linux answers this advice by starting to write the range's dirty pages.
+            os.posix_fadvise(self._descriptor, start, _WRITE_BACK_BYTES, os.POSIX_FADV_DONTNEED)
+
+    def sync(self) -> None:
+        try:
+            os.fsync(self._descriptor)
+        except OSError as error:
+            raise file_error("write", self.path, error) from None
+
+    def publish(self) -> None:
+        try:
+            if self._nameless:
+                # src_dir_fd only makes Python call linkat, which follows the link in /proc.
+                source = f"{_OPEN_FILES}/{self._descriptor}"
+                os.link(source, self._temporary, src_dir_fd=self._descriptor)
+            self._close()  # Windows renames no open file
+            if self._force or not self._link_if_absent():
+                os.replace(self._temporary, self.path)
+        except OSError as error:
+            raise file_error("write", self.path, error) from None
+        with suppress(OSError):  # Windows cannot open a folder
+            folder = os.open(self.path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    def _link_if_absent(self) -> bool:
+        """Unlike a rename, a link fails if another run has taken the name meanwhile."""
+        try:
+            os.link(self._temporary, self.path)
+        except OSError:
+            if os.path.lexists(self.path):
+                raise _exists(self.path) from None
+            return False  # a file system without hard links
+        return True
+
+    def _close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+    def clean_up(self) -> None:
+        with suppress(OSError):
+            self._close()
+        with suppress(OSError):
+            self._temporary.unlink()

@@ -1,0 +1,66 @@
+"""A Fortran-ordered array in a file, read in C order through a panel of bounded size."""
+
+import math
+
+import numpy as np
+
+from q8codec.codec.arrays import Array, Shape
+from q8codec.codec.ranges import copy_values, pieces
+from q8codec.files.stores import Store
+
+_PANEL_BYTES = 24 << 20
+_WINDOW_BYTES = 1 << 20
+_GAP_WORTH_A_CALL = 32 << 10  # reading through fewer bytes costs less than another read
+
+
+class FortranStore(Store):
+    sequential = True
+
+    def __init__(self, store: Store, offset: int, shape: Shape, itemsize: int) -> None:
+        self.file, self._store, self._offset, self._shape = store.file, store, offset, shape
+        self._dtype = np.dtype(f"u{itemsize}")
+        self._strides = tuple(itemsize * math.prod(shape[:axis]) for axis in range(len(shape)))
+        self._panel = 0, np.empty(0, self._dtype)  # its first item, and its items
+
+    def _gather(self, out: Array, offset: int) -> None:
+        """Fill a box of the array, which may have lost its last axes, in the file's order."""
+        strides = self._strides[: out.ndim]
+        reach = out.itemsize + sum(
+            (n - 1) * step for n, step in zip(out.shape, strides, strict=True)
+        )
+        count, step = out.shape[-1], strides[-1]
+        slab = reach - (count - 1) * step
+        if out.ndim > 1 and (slab > _WINDOW_BYTES or step - slab > _GAP_WORTH_A_CALL):
+            for i in range(count):
+                self._gather(out[..., i], offset + i * step)
+            return
+        together = max(1, _WINDOW_BYTES // step)
+        for i in range(0, count, together):
+            part = out[..., i : i + together]
+            window = self._store.read(offset + i * step, slab + (part.shape[-1] - 1) * step)
+            part[...] = np.ndarray(part.shape, out.dtype, window.data, strides=strides)
+
+    def _load(self, first: int) -> Array:
+        size = min(_PANEL_BYTES // self._dtype.itemsize, math.prod(self._shape) - first)
+        row = math.prod(self._shape[1:])
+        if (first + size) % row < size:  # end on a row: part of one would cost another pass
+            size -= (first + size) % row
+        panel = np.empty(size, self._dtype)
+        for box, piece in pieces(panel, self._shape, first):
+            stored = np.empty(piece.shape, self._dtype, order="F")
+            corner = sum(side.start * step for side, step in zip(box, self._strides, strict=True))
+            self._gather(stored, self._offset + corner)
+            copy_values(piece, stored)
+        return panel
+
+    def read_into(self, buffer: Array, offset: int) -> None:
+        wanted, item = buffer.view(self._dtype), offset // self._dtype.itemsize
+        while wanted.size:
+            first, panel = self._panel
+            if not first <= item < first + panel.size:
+                first, panel = self._panel = item, self._load(item)
+            part = panel[item - first :][: wanted.size]
+            wanted[: part.size] = part
+            wanted, item = wanted[part.size :], item + part.size
+        if item == math.prod(self._shape):
+            self._panel = 0, np.empty(0, self._dtype)  # an archive may hold many such arrays

@@ -1,0 +1,1 @@
+"""The GGUF container, as spec/gguf.md describes it."""

@@ -1,0 +1,64 @@
+"""Reads a GGUF model: one file, or all the shards of a split one."""
+
+from q8codec.errors import DamagedFileError, FileError
+from q8codec.files.gguf.header import Header, read_header
+from q8codec.files.gguf.metadata import Metadata, TypedInt
+from q8codec.files.gguf.schema import (
+    SHARD_NAME,
+    SPLIT_COUNT,
+    SPLIT_KEYS,
+    SPLIT_NUMBER,
+    SPLIT_TENSORS,
+    shard_name,
+)
+from q8codec.files.identify import Format, identify
+from q8codec.files.model import Model
+from q8codec.files.stores import InputFile, naming
+
+
+def _read(file: InputFile) -> Header:
+    identify(file, Format.GGUF)
+    with naming(file.path):
+        return read_header(file)
+
+
+def _integer(header: Header, key: str) -> int | None:
+    value = header.entries[key].decode(most_items=0) if key in header.entries else None
+    return int(value) if isinstance(value, TypedInt) else None
+
+
+def _shards(model: Model, named: Header, count: int) -> list[Header]:
+    path = named.file.path
+    match = SHARD_NAME.fullmatch(path.name)
+    if not match or int(match[3]) != count or not 1 <= int(match[2]) <= count:
+        raise FileError(
+            f"{path} is one of {count} shards, but the others cannot be found:"
+            f" shards are named like {shard_name('model', 0, count)}"
+        )
+    headers = []
+    for number in range(count):
+        shard = path.with_name(shard_name(match[1], number, count))
+        if not shard.exists():
+            raise DamagedFileError(f"shard {number + 1} of {count} is missing: {shard}")
+        header = named if shard == path else _read(model.add_file(InputFile(shard)))
+        if (_integer(header, SPLIT_NUMBER), _integer(header, SPLIT_COUNT)) != (number, count):
+            raise DamagedFileError(f"{shard} is not shard {number + 1} of {count}, say its keys")
+        headers.append(header)
+    found, listed = sum(len(h.tensors) for h in headers), _integer(headers[0], SPLIT_TENSORS)
+    if listed not in (None, found):
+        raise DamagedFileError(f"{path}: the shards hold {found} tensors, but should hold {listed}")
+    return headers
+
+
+def read_gguf(model: Model, file: InputFile) -> None:
+    header = _read(file)
+    count = _integer(header, SPLIT_COUNT) or 1
+    model.headers = _shards(model, header, count) if count > 1 else [header]
+    first = model.headers[0]
+    # The split keys describe files. Kept, they would make a copy of the model claim to be a shard.
+    hidden = SPLIT_KEYS if count > 1 else ()
+    model.metadata = Metadata({k: v for k, v in first.entries.items() if k not in hidden})
+    model.big_endian = first.schema.big_endian
+    for header in model.headers:
+        model.faults += [f"{header.file.path}: {fault}" for fault in header.faults]
+        model.add_tensors(header.tensors, header.file)

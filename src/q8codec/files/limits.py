@@ -1,0 +1,29 @@
+"""What a header may claim. Each limit is well above real models and bounds a parser's work."""
+
+import math
+
+from q8codec.codec.arrays import MOST_VALUES
+from q8codec.errors import DamagedFileError
+
+GGUF_HEADER_BYTES = 128 << 20
+JSON_BYTES = 32 << 20
+JSON_ITEMS = 3_000_000
+TENSORS = 250_000  # in one file
+KEYS = 100_000
+STRINGS = 4_000_000  # in all of a file's arrays
+NESTED_ARRAYS = 100_000
+NESTING = 8
+NAME_BYTES = 1 << 20
+RANK = 16
+ALIGNMENT = 1 << 24
+
+
+def require_within(amount: int, limit: int, what: str) -> None:
+    if amount > limit:
+        raise DamagedFileError(f"{what} is {amount:,}, above the limit of {limit:,}")
+
+
+def require_usable_shape(shape: tuple[int, ...], name: str) -> None:
+    require_within(len(shape), RANK, f"the rank of tensor {name!r}")
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) > MOST_VALUES:
+        raise DamagedFileError(f"tensor {name!r} has the impossible shape {shape}")

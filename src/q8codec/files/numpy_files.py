@@ -1,0 +1,105 @@
+"""npy and npz. NumPy parses the headers; the data is streamed, and no pickle is ever loaded."""
+
+import io
+import math
+import threading
+import warnings
+import zipfile
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from q8codec.codec.arrays import Array, Shape
+from q8codec.errors import DamagedFileError, FileError
+from q8codec.files import limits
+from q8codec.files.fortran import FortranStore
+from q8codec.files.model import Model, truncated
+from q8codec.files.stores import InputFile, Store, naming
+from q8codec.files.tensor import Tensor
+from q8codec.files.types import type_of_dtype
+
+_HEADER_BYTES = 10_016  # NumPy refuses longer ones
+
+
+class _Archive:
+    """Reads members through zipfile, which checks their CRC. Only the latest stays open."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.file, self.zip = file, zipfile.ZipFile(file.stream)
+        self._lock = threading.Lock()
+        self._open: tuple[zipfile.ZipInfo, IO[bytes]] | None = None
+
+    def read_into(self, member: zipfile.ZipInfo, buffer: Array, offset: int) -> None:
+        with self._lock:
+            try:
+                if not self._open or self._open[0] is not member:
+                    self._open = member, self.zip.open(member)
+                stream = self._open[1]
+                stream.seek(offset)
+                buffer.data[:] = stream.read(buffer.size)
+            except Exception as error:  # each decompressor has errors of its own
+                place = f"{self.file.path}: {member.filename!r}"
+                raise DamagedFileError(f"{place} is damaged or truncated: {error}") from None
+
+
+class _Member(Store):
+    sequential = True
+
+    def __init__(self, archive: _Archive, member: zipfile.ZipInfo) -> None:
+        self.file, self._archive, self._member = archive.file, archive, member
+
+    def read_into(self, buffer: Array, offset: int) -> None:
+        self._archive.read_into(self._member, buffer, offset)
+
+
+def _tensor(name: str, store: Store, size: int) -> Tensor:
+    start = io.BytesIO(store.read(0, min(size, _HEADER_BYTES)).tobytes())
+    try:
+        read = (
+            npy.read_array_header_1_0
+            if npy.read_magic(start)[0] == 1
+            else npy.read_array_header_2_0
+        )
+        with warnings.catch_warnings(action="ignore"):
+            shape, fortran_order, dtype = read(start)
+    except Exception as error:  # the header is Python source, and fails in Python's many ways
+        raise DamagedFileError(f"the header of {name!r} is damaged or truncated: {error}") from None
+    if dtype.hasobject:
+        raise FileError(f"{name!r} holds pickled objects, which are never loaded")
+    limits.require_usable_shape(shape, name)
+    nbytes, swapped = math.prod(shape) * dtype.itemsize, not dtype.isnative
+    tensor = Tensor(name, shape, type_of_dtype(dtype), nbytes, store, start.tell(), swapped)
+    if tensor.offset + nbytes > size:
+        raise DamagedFileError(truncated(tensor, size, tensor.offset + nbytes))
+    if fortran_order and len(shape) > 1 and tensor.type.dtype is not None:
+        tensor.store, tensor.offset = FortranStore(store, tensor.offset, shape, dtype.itemsize), 0
+    return tensor
+
+
+def read_npy(model: Model, file: InputFile) -> None:
+    with naming(file.path):
+        model.add_tensors([_tensor(file.path.stem, file, file.size)], file)
+
+
+def read_npz(model: Model, file: InputFile) -> None:
+    try:
+        archive = _Archive(file)
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
+        raise DamagedFileError(
+            f"{file.path}: the archive is damaged or truncated: {error}"
+        ) from None
+    members = archive.zip.infolist()
+    with naming(file.path):
+        limits.require_within(len(members), limits.TENSORS, "the number of arrays")
+        for member in members:
+            name = member.filename.removesuffix(".npy")
+            if name == member.filename:
+                raise FileError(f"a zip archive, but not npz: it holds {name!r}")
+            model.add_tensors([_tensor(name, _Member(archive, member), member.file_size)], file)
+
+
+def npy_header(shape: Shape, dtype: np.dtype[Any]) -> bytes:
+    header = io.BytesIO()
+    npy.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+    return header.getvalue()

@@ -1,0 +1,155 @@
+"""safetensors: a u64 length, that many bytes of JSON, then the data. Also its shard index."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from construct import Int64ul
+
+from q8codec.errors import DamagedFileError, DataError, FileError
+from q8codec.files import limits
+from q8codec.files.identify import Format, identify
+from q8codec.files.model import Model, placement_faults
+from q8codec.files.stores import InputFile, naming
+from q8codec.files.tensor import Tensor
+from q8codec.files.transfer import Conversion, Layout
+from q8codec.files.types import PLAIN, TensorType
+
+_METADATA = "__metadata__"
+_LENGTH = Int64ul
+_MINIFLOAT_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6} | dict.fromkeys(
+    ["F8_E5M2", "F8_E4M3", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"], 8
+)
+MINIFLOATS = {name: TensorType(name, size=bits // 8) for name, bits in _MINIFLOAT_BITS.items()}
+_TYPES = {kind.name: kind for kind in PLAIN} | MINIFLOATS
+
+
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        for key, value in pairs:
+            if found[key] != value:
+                raise DamagedFileError(f"{key!r} appears more than once")
+    return found
+
+
+def _read_json(file: InputFile, start: int, size: int) -> dict[str, Any]:
+    limits.require_within(size, limits.JSON_BYTES, "the size of the JSON")
+    text = file.read(start, size).tobytes()
+    items = sum(map(text.count, (b",", b"[", b"{")))
+    limits.require_within(items, limits.JSON_ITEMS, "the number of JSON items")
+    try:
+        parsed = json.loads(text, object_pairs_hook=_without_conflicts)
+    except (ValueError, RecursionError) as error:
+        raise DamagedFileError(f"the JSON is damaged: {error}") from None
+    if not isinstance(parsed, dict):
+        raise DamagedFileError("the JSON is not an object")
+    return parsed
+
+
+def _are_sizes(items: object) -> bool:
+    return isinstance(items, list) and all(type(n) is int and 0 <= n < 1 << 64 for n in items)
+
+
+def _tensor(name: str, entry: Any, file: InputFile, data_start: int) -> Tensor:
+    match entry:
+        case {"dtype": str(dtype), "shape": sizes, "data_offsets": [begin, end] as offsets} if (
+            _are_sizes(sizes) and _are_sizes(offsets) and begin <= end
+        ):
+            shape = tuple(sizes)
+        case _:
+            raise DamagedFileError(f"tensor {name!r} lacks a valid dtype, shape or data_offsets")
+    limits.require_usable_shape(shape, name)
+    kind = _TYPES.get(dtype) or TensorType(f"UNKNOWN_{dtype}")
+    bits = _MINIFLOAT_BITS.get(dtype, kind.block_bytes * 8)
+    if bits and math.prod(shape) * bits != (end - begin) * 8:
+        raise DamagedFileError(
+            f"tensor {name!r} has {end - begin:,} bytes, which is not {dtype} {shape}"
+        )
+    return Tensor(name, shape, kind, end - begin, file, data_start + begin)
+
+
+def _read_header(file: InputFile) -> tuple[list[Tensor], dict[str, str]]:
+    size = _LENGTH.parse(file.read(0, _LENGTH.length).tobytes())
+    data_start = _LENGTH.length + size
+    if data_start > file.size:
+        missing = data_start - file.size
+        raise DamagedFileError(f"truncated: the header lacks {missing:,} of its {size:,} bytes")
+    entries = _read_json(file, _LENGTH.length, size)
+    metadata = entries.pop(_METADATA, None) or {}
+    if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
+        raise DamagedFileError(f"{_METADATA} must map strings to strings")
+    limits.require_within(len(entries), limits.TENSORS, "the number of tensors")
+    tensors = [_tensor(name, entry, file, data_start) for name, entry in entries.items()]
+    if faults := placement_faults(tensors, file.size):
+        raise DamagedFileError(faults[0])
+    if unclaimed := file.size - data_start - sum(tensor.nbytes for tensor in tensors):
+        raise DamagedFileError(f"{unclaimed:,} bytes belong to no tensor, which the format forbids")
+    return tensors, metadata
+
+
+def read_safetensors(model: Model, file: InputFile) -> None:
+    with naming(file.path):
+        tensors, metadata = _read_header(file)
+    model.metadata = {**metadata, **model.metadata}
+    model.add_tensors(tensors, file)
+
+
+def weight_map(index: InputFile) -> dict[str, str]:
+    """Tensor names to shard names, all inside the index's folder.
+
+    Names are judged as written, not resolved: the Hugging Face cache links every file elsewhere.
+    """
+    with naming(index.path):
+        shards = _read_json(index, 0, index.size).get("weight_map")
+        if not isinstance(shards, dict) or not all(isinstance(s, str) for s in shards.values()):
+            raise FileError("this JSON is not a shard index: it has no weight_map of file names")
+        for shard in set(shards.values()):
+            path = PureWindowsPath(shard)  # which takes both kinds of slash, and drives
+            if path.anchor or ".." in path.parts:
+                raise DamagedFileError(f"the shard {shard!r} is outside the index's folder")
+    return shards
+
+
+def read_index(model: Model, index: InputFile) -> None:
+    shards = weight_map(index)
+    for name in sorted(set(shards.values())):
+        with naming(f"a shard of {index.path.name}"):
+            file = model.add_file(InputFile(index.path.parent / name))
+        identify(file, Format.SAFETENSORS)
+        read_safetensors(model, file)
+    for name, shard in shards.items():
+        if name not in model.tensors:
+            raise DamagedFileError(f"{index.path} lists tensor {name!r}, but {shard} lacks it")
+
+
+def safetensors_layout(
+    path: Path, conversions: Sequence[Conversion], metadata: Mapping[str, str]
+) -> Layout:
+    # Widest first, so that each tensor is aligned without the gaps that the format forbids.
+    ordered = sorted(conversions, key=lambda conversion: -conversion.type.block_bytes)
+    entries: dict[str, Any] = {_METADATA: dict(metadata)}
+    starts, end = [], 0
+    for conversion in ordered:
+        tensor, kind = conversion.tensor, conversion.type
+        if kind not in _TYPES:
+            raise DataError(
+                f"{tensor.place} is {kind}, which cannot be decoded and which safetensors lacks;"
+                " choose other tensors, or write GGUF"
+            )
+        if tensor.name == _METADATA or tensor.name.encode(errors="ignore").decode() != tensor.name:
+            raise DataError(f"{tensor.place} has a name that safetensors cannot hold")
+        starts.append(end)
+        end += conversion.nbytes
+        entries[tensor.name] = {
+            "dtype": kind,
+            "shape": tensor.shape,
+            "data_offsets": (starts[-1], end),
+        }
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    header = _LENGTH.build(len(text)) + text
+    placed = [(c, len(header) + start) for c, start in zip(ordered, starts, strict=True)]
+    return Layout(path, header, placed, len(header) + end)

@@ -1,0 +1,121 @@
+"""Where a tensor's bytes are: in a file, or in an array."""
+
+import mmap
+import os
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from q8codec.codec.arrays import BYTE, Array
+from q8codec.codec.ranges import Ranges
+from q8codec.errors import FileError, Q8Error
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def file_error(action: str, path: PathLike, error: Exception) -> FileError:
+    return FileError(f"cannot {action} {path}: {getattr(error, 'strerror', None) or error}")
+
+
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Put a place before the message of any Q8Error."""
+    try:
+        yield
+    except Q8Error as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
+class Store:
+    """Bytes that can be read at any offset, from any thread."""
+
+    file: "InputFile | None" = None  # the file behind them, which must never become an output
+    sequential = False  # reading them out of order is slow
+
+    def read_into(self, buffer: Array, offset: int) -> None:
+        raise NotImplementedError
+
+    def read(self, offset: int, size: int) -> Array:
+        buffer = np.empty(size, BYTE)
+        self.read_into(buffer, offset)
+        return buffer
+
+    def view(self, offset: int, size: int) -> Array:
+        """As `read`, but without a copy where that is possible."""
+        return self.read(offset, size)
+
+
+class InputFile(Store):
+    """Reads use system calls, which report a file that shrinks; a mapping would crash on one."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        try:
+            # Before opening, which would wait for ever on a pipe.
+            if not stat.S_ISREG(self.path.stat().st_mode):
+                raise FileError(f"cannot read {path}: it is a folder, pipe or device, not a file")
+            self.stream = open(path, "rb", buffering=0)  # noqa: SIM115
+        except (OSError, ValueError) as error:
+            raise file_error("read", path, error) from None
+        self.status = os.fstat(self.stream.fileno())
+        self.size = self.status.st_size
+        self._seeking = threading.Lock()
+        self._mapped: Array | None = None
+
+    @property
+    def file(self) -> "InputFile":  # type: ignore[override]
+        return self
+
+    def _read_some(self, buffer: Array, offset: int) -> int:
+        if hasattr(os, "preadv"):
+            return os.preadv(self.stream.fileno(), [buffer.data], offset)
+        with self._seeking:
+            self.stream.seek(offset)
+            return self.stream.readinto(buffer.data)
+
+    def _shrunk(self) -> FileError:
+        return FileError(f"{self.path} was truncated while it was open")
+
+    def read_into(self, buffer: Array, offset: int) -> None:
+        try:
+            while buffer.size:
+                count = self._read_some(buffer, offset)
+                if not count:
+                    raise self._shrunk()
+                buffer, offset = buffer[count:], offset + count
+        except (OSError, ValueError) as error:
+            raise file_error("read", self.path, error) from None
+
+    def view(self, offset: int, size: int) -> Array:
+        try:
+            descriptor = self.stream.fileno()
+            if os.fstat(descriptor).st_size < self.size:
+                raise self._shrunk()
+            if self._mapped is None:
+                mapping = mmap.mmap(descriptor, self.size, access=mmap.ACCESS_READ)
+                self._mapped = np.frombuffer(mapping, BYTE)
+        except (OSError, ValueError) as error:
+            raise file_error("map", self.path, error) from None
+        return self._mapped[offset : offset + size]
+
+    def close(self) -> None:
+        # The mapping goes with the last array that views it, so those handed out stay valid.
+        self._mapped = None
+        self.stream.close()
+
+
+class ArrayStore(Store):
+    """An array's bytes in C order. Reads cover whole items."""
+
+    def __init__(self, array: Array) -> None:
+        array = np.atleast_1d(array)
+        self._ranges = Ranges(array, array.shape[-1], array.dtype)
+
+    def read_into(self, buffer: Array, offset: int) -> None:
+        size = self._ranges.dtype.itemsize
+        buffer[:] = self._ranges.read(offset // size, (offset + buffer.size) // size).view(BYTE)

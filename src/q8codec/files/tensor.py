@@ -1,0 +1,165 @@
+"""A tensor in a file: a name, a shape and a type over a range of bytes."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from q8codec.block.layout import BLOCK_DTYPE, BLOCK_VALUES
+from q8codec.codec.arrays import BYTE, Array, Shape, output_form, public_dtype
+from q8codec.codec.runs import convert_run, decode_run, require_finite_scales, require_finite_values
+from q8codec.codec.threads import run_tasks, thread_count
+from q8codec.errors import DataError, RowError
+from q8codec.files.stores import Store, naming
+from q8codec.files.types import Q8_0, TensorType
+from q8codec.kernels.floats import FLOAT32, Float
+
+# Values read at a time: few enough to stay in the cache from the read to the write.
+SPAN_VALUES = 1 << 19
+
+
+class Span(NamedTuple):
+    """Part of a tensor, small enough for a buffer: values, or bytes if the type is unknown."""
+
+    first: int
+    size: int
+
+
+def swap_bytes(data: Array, kind: TensorType) -> None:
+    """Change the byte order of whole blocks, in place."""
+    if kind == Q8_0:
+        data.view(BLOCK_DTYPE)["scale"].byteswap(inplace=True)
+    elif kind.dtype is not None:
+        data.view(kind.dtype if kind.dtype.kind == "c" else f"u{kind.block_bytes}").byteswap(True)
+    else:
+        raise DataError(f"cannot change the byte order of {kind}")
+
+
+class Tensor:
+    """`name`, `shape` (in NumPy's order), `type`, `nbytes`; `raw`, `decode()` and `[rows]`."""
+
+    __slots__ = ("big_endian", "name", "nbytes", "offset", "shape", "store", "type")
+
+    def __init__(
+        self,
+        name: str,
+        shape: Shape,
+        type: TensorType,
+        nbytes: int,
+        store: Store,
+        offset: int,
+        big_endian: bool = False,
+    ) -> None:
+        self.name, self.shape, self.type = name, shape, type
+        self.nbytes, self.store, self.offset, self.big_endian = nbytes, store, offset, big_endian
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, shape={self.shape}, type={self.type})"
+
+    @property
+    def place(self) -> str:
+        return f"tensor {self.name!r}"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def form(self) -> Float | None:
+        form = self.type.form
+        return form._replace(swapped=True) if form and self.big_endian else form
+
+    @property
+    def raw(self) -> Array:
+        """The stored bytes, read-only and not copied: uint8 of shape (..., bytes in a row)."""
+        data = self.store.view(self.offset, self.nbytes)
+        if not self.type.block_bytes:
+            return data
+        return data.reshape(*self.shape[:-1], self.type.bytes_for(self.shape[-1:]))
+
+    def spans(self) -> Iterator[Span]:
+        total = self.size if self.type.block_bytes else self.nbytes
+        for first in range(0, total, SPAN_VALUES):
+            yield Span(first, min(SPAN_VALUES, total - first))
+
+    def read(self, span: Span, buffer: Array | None = None) -> Array:
+        """The span's bytes as stored, in the start of `buffer` if there is one."""
+        size = self.type.bytes_in(span.size)
+        data = np.empty(size, BYTE) if buffer is None else buffer[:size]
+        self.store.read_into(data, self.offset + self.type.bytes_in(span.first))
+        return data
+
+    def items(self, data: Array) -> Array:
+        """Stored bytes as a run for the kernels: plain values, or Q8_0 in their byte order."""
+        if self.type.dtype is not None:
+            return data.view(
+                self.type.dtype.newbyteorder(">") if self.big_endian else self.type.dtype
+            )
+        if self.type != Q8_0:
+            raise DataError(f"cannot decode {self.type}; its bytes can only be copied")
+        if self.big_endian:
+            data = data.copy()
+            swap_bytes(data, Q8_0)
+        return data
+
+    def require_finite(self, data: Array, first: int) -> None:
+        """The test that llama.cpp makes of Q8_0 and of floats."""
+        if self.form:
+            require_finite_values(self.items(data), self.form, first, self.shape)
+        elif self.type == Q8_0:
+            require_finite_scales(self.items(data), first // BLOCK_VALUES)
+
+    def to_floats(self, data: Array, out: Array, form: Float, first: int) -> None:
+        if self.form:
+            convert_run(self.items(data), self.form, out, form, first, self.shape)
+        else:
+            decode_run(self.items(data), out, form, first)
+
+    def _fill(self, out: Array, data: Array, form: Float, first: int) -> None:
+        if self._keeps_dtype:
+            out[...] = self.items(data).reshape(out.shape)
+        else:
+            self.to_floats(data, out, form, first)
+
+    @property
+    def _keeps_dtype(self) -> bool:
+        dtype = self.type.dtype
+        return dtype is not None and (not self.type.form or dtype.itemsize > FLOAT32.size)
+
+    def _empty(self, shape: Shape, form: Float) -> Array:
+        self.items(np.empty(0, BYTE))  # refuses other types before their shape is trusted
+        return np.empty(shape, self.type.dtype if self._keeps_dtype else public_dtype(form))
+
+    def decode(self, dtype: Any = np.float32, *, threads: int | None = None) -> Array:
+        """Q8_0, F32, F16 or BF16 values as `dtype`. Integers and F64 keep their own."""
+        form, workers = output_form(dtype), thread_count(threads, self.size)
+        with naming(self.place):
+            values = self._empty(self.shape, form)
+            flat = values.reshape(-1)
+
+            def fill(span: Span) -> None:
+                self._fill(flat[span.first :][: span.size], self.read(span), form, span.first)
+
+            run_tasks(fill, self.spans(), 1 if self.store.sequential else workers)
+        return values
+
+    def __getitem__(self, rows: Any) -> Array:
+        """Decode only these rows: an index, slice, list or array, or a tuple for leading axes."""
+        key = rows if isinstance(rows, tuple) else (rows,)
+        try:
+            if len(self.shape) < 2 or not self.type.block_bytes:
+                return self.decode()[rows]  # type: ignore[no-any-return]
+            if any(part is Ellipsis for part in key):
+                raise IndexError("`...` would choose within rows")
+            data = np.ascontiguousarray(self.raw[(*key, slice(None))])
+        except (IndexError, TypeError, OverflowError) as error:
+            raise RowError(
+                f"{self.place} of shape {self.shape} has no such rows: {error}"
+            ) from None
+        try:
+            values = self._empty((*data.shape[:-1], self.shape[-1]), FLOAT32)
+            self._fill(values, data, FLOAT32, 0)
+        except DataError as error:
+            raise DataError(f"{self.place}, in the rows chosen: {error}") from None
+        return values
