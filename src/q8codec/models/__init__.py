@@ -1,0 +1,1 @@
+"""Whole models: which tensors to pack, and streaming quantize, dequantize and verify."""

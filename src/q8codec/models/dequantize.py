@@ -1,0 +1,72 @@
+"""`dequantize_model`: a GGUF model's Q8_0 back to floats, as safetensors or GGUF."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from q8codec.codec.arrays import output_form
+from q8codec.errors import DataError
+from q8codec.files.gguf.writer import gguf_layout
+from q8codec.files.model import Model
+from q8codec.files.safetensors import safetensors_layout
+from q8codec.files.sources import open_gguf
+from q8codec.files.stores import PathLike
+from q8codec.files.tensor import Tensor
+from q8codec.files.transfer import Conversion, Progress, write_files
+from q8codec.files.types import BF16, BY_FORM, F16, F32, Q8_0
+from q8codec.models.stamp import SAFETENSORS_PREFIX, stamped_metadata
+from q8codec.models.summary import Summary, summarise
+
+FORMATS = ("safetensors", "gguf")
+
+
+def _safetensors_metadata(model: Model) -> dict[str, str]:
+    carried = {
+        key.removeprefix(SAFETENSORS_PREFIX): str(model.metadata[key])
+        for key in model.metadata
+        if key.startswith(SAFETENSORS_PREFIX)
+    }
+    return carried or {"format": "pt"}  # transformers asks for this key
+
+
+def dequantize_model(
+    source: PathLike,
+    dest: PathLike,
+    *,
+    dtype: Any = np.float32,
+    tensors: str | Iterable[str] | None = None,
+    format: str | None = None,
+    force: bool = False,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Summary:
+    """Decode a GGUF model to `dtype`, in constant memory.
+
+    `tensors` holds shell-style patterns of those to write; by default, all. `format` is
+    "safetensors" or "gguf"; by default, the ending of `dest`.
+    """
+    path, kind = Path(dest), BY_FORM[output_form(dtype)]
+    format = format or path.suffix.lower().removeprefix(".")
+    if format not in FORMATS:
+        raise DataError(f"end {dest} in .safetensors or .gguf, or give one of them as the format")
+    # llama.cpp computes with norms and biases only in F32, so GGUF keeps its floats as they are.
+    converted = (Q8_0,) if format == "gguf" else (Q8_0, F32, F16, BF16)
+
+    def reason_to_keep(tensor: Tensor) -> str | None:
+        if tensor.type in converted:
+            return f"already {kind}" if tensor.type == kind else None
+        return "a type that cannot be decoded" if tensor.type.dtype is None else "not quantized"
+
+    with open_gguf(source) as model:
+        names = model.tensors.keys() if tensors is None else model.tensors.matching(tensors)
+        chosen = [tensor for name, tensor in model.tensors.items() if name in names]
+        kept = {tensor.name: reason_to_keep(tensor) for tensor in chosen}
+        conversions = [Conversion(t, t.type if kept[t.name] else kind) for t in chosen]
+        if format == "gguf":
+            layout = gguf_layout(path, conversions, stamped_metadata(model, kind), model.big_endian)
+        else:
+            layout = safetensors_layout(path, conversions, _safetensors_metadata(model))
+        write_files([layout], model.files, force=force, threads=threads, progress=progress)
+        return summarise([layout], sum(file.size for file in model.files), kept, [])

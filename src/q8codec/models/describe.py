@@ -1,0 +1,103 @@
+"""What `q8 inspect` reports, as plain data."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from q8codec.block.layout import BLOCK_DTYPE, BLOCK_VALUES, Block
+from q8codec.codec.runs import index_text
+from q8codec.errors import DataError
+from q8codec.files.gguf.metadata import Stored, TypedList, entries_of
+from q8codec.files.model import Model
+from q8codec.files.tensor import Span, Tensor
+from q8codec.files.types import Q8_0
+
+_PREVIEW = 8
+_FP16_PATTERNS = 1 << 16
+
+
+def _sizes(values: int, size: int) -> dict[str, Any]:
+    return {
+        "values": values,
+        "bytes": size,
+        "bits_per_weight": size * 8 / values if values else None,
+    }
+
+
+def _describe_entry(entry: Any) -> dict[str, Any]:
+    if not isinstance(entry, Stored):
+        return {"type": "STRING", "value": entry}
+    value = entry.decode(most_items=_PREVIEW)
+    if isinstance(value, TypedList):
+        return {"type": f"{value.type.name}[]", "length": value.stored_length, "value": value}
+    return {"type": entry.type.name, "value": value}
+
+
+def describe_tensor(tensor: Tensor) -> dict[str, Any]:
+    file = tensor.store.file
+    place = {"file": file and file.path, "offset": tensor.offset if tensor.store is file else None}
+    facts = {"name": tensor.name, "type": tensor.type, "shape": tensor.shape}
+    return facts | _sizes(tensor.size, tensor.nbytes) | place
+
+
+def describe_model(model: Model) -> dict[str, Any]:
+    """Long arrays in the metadata are cut to their first items."""
+    by_type: dict[str, list[Tensor]] = defaultdict(list)
+    for tensor in model.tensors.values():
+        by_type[tensor.type].append(tensor)
+
+    def totals(tensors: list[Tensor]) -> dict[str, Any]:
+        sizes = _sizes(sum(t.size for t in tensors), sum(t.nbytes for t in tensors))
+        return {"tensors": len(tensors), **sizes}
+
+    return {
+        "format": model.format,
+        "version": model.headers[0].version if model.headers else None,
+        "big_endian": model.big_endian,
+        "files": [file.path for file in model.files],
+        "metadata": {
+            key: _describe_entry(entry) for key, entry in entries_of(model.metadata).items()
+        },
+        "tensors": [describe_tensor(tensor) for tensor in model.tensors.values()],
+        "types": {kind: totals(tensors) for kind, tensors in by_type.items()},
+        "total": totals(list(model.tensors.values())),
+    }
+
+
+def describe_scales(tensor: Tensor) -> dict[str, Any]:
+    # A count of each fp16 pattern gives exact statistics in constant memory.
+    counts = np.zeros(_FP16_PATTERNS, np.int64)
+    for span in tensor.spans():
+        bits = tensor.items(tensor.read(span)).view(BLOCK_DTYPE)["scale"].view("u2")
+        counts += np.bincount(bits, minlength=_FP16_PATTERNS)
+    scales = np.arange(_FP16_PATTERNS, dtype="u2").view("f2")
+    finite = np.isfinite(scales)
+    facts: dict[str, Any] = {"blocks": int(counts.sum()), "not_finite": int(counts[~finite].sum())}
+    scales, counts = scales[finite].astype(float), counts[finite]
+    tiny = (scales != 0) & (np.abs(scales) < np.finfo("f2").smallest_normal)
+    for name, chosen in [("zero", scales == 0), ("subnormal", tiny), ("negative", scales < 0)]:
+        facts[name] = int(counts[chosen].sum())
+    if total := counts.sum():
+        order = np.argsort(scales)
+        ranks = scales[order][np.searchsorted(counts[order].cumsum(), [1, (total + 1) // 2, total])]
+        facts |= dict(zip(("min", "median", "max"), ranks.tolist(), strict=True))
+        facts["mean"] = float(scales @ counts / total)
+    return facts
+
+
+def describe_block(tensor: Tensor, number: int) -> dict[str, Any]:
+    if tensor.type != Q8_0:
+        raise DataError(f"{tensor.place} is {tensor.type}, so it has no Q8_0 blocks")
+    count = tensor.size // BLOCK_VALUES
+    if not 0 <= number < count:
+        raise DataError(f"{tensor.place} has {count:,} blocks, counted from 0: no block {number}")
+    data = tensor.read(Span(number * BLOCK_VALUES, BLOCK_VALUES))
+    block = Block.parse(tensor.items(data))
+    return {
+        "number": number,
+        "starts_at": index_text(number * BLOCK_VALUES, tensor.shape),
+        "bytes": data.tobytes().hex(" "),
+        **block._asdict(),
+        "values": block.values,
+    }

@@ -1,0 +1,88 @@
+"""One array between an npy file and a file of bare Q8_0 blocks, in constant memory."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from q8codec.codec.arrays import (
+    Shape,
+    decoded_shape,
+    output_form,
+    packed_shape,
+    require_encodable,
+    storage_dtype,
+)
+from q8codec.codec.runs import Method, padded_shape
+from q8codec.errors import DataError, FileError
+from q8codec.files.identify import Format, describe
+from q8codec.files.numpy_files import npy_header
+from q8codec.files.sources import locate, open_model
+from q8codec.files.stores import InputFile, PathLike, naming
+from q8codec.files.tensor import Tensor
+from q8codec.files.transfer import Conversion, Layout, Progress, write_files
+from q8codec.files.types import BY_FORM, Q8_0
+from q8codec.models.padding import Rows, Trimming, padded
+
+
+def encode_file(
+    source: PathLike,
+    dest: PathLike,
+    *,
+    pad: bool,
+    method: Method,
+    force: bool,
+    threads: int | None,
+    progress: Progress | None,
+) -> Shape:
+    """Gives the array's shape, which the blocks do not record."""
+    with open_model(source, Format.NPY) as model:
+        (tensor,) = model.tensors.values()
+        shape = tensor.shape
+        with naming(source):
+            if tensor.type.dtype is None:
+                raise DataError(f"cannot encode {tensor.type} values from a file")
+            require_encodable(tensor.type.dtype)
+            packed_shape(shape, pad=pad)
+        conversion = Conversion(padded(tensor), Q8_0, method)
+        layout = Layout(Path(dest), b"", [(conversion, 0)], conversion.nbytes)
+        write_files([layout], model.files, force=force, threads=threads, progress=progress)
+    return shape
+
+
+def decode_file(
+    source: PathLike,
+    dest: PathLike,
+    *,
+    shape: Sequence[int] | None,
+    offset: int,
+    dtype: Any,
+    force: bool,
+    threads: int | None,
+    progress: Progress | None,
+) -> Shape:
+    form = output_form(dtype)
+    with closing(InputFile(locate(source))) as file:
+        size = file.size - offset
+        if size < 0:
+            raise FileError(
+                f"the offset {offset:,} is past the end of {source} ({file.size:,} bytes)"
+            )
+        if not offset and describe(file) in (Format.GGUF, Format.NPY):
+            raise FileError(
+                f"{source} is {describe(file)}, not bare blocks: give --offset, or dequantize it"
+            )
+        # An offset points into a larger file, so other data may follow the shape's.
+        if offset and shape and min(shape) >= 0:
+            size = min(size, Q8_0.bytes_for(padded_shape(tuple(shape))))
+        with naming(source):
+            shape = decoded_shape((size,), shape)
+        stored = Tensor(file.path.stem, padded_shape(shape), Q8_0, size, file, offset)
+        kind, header = BY_FORM[form], npy_header(shape, storage_dtype(form))
+        conversion = Conversion(stored, kind)
+        if stored.shape != shape:
+            conversion = Trimming(stored, kind, rows=Rows(shape[-1], form.size))
+        end = len(header) + kind.bytes_for(shape)
+        layout = Layout(Path(dest), header, [(conversion, len(header))], end)
+        write_files([layout], [file], force=force, threads=threads, progress=progress)
+    return shape

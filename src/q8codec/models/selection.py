@@ -1,0 +1,67 @@
+"""Which tensors llama-quantize packs, and the order in which it writes them."""
+
+import math
+import re
+
+from q8codec.block.layout import BLOCK_VALUES
+from q8codec.files.gguf.schema import bytes_of
+from q8codec.files.tensor import Tensor
+
+_TIME_MIXES = "first w0 w1 w2 v0 v1 v2 a0 a1 a2 g1 g2 decay_w1 decay_w2 lerp_fused"
+_KIMI_INDEXER = "indexer.attn_q_b indexer.attn_k indexer.proj"
+_GLM5_WEIGHTS = "ssm_f_a ssm_f_b ssm_g_a ssm_g_b ssm_beta attn_kv_a_mqa attn_k_b attn_v_b"
+_INKLING = "_conv.weight _clip.weight _res_query.weight attn_rel_bias.weight .loop_"
+
+# Names that llama.cpp leaves alone, by architecture; None stands for all of them.
+# A word matches anywhere in a name, unless ^ ties it to the start or $ to the end.
+LEFT_ALONE: list[tuple[str | None, str]] = [
+    (None, "^position_embd.weight$ ^token_types.weight$ _norm.weight ffn_gate_inp.weight"),
+    (None, "altup laurel per_layer_model_proj ssm_conv1d shortconv.conv.weight attn_rel_b.weight"),
+    (None, " ".join(f"time_mix_{mix}.weight" for mix in _TIME_MIXES.split())),
+    (None, ".position_embd sam.pos_embd sam.neck. sam.net_ .rel_pos .patch_embd .patch_merger"),
+    # The rest came after b9222.
+    (None, "ffn_gate_tid2eid.weight engram_gate.weight conv2d_spatial.weight conv_dw"),
+    (None, "indexer.k_proj.weight indexer.q_proj.weight a.rvq.codebook mm.a.code_embd"),
+    (None, "^a.conv1d. ^a.gen.wav.quant."),
+    ("limite", "attn_gate.weight attn_ve_gate.weight mudd_"),
+    ("inkling2", _INKLING),
+    ("inkling2_loop", _INKLING),
+    ("zaya1", "ffn_router_ cca_conv_grp"),
+    ("metis16", "^depth_mem_ ^cont_ stream_embd attn_pass_lora ffn_exp_embd hc_"),
+    ("kimi-k31", _KIMI_INDEXER),
+    ("glm5-next", f"{_KIMI_INDEXER} hc_ indexer_compressor_gate indexer_compressor_ape"),
+    ("glm5-next", " ".join(f"{stem}.weight" for stem in _GLM5_WEIGHTS.split())),
+    ("xing4_0", "hc_"),
+    ("vllm-decision2", "^decision."),
+]
+_LAYER = re.compile(rb"blk\.\s*([+-]?\d{1,18})")  # as C's sscanf reads "blk.%d"
+
+
+class Selection:
+    def __init__(self, architecture: object, kept: set[str], *, any_name: bool) -> None:
+        rows = [words for owner, words in LEFT_ALONE if owner is None or owner == architecture]
+        pattern = "|".join(" ".join(rows).split()).replace(".", r"\.").replace("$", r"\Z")
+        self._left_alone, self._kept, self._any_name = re.compile(pattern), kept, any_name
+
+    def reason_to_keep(self, tensor: Tensor) -> str | None:
+        if tensor.name in self._kept:
+            return "asked to keep"
+        if not tensor.type.form:
+            return "already quantized" if tensor.type.dtype is None else "not floating-point"
+        if not tensor.size:
+            return "empty"
+        if math.prod(tensor.shape[:-1]) == 1:
+            return "a single row"
+        if not (self._any_name or tensor.name.endswith("weight")):
+            return "name does not end in 'weight'"
+        if self._left_alone.search(tensor.name):
+            return "llama.cpp leaves this name alone"
+        if tensor.shape[-1] % BLOCK_VALUES:
+            return f"rows are not a multiple of {BLOCK_VALUES}"
+        return None
+
+
+def file_order(tensor: Tensor) -> tuple[int, bytes]:
+    name = bytes_of(tensor.name)
+    layer = _LAYER.match(name)
+    return int(layer[1]) if layer else -1, name

@@ -1,0 +1,200 @@
+"""`verify_model`: a GGUF model's structure and values and, given its source, its errors."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from q8codec.codec.arrays import Shape
+from q8codec.codec.checking import CheckReport, Part, Tally, check_run
+from q8codec.codec.runs import index_text
+from q8codec.codec.threads import run_tasks
+from q8codec.errors import DamagedFileError, DataError
+from q8codec.files.identify import Format
+from q8codec.files.model import Model
+from q8codec.files.sources import open_model
+from q8codec.files.stores import PathLike
+from q8codec.files.tensor import Span, Tensor
+from q8codec.files.transfer import Buffers, Conversion, Progress, counting, workers_for
+from q8codec.files.types import BF16, F16, F32, HELD_BY, Q8_0
+from q8codec.models.explain import explain_block
+from q8codec.models.ggml_rules import file_objections
+
+Status: TypeAlias = Literal["exact", "within bound", "equal", "finite", "unchecked", "failed"]
+
+
+@dataclass(frozen=True)
+class TensorReport:
+    name: str
+    type: str
+    shape: Shape
+    status: Status
+    detail: str | None = None  # what failed, or the first block unlike the reference's
+    check: CheckReport | None = None  # of a Q8_0 tensor against its source
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    """True when `ok`. Bytes unlike the reference's, or a file that ggml refuses, are no failure."""
+
+    ok: bool
+    failures: list[str]
+    exact: bool | None = None  # every block has the reference's bytes; None if none was compared
+    ggml_loads: bool = False
+    ggml_objections: list[str] = field(default_factory=list)
+    tensors: list[TensorReport] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def _comparable(tensor: Tensor, source: Tensor) -> bool:
+    if tensor.type == source.type:
+        return bool(tensor.type.block_bytes) or tensor.nbytes == source.nbytes
+    if tensor.type in (Q8_0, F32, F16, BF16):
+        return bool(source.form) or source.type == Q8_0
+    return HELD_BY.get(source.type) == tensor.type
+
+
+class _Examination:
+    """One tensor's checks. `examine` runs on any thread; `record` gets its results in order."""
+
+    def __init__(self, tensor: Tensor, source: Tensor | None, failure: str | None = None) -> None:
+        self.tensor, self.failure, self._has_source = tensor, failure, source is not None
+        self.source = source if source and not failure and _comparable(tensor, source) else None
+        packed = self.source and tensor.type == Q8_0 != self.source.type
+        self.tally = Tally() if packed else None
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.source or self.tensor.form or self.tensor.type == Q8_0)
+
+    def examine(self, span: Span, buffers: Buffers) -> Part | DataError | None:
+        tensor, source = self.tensor, self.source
+        data = tensor.read(span, buffers.third)
+        try:
+            if source and source.form and self.tally:
+                run = source.items(source.read(span, buffers.first))
+                part = check_run(run, source.form, tensor.items(data), span.first, tensor.shape)
+                if not np.isfinite(part[1][2]):
+                    tensor.require_finite(data, span.first)
+                return part
+            tensor.require_finite(data, span.first)
+            if source:
+                wanted = Conversion(source, tensor.type).convert(span, buffers, tensor.big_endian)
+                if not np.array_equal(data, wanted):
+                    raise DataError(
+                        f"differs from the source at {self._place(span, data != wanted)}"
+                    )
+        except DataError as error:
+            return error
+        return None
+
+    def _place(self, span: Span, unlike: np.ndarray) -> str:
+        kind, byte = self.tensor.type, int(unlike.argmax())
+        if not kind.block_bytes:
+            return f"byte {span.first + byte}"
+        position = span.first + byte // kind.block_bytes * kind.block_values
+        return index_text(position, self.tensor.shape)
+
+    def record(self, result: Part | DataError | None) -> None:
+        if isinstance(result, DataError):
+            self.failure = self.failure or str(result)
+        elif result and self.tally:
+            self.tally.add(result)
+
+    def _verdict(self, check: CheckReport | None) -> tuple[Status, str | None]:
+        tensor, source = self.tensor, self.source
+        if self.failure:
+            return "failed", self.failure
+        if not source:
+            if self._has_source or not (self.has_work or tensor.type.dtype is not None):
+                return "unchecked", f"{tensor.type} cannot be decoded, or its source cannot"
+            return "finite", None
+        if check is None:
+            return "equal", None
+        if check.first_violation is not None:
+            first = explain_block(tensor, source, check.first_violation)
+            return "failed", f"{check.violations:,} values are beyond the bound, first in {first}"
+        if check.first_difference is not None:
+            return "within bound", explain_block(tensor, source, check.first_difference)
+        return "exact", None
+
+    def report(self) -> TensorReport:
+        tensor = self.tensor
+        check = self.tally.report(tensor.size) if self.tally and not self.failure else None
+        return TensorReport(tensor.name, tensor.type, tensor.shape, *self._verdict(check), check)
+
+
+def _examination(tensor: Tensor, model: Model, origin: Model | None) -> _Examination:
+    if origin is None:
+        return _Examination(tensor, None)
+    source = origin.tensors.get(tensor.name)
+    if source is None:
+        return _Examination(tensor, None, "the source has no tensor of this name")
+    # llama-quantize drops dimensions of 1, and ComfyUI's converter reshapes and says so.
+    alike = [n for n in tensor.shape if n != 1] == [n for n in source.shape if n != 1]
+    reshaped = f"comfy.gguf.orig_shape.{tensor.name}" in model.metadata
+    if alike or (reshaped and tensor.size == source.size):
+        return _Examination(tensor, source)
+    return _Examination(tensor, source, f"the shape is {tensor.shape}, the source's {source.shape}")
+
+
+def _examine(
+    model: Model, origin: Model | None, threads: int | None, progress: Progress | None
+) -> list[TensorReport]:
+    examinations = [_examination(tensor, model, origin) for tensor in model.tensors.values()]
+    busy = [examination for examination in examinations if examination.has_work]
+    buffers, advance = Buffers(), counting(sum(e.tensor.nbytes for e in busy), progress)
+
+    def tasks() -> Iterator[tuple[_Examination, Span]]:
+        return ((e, span) for e in busy for span in e.tensor.spans())
+
+    def work(task: tuple[_Examination, Span]) -> tuple[_Examination, Span, Part | DataError | None]:
+        return *task, task[0].examine(task[1], buffers)
+
+    def collect(done: tuple[_Examination, Span, Part | DataError | None]) -> None:
+        examination, span, result = done
+        examination.record(result)
+        advance(examination.tensor.type.bytes_in(span.size))
+
+    run_tasks(work, tasks(), workers_for((e.source or e.tensor for e in busy), threads), collect)
+    return [examination.report() for examination in examinations]
+
+
+def verify_model(
+    path: PathLike,
+    source: PathLike | None = None,
+    *,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> VerifyReport:
+    """Check a GGUF model. Damage to it is reported; what stops the check itself is raised.
+
+    With `source`, the model that it was quantized from, every value is held against the error
+    bound and every block against the bytes of llama.cpp's reference.
+    """
+    with ExitStack() as stack:
+        try:
+            model = stack.enter_context(open_model(path, Format.GGUF, allow_faults=True))
+        except DamagedFileError as error:
+            return VerifyReport(ok=False, failures=[str(error)])
+        if model.faults:
+            return VerifyReport(ok=False, failures=model.faults)
+        origin = None if source is None else stack.enter_context(open_model(source))
+        if origin and origin.tensors and not origin.tensors.keys() & model.tensors.keys():
+            raise DataError(
+                f"{path} and {source} share no tensor name; if a converter renamed them,"
+                " give its unquantized GGUF as the source"
+            )
+        reports = _examine(model, origin, threads, progress)
+        objections = [reason for header in model.headers for reason in file_objections(header)]
+
+    failures = [f"tensor {r.name!r}: {r.detail}" for r in reports if r.status == "failed"]
+    absent = [name for name in origin.tensors if name not in model.tensors] if origin else []
+    failures += [f"tensor {name!r} of the source is missing" for name in absent]
+    checks = [report.check for report in reports if report.check is not None]
+    exact = not failures and all(check.exact for check in checks) if checks else None
+    return VerifyReport(not failures, failures, exact, not objections, objections, reports)

@@ -1,0 +1,99 @@
+import gguf
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from q8codec import (
+    DataError,
+    decode,
+    dequantize_model,
+    encode,
+    open_gguf,
+    quantize_model,
+    write_gguf,
+)
+from support import MODELS, TINY_Q8, f32, normal, raw_gguf
+
+DTYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
+X = normal(2, 64)
+
+
+def values_by_gguf_py(path):
+    return {
+        t.name: t.data
+        if t.tensor_type.name in ("I32", "F64")
+        else gguf.quants.dequantize(t.data, t.tensor_type)
+        for t in gguf.GGUFReader(path).tensors
+    }
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_safetensors_reads_what_we_write(tmp_path, dtype):
+    dequantize_model(MODELS / "rules-q8.gguf", tmp_path / "m.safetensors", dtype=dtype)
+    found, expected = (
+        load_file(tmp_path / "m.safetensors"),
+        values_by_gguf_py(MODELS / "rules-q8.gguf"),
+    )
+    assert found.keys() == expected.keys()
+    for name, values in expected.items():
+        wanted = values.astype(DTYPES[dtype]) if values.dtype == "f4" else np.asarray(values)
+        np.testing.assert_array_equal(found[name], wanted, strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "file_type"), [("f32", 0), ("f16", 1), ("bf16", 32)])
+def test_to_gguf_norms_stay_f32(tmp_path, dtype, file_type):
+    dequantize_model(TINY_Q8, tmp_path / "m.gguf", dtype=DTYPES[dtype])
+    found = values_by_gguf_py(tmp_path / "m.gguf")
+    for name, values in values_by_gguf_py(TINY_Q8).items():
+        np.testing.assert_array_equal(
+            found[name], values.astype(DTYPES[dtype] if values.ndim > 1 else "f4")
+        )
+    with open_gguf(tmp_path / "m.gguf") as f:
+        assert f.metadata["general.file_type"] == file_type
+
+
+def test_quantizing_again_gives_the_same_file(tmp_path):
+    dequantize_model(TINY_Q8, tmp_path / "back", format="gguf")
+    quantize_model(tmp_path / "back", tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == TINY_Q8.read_bytes()
+
+
+def test_a_type_that_cannot_be_decoded_blocks_only_itself(tmp_path):
+    source = raw_gguf(tmp_path / "in", [("q4", (32,), 2, range(18)), f32("[f]", X)])
+    with pytest.raises(DataError, match="'q4' is Q4_0"):
+        dequantize_model(source, tmp_path / "m.safetensors")
+    dequantize_model(source, tmp_path / "m.safetensors", tensors=["[f]"])
+    assert list(load_file(tmp_path / "m.safetensors")) == ["[f]"]
+    assert (
+        dequantize_model(source, tmp_path / "m.gguf").tensors[0].kept
+        == "a type that cannot be decoded"
+    )
+
+
+def test_big_endian_to_safetensors(tmp_path):
+    swapped = encode(X).reshape(-1, 34)[:, [1, 0, *range(2, 34)]]
+    source = raw_gguf(
+        tmp_path / "in",
+        [("q", (2, 64), 8, swapped.tobytes()), f32("f", X.astype(">f4"))],
+        order=">",
+    )
+    dequantize_model(source, tmp_path / "m.safetensors")
+    found = load_file(tmp_path / "m.safetensors")
+    np.testing.assert_array_equal([found["q"], found["f"]], [decode(encode(X)), X])
+
+
+@pytest.mark.parametrize(
+    ("store", "place"), [(encode, "block 3"), (np.float32, r"index \(1, 40\)")]
+)
+def test_a_value_too_large_for_the_dtype(tmp_path, store, place):
+    x = X.copy()
+    x[1, 40] = 1e5
+    write_gguf(tmp_path / "in", {"t": store(x)})
+    with pytest.raises(DataError, match=f"tensor 't': .*{place}.*too large for float16"):
+        dequantize_model(tmp_path / "in", tmp_path / "m.safetensors", dtype="f16")
+
+
+def test_the_format_is_never_guessed(tmp_path):
+    with pytest.raises(DataError, match=r"\.safetensors or \.gguf"):
+        dequantize_model(TINY_Q8, tmp_path / "m.bin")
