@@ -1,0 +1,55 @@
+"""Where Q8_0 costs a model the most."""
+
+from typing import NamedTuple
+
+from q8codec.codec.arrays import Shape
+from q8codec.codec.checking import Part, Tally, check_run
+from q8codec.codec.runs import encode_run, encoder_for
+from q8codec.codec.threads import run_tasks
+from q8codec.errors import DataError
+from q8codec.files.model import Model
+from q8codec.files.sources import open_model
+from q8codec.files.stores import PathLike, naming
+from q8codec.files.tensor import Span, Tensor
+from q8codec.files.transfer import Buffers, workers_for
+from q8codec.models.padding import padded
+
+
+class Ranked(NamedTuple):
+    name: str
+    shape: Shape
+    max_error: float
+    rmse: float
+    snr_db: float
+
+
+def rank_model(model: Model) -> list[Ranked]:
+    floats = [tensor for tensor in model.tensors.values() if tensor.form and tensor.size > 1]
+    # Vectors are never quantized, so they are ranked only where there is nothing else.
+    tensors = [tensor for tensor in floats if len(tensor.shape) > 1] or floats
+    if not tensors:
+        raise DataError("the model has no unquantized float tensor to rank")
+    tallies, buffers = {tensor.name: Tally() for tensor in tensors}, Buffers()
+
+    def measure(task: tuple[Tensor, Span]) -> tuple[str, Part]:
+        tensor, span = task
+        assert tensor.form
+        with naming(tensor.place):
+            run = tensor.items(tensor.read(span, buffers.first))
+            arguments = run, tensor.form, buffers.second, span.first, tensor.shape
+            encode_run(encoder_for("reference"), *arguments)
+            return tensor.name, check_run(*arguments)
+
+    tasks = ((tensor, span) for tensor in map(padded, tensors) for span in tensor.spans())
+    run_tasks(
+        measure, tasks, workers_for(tensors, None), lambda done: tallies[done[0]].add(done[1])
+    )
+    reports = ((tensor, tallies[tensor.name].report(tensor.size)) for tensor in tensors)
+    ranked = [Ranked(t.name, t.shape, r.max_error, r.rmse, r.snr_db) for t, r in reports]
+    return sorted(ranked, key=lambda tensor: tensor.snr_db)
+
+
+def rank_tensors(source: PathLike) -> list[Ranked]:
+    """A model's float matrices by their Q8_0 error relative to their size: lowest SNR first."""
+    with open_model(source) as model:
+        return rank_model(model)

@@ -1,0 +1,101 @@
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from q8codec import check, encode, write_gguf
+from q8codec.lab import compare
+from support import TINY, normal
+
+
+def test_a_tensors_table(q8):
+    x = normal(8, 64, dtype="f2")
+    write_gguf("m", {"a": x, "b": -x})
+    rows = q8("lab", "m", "--tensor", "a", "--json").json["results"]
+    assert [(row["name"], row["rmse"]) for row in rows] == [(r.name, r.rmse) for r in compare(x)]
+
+
+def test_a_model_is_ranked_worst_first(q8):
+    spiky = normal(8, 50)
+    spiky[:, 0] = 99
+    write_gguf(
+        "m", {"calm": normal(8, 64), "spiky": spiky, "norm": normal(64), "ids": np.arange(3)}
+    )
+    ranking = q8("lab", "m", "--json").json["ranking"]
+    assert [tensor["name"] for tensor in ranking] == ["spiky", "calm"]
+    assert ranking[0]["rmse"] == check(spiky, encode(spiky, pad=True)).rmse
+    assert q8("lab", "m", "--json", "-o", "page.html").json["tensor"] == "spiky"
+
+
+@pytest.mark.parametrize(
+    ("demo", "shape"), [("matrix", [16, 32]), ("points", [100]), ("cluster", [100])]
+)
+def test_demonstrations_are_seeded(q8, demo, shape):
+    first, again, other = (q8("lab", "--demo", demo, "--seed", n, "--json").json for n in (1, 1, 2))
+    assert first == again != other
+    assert first["shape"] == shape
+
+
+def test_outliers_cost_the_tensor_scale_most(q8):
+    calm, wild = (
+        q8("lab", "--outliers", n, "--outlier-size", 50, "--json").json["results"] for n in (0, 1)
+    )
+    assert wild[0]["rmse"] > 10 * calm[0]["rmse"]
+    assert wild[-1]["rmse"] < wild[0]["rmse"] / 3
+
+
+def test_trace_and_collisions(q8):
+    options = "--bits 4 --mapping zero-point --ties up --range -0.15 0.15 --trace 0.053"
+    ran = q8("lab", *options.split(), "--collisions")
+        ]
+    )
+    assert "0.02 2.65 3 8 11 11 0.06 +0.007 0.05 <= x < 0.07" in " ".join(ran.out.split())
+    assert "on code 15" in ran.out
+
+
+@pytest.mark.parametrize(
+    "values", [np.zeros((3, 40)), np.ones(1), np.float32(2), np.full((2, 1), 1e-40)]
+)
+def test_degenerate_tensors_get_a_page(q8, values):
+    np.save("x.npy", values)
+    assert q8("lab", "x.npy", "-o", "page.html", "--trace", 1, "--collisions").status == 0
+
+
+@pytest.mark.parametrize("bits", [[8], [4, 8], [2, 3, 4, 5, 6, 7, 8, 16]])
+def test_the_page_is_under_10_mb(q8, bits):
+    np.save("x.npy", normal(450, 450))
+    assert (
+        q8(
+            "lab", "x.npy", "-o", "page.html", *itertools.chain(*(("--bits", b) for b in bits))
+        ).status
+        == 0
+    )
+    assert Path("page.html").stat().st_size < 10e6
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("m --tensor nan", "tensor 'nan': NaN at index (1, 2)"),
+        ("m --tensor empty", "no values"),
+        ("m", "tensor 'nan'"),
+        ("--range 2 1", "must be below"),
+        ("--demo points --between 2 1", "must be below"),
+        ("--block-size 0", "block size"),
+        ("--trace 0,5", "decimal number"),
+        ("--outliers 999", "room for"),
+        ("--outlier-size nan", "NaN"),
+        ("m --seed 1", "do not go with"),
+        ("m -o m --force", "is the input"),
+        (f"{TINY.name} --tensor blk.0.attn_qq.weight", "did you mean 'blk.0.attn_q.weight'"),
+    ],
+)
+def test_bad_input(q8, command, words):
+    x = normal(2, 32)
+    x[1, 2] = np.nan
+    write_gguf("m", {"nan": x, "empty": x[:0]})
+    Path(TINY.name).write_bytes(TINY.read_bytes())
+    ran = q8("lab", *command.split())
+    assert ran.status == 2
+    assert words in ran.err
