@@ -1,0 +1,3 @@
+from q8codec.cli import main
+
+main()

@@ -1,0 +1,65 @@
+"""`q8 encode` and `q8 decode`."""
+
+import re
+from typing import Any
+
+import click
+
+from q8codec.cli import options
+from q8codec.cli.terminal import progress_bar, show, show_json
+
+
+def _parse_shape(_context: object, _parameter: object, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    try:
+        return [
+            int(size)
+            for size in re.split(r"\s*[,x\N{MULTIPLICATION SIGN}\s]\s*", text.strip("()[], "))
+        ]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a shape such as 4096,768") from None
+
+
+def _report(dest: str, shape: tuple[int, ...], as_json: bool, text: str) -> None:
+    if as_json:
+        show_json({"output": dest, "shape": shape})
+    else:
+        show(f"wrote {dest}: {text.format(','.join(map(str, shape)))}")
+
+
+@click.command()
+@click.argument("source")
+@click.argument("dest")
+@click.option("--pad", is_flag=True, help="Zero-fill each row to a multiple of 32.")
+@options.method
+@options.threads
+@options.force
+@options.as_json
+def encode(source: str, dest: str, as_json: bool, **settings: Any) -> None:
+    """Encode an npy file as bare Q8_0 blocks."""
+    from q8codec.models.raw import encode_file
+
+    with progress_bar("encoding") as progress:
+        shape = encode_file(source, dest, progress=progress, **settings)
+    _report(dest, shape, as_json, "Q8_0 blocks; decode them with --shape {}")
+
+
+@click.command()
+@click.argument("source")
+@click.argument("dest")
+@click.option("--shape", callback=_parse_shape, help="Such as 4096,768 or -1,768. Default: flat.")
+@click.option(
+    "--offset", type=click.IntRange(0), default=0, help="The byte where the blocks start."
+)
+@options.dtype
+@options.threads
+@options.force
+@options.as_json
+def decode(source: str, dest: str, as_json: bool, **settings: Any) -> None:
+    """Decode bare Q8_0 blocks to an npy file."""
+    from q8codec.models.raw import decode_file
+
+    with progress_bar("decoding") as progress:
+        shape = decode_file(source, dest, progress=progress, **settings)
+    _report(dest, shape, as_json, f"{settings['dtype']} values of shape {{}}")

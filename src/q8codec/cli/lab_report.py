@@ -1,0 +1,96 @@
+"""What `q8 lab` prints."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from q8codec.cli.terminal import counted, shape_text, show, show_json, size_text, table
+
+if TYPE_CHECKING:
+    from q8codec.lab.comparison import Comparison
+
+_COLLISIONS = 5
+
+
+def facts(
+    title: str, comparison: "Comparison", value: str | None, collisions: bool
+) -> dict[str, Any]:
+    from q8codec.lab.focus import Focus
+
+    report: dict[str, Any] = {
+        "tensor": title,
+        "shape": comparison.shape,
+        "results": comparison.results,
+    }
+    if value is None and not collisions:
+        return report
+    focus = Focus(comparison)
+    groups = [
+        (r.scheme, {"name": r.name, "group": focus.describe(r.scheme)}) for r in comparison.results
+    ]
+    if value is not None:
+        report["traces"] = [
+            group | {"trace": focus.trace(value, scheme)} for scheme, group in groups
+        ]
+    if collisions:
+        report["collisions"] = [
+            group | {"largest": focus.collisions(scheme)[:_COLLISIONS]} for scheme, group in groups
+        ]
+    return report
+
+
+def _errors(row: Any) -> list[str]:
+    return [f"{row.max_error:.3g}", f"{row.rmse:.3g}", f"{row.snr_db:.1f}"]
+
+
+def _ranking(ranking: list[Any], top: int) -> Iterator[str]:
+    shown = f"{min(top, len(ranking))} of {counted(len(ranking), 'tensor')}"
+    yield f"{shown}, by Q8_0 error relative to their size; study one with --tensor"
+    rows = [[t.name, shape_text(t.shape), *_errors(t)] for t in ranking[:top]]
+    yield from table([["tensor", "shape", "max error", "rmse", "snr dB"], *rows], "<>>>>")
+
+
+def _results(report: dict[str, Any]) -> Iterator[str]:
+    shape = report["shape"]
+    yield f"{report['tensor']}: {shape_text(shape)}, {counted(math.prod(shape), 'value')}"
+    rows = [["scheme", "max error", "rmse", "snr dB", "clamped", "bits/weight", "size", "vs f32"]]
+    for result in report["results"]:
+        cost = result.storage
+        sizes = f"{cost.bits_per_weight:.2f}", size_text(cost.total_bytes), f"{cost.ratio:.2f}x"
+        rows.append([result.name, *_errors(result), f"{result.clamped:,}", *sizes])
+    yield from table(rows, "<>>>>>>>")
+
+
+def _traces(traces: list[dict[str, Any]]) -> Iterator[str]:
+    yield f"x = {traces[0]['trace'].value!r}, in each scheme's group with the largest magnitude"
+    rows = [["scheme", "step s", "x/s", "offset", "z", "raw", "code", "back", "error", "shared by"]]
+    for entry in traces:
+        t = entry["trace"]
+        codes = t.offset, t.zero, t.raw_code, t.code
+        outcome = f"{t.back:.6g}", f"{t.error:+.3g}", t.interval
+        rows.append([entry["name"], f"{t.scale:.4g}", f"{t.position:.6g}", *codes, *outcome])
+    yield from table(rows, "<>>>>>>>><")
+    if any("offset" in entry["name"] for entry in traces):
+        yield "under the offset mapping, x/s stands for (x - min)/s"
+
+
+def _collisions(entries: list[dict[str, Any]]) -> Iterator[str]:
+    rows = [
+        [e["name"], e["group"], ", ".join(f"{c.distinct:,} on code {c.code}" for c in e["largest"])]
+        for e in entries
+    ]
+    yield from table([["scheme", "group", "distinct values that share a code"], *rows], "<<<")
+
+
+def print_report(report: dict[str, Any], top: int, as_json: bool) -> None:
+    if as_json:
+        show_json(report)
+        return
+    sections = {
+        "ranking": lambda: _ranking(report["ranking"], top),
+        "results": lambda: _results(report),
+        "traces": lambda: _traces(report["traces"]),
+        "collisions": lambda: _collisions(report["collisions"]),
+    }
+    lines = [line for key in sections if key in report for line in ("", *sections[key]())]
+    show(*lines[1:])
