@@ -1,6 +1,7 @@
 """What `encode` and `decode` take, and what they refuse."""
 
 import array
+import re
 import tracemalloc
 
 import gguf
@@ -80,6 +81,19 @@ def test_bytes_do_not_depend_on_threads_or_where_ranges_fall(shape, layout, thre
         assert check(x, expected, threads=threads).exact
 
 
+@pytest.mark.parametrize("shape", [(17, 20_001), (130, 3, 100), (2, 150, 2, 64)])
+def test_wide_or_deep_column_major_arrays(shape):
+    x = np.moveaxis(
+        np.asfortranarray(np.moveaxis(normal(*shape), len(shape) // 4, 0)), 0, len(shape) // 4
+    )
+    assert ranges.slabs(x)
+    np.testing.assert_array_equal(encode(x, pad=True, threads=2), encode(x.copy(), pad=True))
+    first = np.unravel_index(x.shape[-1] * 2 - 1, shape)
+    x[first] = x[(-1,) * (x.ndim - 1) + (0,)] = np.nan
+    with pytest.raises(DataError, match=re.escape(str(tuple(map(int, first))))):
+        encode(x, pad=True)
+
+
 def test_lists_maps_and_broadcasts(tmp_path):
     x = normal(2, 64)
     np.save(tmp_path / "x.npy", x)
@@ -114,7 +128,7 @@ def test_extra_memory_is_a_few_mib(make):
     check(x, out, threads=2)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 4 << 20
+    assert peak < 5 << 20
 
 
 @pytest.mark.parametrize("method", ["reference", "refined"])

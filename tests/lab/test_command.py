@@ -48,8 +48,6 @@ def test_outliers_cost_the_tensor_scale_most(q8):
 def test_trace_and_collisions(q8):
     options = "--bits 4 --mapping zero-point --ties up --range -0.15 0.15 --trace 0.053"
     ran = q8("lab", *options.split(), "--collisions")
-        ]
-    )
     assert "0.02 2.65 3 8 11 11 0.06 +0.007 0.05 <= x < 0.07" in " ".join(ran.out.split())
     assert "on code 15" in ran.out
 

@@ -173,7 +173,7 @@ def lab(
         comparison = Comparison(values, _schemes(math.prod(values.shape[:-1]), **choices))
     report |= lab_report.facts(title, comparison, trace, collisions)
     if output:
-        page = page_of(comparison, escaped(title)).encode()
+        page = page_of(comparison, escaped(title))
         write_files([Layout(output, page, [], len(page))], inputs, force=force)
     lab_report.print_report(report, top, as_json)
     if output:

@@ -16,7 +16,7 @@ from q8codec.kernels.check import TOTALS, check_blocks
 from q8codec.kernels.floats import Float
 from q8codec.kernels.program import DONE
 
-_CHECK_COST = 2  # its time over encoding's, to choose threads by
+_CHECK_COST = 8  # for thread_count
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from q8codec.codec.arrays import (
     output_form,
     public_dtype,
 )
-from q8codec.codec.ranges import Ranges
+from q8codec.codec.ranges import STAGED_COST, Ranges
 from q8codec.codec.runs import decode_run, padded_shape, require_finite_scales
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError
@@ -54,9 +54,11 @@ def decode(
     else:
         values = as_output(out, form, math.prod(shape), packed)
         stream = values.nbytes >= _LARGER_THAN_CACHES and not values.ctypes.data % STREAM_ALIGNMENT
-    workers, trimmed = thread_count(threads, values.size), shape[-1] % BLOCK_VALUES
+    trimmed = shape[-1] % BLOCK_VALUES
+    direct = packed.flags.c_contiguous and not trimmed
+    workers = thread_count(threads, values.size * (1 if direct else STAGED_COST))
 
-    if workers == 1 and packed.flags.c_contiguous and not trimmed:
+    if direct and workers == 1:
         decode_run(packed, values, form, 0, stream)
     else:
         source = byte_ranges(packed)

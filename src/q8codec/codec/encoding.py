@@ -1,19 +1,32 @@
 """`encode`: values to Q8_0 bytes."""
 
+import functools
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from q8codec.block.layout import BLOCK_BYTES, BLOCK_VALUES
-from q8codec.codec.arrays import BYTE, Array, as_output, as_values, form_of, packed_shape
-from q8codec.codec.ranges import Ranges
+from q8codec.codec.arrays import (
+    BYTE,
+    Array,
+    Shape,
+    as_output,
+    as_values,
+    blocks_in_row,
+    form_of,
+    packed_shape,
+)
+from q8codec.codec.ranges import STAGED_COST, Box, Ranges, slabs
 from q8codec.codec.runs import Method, encode_run, encoder_for, padded_shape
 from q8codec.codec.threads import run_tasks, thread_count
+from q8codec.errors import DataError
 from q8codec.kernels.floats import FLOAT32, Float
+from q8codec.kernels.jit import Kernel
 
-_REFINED_COST = 8  # a low estimate of its time over the reference's, to choose threads by
+_REFINED_COST = 32  # for thread_count
 
 
 def value_ranges(values: Array) -> tuple[Ranges, Float]:
@@ -21,6 +34,47 @@ def value_ranges(values: Array) -> tuple[Ranges, Float]:
     form = form_of(values.dtype)
     dtype = values.dtype if form else np.dtype(np.float32)
     return Ranges(values, padded_shape(values.shape)[-1], dtype), form or FLOAT32
+
+
+# Programs encode the same shapes again and again, and a row takes under a microsecond.
+@functools.lru_cache
+def _plan(
+    shape: Shape, dtype: np.dtype[Any], pad: bool, method: str
+) -> tuple[Kernel, Shape, int, Float | None]:
+    """The kernel, the result's shape and size, and the format if rows can be loaded as they are."""
+    stored = packed_shape(shape, pad=pad)
+    form = None if shape[-1] % BLOCK_VALUES else form_of(dtype)
+    return encoder_for(method), stored, math.prod(stored), form
+
+
+def _encode_ranges(encoder: Kernel, values: Array, packed: Array, workers: int) -> None:
+    ranges, form = value_ranges(values)
+    step = ranges.step(BLOCK_VALUES)
+
+    def encode_range(start: int) -> None:
+        target = packed[start // BLOCK_VALUES * BLOCK_BYTES :]
+        encode_run(encoder, ranges.read(start, start + step), form, target, start, values.shape)
+
+    run_tasks(encode_range, range(0, ranges.size, step), workers)
+
+
+def _encode_slabs(encoder: Kernel, values: Array, packed: Array, workers: int) -> bool:
+    """False if the array does not need slabs, or has a bad value: ranges find the first one."""
+
+    def encode_slab(box: Box) -> None:
+        start, stop = (blocks_in_row(n) * BLOCK_BYTES for n in (box[-1].start, box[-1].stop))
+        target = packed[(*box[:-1], slice(start, stop))]
+        matrix = values[box].reshape(-1, box[-1].stop - box[-1].start)
+        part = np.empty(target.size, BYTE)
+        _encode_ranges(encoder, matrix, part, 1)
+        target[...] = part.reshape(target.shape)
+
+    if boxes := slabs(values):
+        with suppress(DataError):
+            # Small slabs are mostly Python's time, where threads only queue for the GIL.
+            run_tasks(encode_slab, boxes, workers if values.size >> 17 >= len(boxes) else 1)
+            return True
+    return False
 
 
 def encode(
@@ -37,25 +91,17 @@ def encode(
     error. `pad=True` zero-fills each row to a multiple of 32. `out` is filled and returned.
     NaN, infinity and magnitudes of 8,321,040 or more raise a DataError that names the index.
     """
-    values, encoder = as_values(x), encoder_for(method)
-    shape = values.shape
-    stored = packed_shape(shape, pad=pad)
+    values = as_values(x)
+    encoder, stored, size, form = _plan(values.shape, values.dtype, bool(pad), str(method))
     if out is None:
         out = packed = np.empty(stored, BYTE)
     else:
-        packed = as_output(out, None, math.prod(stored), values)
-    workers = thread_count(threads, values.size * (_REFINED_COST if method == "refined" else 1))
-
-    form = form_of(values.dtype)
-    if form and workers == 1 and values.flags.c_contiguous and not shape[-1] % BLOCK_VALUES:
-        encode_run(encoder, values, form, packed, 0, shape)
-    else:
-        ranges, loaded = value_ranges(values)
-        flat, step = packed.reshape(-1), ranges.step(BLOCK_VALUES)
-
-        def encode_range(start: int) -> None:
-            target = flat[start // BLOCK_VALUES * BLOCK_BYTES :]
-            encode_run(encoder, ranges.read(start, start + step), loaded, target, start, shape)
-
-        run_tasks(encode_range, range(0, ranges.size, step), workers)
+        packed = as_output(out, None, size, values)
+    direct = form and values.flags.c_contiguous
+    cost = _REFINED_COST if method == "refined" else 1 if direct else STAGED_COST
+    workers = thread_count(threads, values.size * cost)
+    if form and direct and workers == 1:
+        encode_run(encoder, values, form, packed, 0, values.shape)
+    elif not _encode_slabs(encoder, values, packed.reshape(stored), workers):
+        _encode_ranges(encoder, values, packed.reshape(-1), workers)
     return out  # type: ignore[no-any-return]

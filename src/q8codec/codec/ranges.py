@@ -3,21 +3,27 @@
 Kernels want contiguous runs. A range is copied into one only if it is not one already.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from q8codec.codec.arrays import Array, Shape
+from q8codec.block.layout import BLOCK_VALUES
+from q8codec.codec.arrays import BYTE, Array, Shape
 from q8codec.kernels.floats import INTEGER_OF_SIZE
 from q8codec.kernels.transpose import SQUARE, transpose_matrix
 
 Box = tuple[slice, ...]
 
-_DIRECT_ITEMS = 1 << 20
-_STAGED_ITEMS = 1 << 17  # stays in the L2 cache between the copy and the kernel
+STAGED_COST = 4  # for thread_count
+
+_DIRECT_ITEMS = 1 << 22  # with fewer, threads fault in the same huge pages of a new output
+_STAGED_ITEMS = 1 << 18  # stays in the cache between the copy and the kernel
 _STAGED_BYTES_AT_MOST = 3 << 20
+_SLAB_HEIGHT = 128
+_SHARES = 8
 _WORTH_A_KERNEL = 1 << 12
 
 
@@ -63,10 +69,43 @@ def copy_values(target: Array, source: Array) -> None:
         geometry = np.array([columns, source.strides[-1], target.strides[-2]], np.int64)
         for index in np.ndindex(source.shape[:-2]):
             transpose_matrix[source.itemsize,](source[index], target[index], geometry, rows)
+    elif source.dtype.kind == "V":  # bfloat16, which NumPy copies far faster as integers
+        target.view(np.uint16)[...] = source.view(np.uint16)
     else:
-        # NumPy copies integers far faster than dtypes that are not its own.
-        bits = f"u{source.itemsize}"
-        target.view(bits)[...] = source.view(bits)
+        target[...] = source
+
+
+def slabs(array: Array) -> list[Box]:
+    """Boxes that cover an array whose ranges would scatter over memory; none for other arrays.
+
+    Each is flat but for the array's contiguous axis and its last, and starts on a block.
+    """
+    if array.itemsize not in array.strides[:-1]:
+        return []
+    axis, last = array.strides.index(array.itemsize), array.ndim - 1
+    band_fits = SQUARE * array.shape[-1] * array.itemsize <= _STAGED_BYTES_AT_MOST // 4
+    if (axis == last - 1 and band_fits) or not _is_column_major(np.moveaxis(array, axis, -2)):
+        return []
+    sides = [1] * array.ndim
+    sides[axis] = min(array.shape[axis], _SLAB_HEIGHT)
+    sides[last] = max(_STAGED_ITEMS // sides[axis] // BLOCK_VALUES, 1) * BLOCK_VALUES
+    cuts = (
+        [slice(start, min(start + side, size)) for start in range(0, size, side)]
+        for size, side in zip(array.shape, sides, strict=True)
+    )
+    return list(itertools.product(*cuts))
+
+
+def copy_range(run: Array, array: Array, shape: Shape, start: int) -> None:
+    """Fill `run` from item `start` of the array, its rows zero-filled to those of `shape`."""
+    if array.flags.c_contiguous and array.shape == shape:
+        copy_values(run, array.reshape(-1)[start : start + run.size])
+        return
+    if array.shape != shape:
+        run.view(BYTE).fill(0)
+    for box, piece in pieces(run, shape, start):
+        source = array[box]
+        copy_values(piece[..., : source.shape[-1]], source)
 
 
 class Ranges:
@@ -80,9 +119,11 @@ class Ranges:
         self._flat = array.reshape(-1) if direct else None
 
     def step(self, unit: int) -> int:
-        """A good length for ranges, a multiple of `unit`."""
-        items = _STAGED_ITEMS if self._flat is None else _DIRECT_ITEMS
-        if self._flat is None and _is_column_major(self.array):
+        """A good length for ranges: a multiple of `unit`, whatever the number of threads."""
+        items = _STAGED_ITEMS
+        if self._flat is not None:
+            items = min(max(items, self.size // _SHARES), _DIRECT_ITEMS)
+        elif _is_column_major(self.array):
             # Whole squares of rows, and enough of them to read several lines of each column.
             band = SQUARE * self.shape[-1]
             bands = min(max(4, items // band), _STAGED_BYTES_AT_MOST // self.dtype.itemsize // band)
@@ -92,11 +133,8 @@ class Ranges:
     def read(self, start: int, stop: int) -> Array:
         if self._flat is not None:
             return self._flat[start:stop]
-        padded = self.shape != self.array.shape
-        run = (np.zeros if padded else np.empty)(min(stop, self.size) - start, self.dtype)
-        for box, piece in pieces(run, self.shape, start):
-            source = self.array[box]
-            copy_values(piece[..., : source.shape[-1]], source)
+        run = np.empty(min(stop, self.size) - start, self.dtype)
+        copy_range(run, self.array, self.shape, start)
         return run
 
     def write(self, start: int, run: Array) -> None:

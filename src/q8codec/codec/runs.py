@@ -34,7 +34,7 @@ _NEARBY = GROUP * BLOCK_VALUES  # a kernel stops at most this far before the cau
 
 
 def encoder_for(method: str) -> Kernel:
-    if not isinstance(method, str) or method not in _ENCODERS:
+    if method not in _ENCODERS:
         raise DataError(f"method must be 'reference' or 'refined', not {method!r}")
     return _ENCODERS[method]
 

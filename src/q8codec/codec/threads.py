@@ -13,8 +13,9 @@ from q8codec.errors import DataError
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-# Starting a thread takes about as long as encoding a million values.
-VALUES_PER_THREAD = 4 << 20
+# One core encodes about as fast as memory delivers, so a second pays only on very large arrays.
+# Work that takes longer for each value says how many times longer, and gets threads sooner.
+VALUES_PER_THREAD = 16 << 20
 _MOST_BY_DEFAULT = 8  # enough to fill a memory bus or a disk, and it bounds the buffers
 _INTEGERS = (int, np.integer)
 

@@ -24,6 +24,7 @@ def require_within(amount: int, limit: int, what: str) -> None:
 
 
 def require_usable_shape(shape: tuple[int, ...], name: str) -> None:
-    require_within(len(shape), RANK, f"the rank of tensor {name!r}")
-    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) > MOST_VALUES:
+    if len(shape) > RANK:
+        require_within(len(shape), RANK, f"the rank of tensor {name!r}")
+    if (shape and min(shape) < 0) or math.prod(filter(None, shape)) > MOST_VALUES:
         raise DamagedFileError(f"tensor {name!r} has the impossible shape {shape}")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from itertools import islice
+from operator import attrgetter
 from typing import Any, Self
 
 from q8codec.errors import DamagedFileError, UnknownNameError
@@ -49,10 +50,10 @@ def placement_faults(tensors: list[Tensor], file_size: int) -> list[str]:
     """Overlaps and a missing end, among the tensors of one file."""
     faults, cut = [], None
     end, last = 0, None
-    for tensor in sorted(tensors, key=lambda tensor: tensor.offset):
+    for tensor in sorted(tensors, key=attrgetter("offset")):
         if not tensor.nbytes:
             continue
-        if last and tensor.offset < end:
+        if tensor.offset < end and last:
             faults.append(f"{last.place} and {tensor.place} overlap at byte {tensor.offset:,}")
         if tensor.offset + tensor.nbytes > end:
             end, last = tensor.offset + tensor.nbytes, tensor

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array
-from q8codec.codec.ranges import Ranges
+from q8codec.codec.ranges import copy_range
 from q8codec.errors import FileError, Q8Error
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -22,13 +22,17 @@ def file_error(action: str, path: PathLike, error: Exception) -> FileError:
     return FileError(f"cannot {action} {path}: {getattr(error, 'strerror', None) or error}")
 
 
+def placed(error: Q8Error, place: object) -> Q8Error:
+    return type(error)(f"{place}: {error}")
+
+
 @contextmanager
 def naming(place: object) -> Iterator[None]:
     """Put a place before the message of any Q8Error."""
     try:
         yield
     except Q8Error as error:
-        raise type(error)(f"{place}: {error}") from None
+        raise placed(error, place) from None
 
 
 class Store:
@@ -113,9 +117,8 @@ class ArrayStore(Store):
     """An array's bytes in C order. Reads cover whole items."""
 
     def __init__(self, array: Array) -> None:
-        array = np.atleast_1d(array)
-        self._ranges = Ranges(array, array.shape[-1], array.dtype)
+        self._array = array if array.ndim else array.reshape(1)
 
     def read_into(self, buffer: Array, offset: int) -> None:
-        size = self._ranges.dtype.itemsize
-        buffer[:] = self._ranges.read(offset // size, (offset + buffer.size) // size).view(BYTE)
+        array = self._array
+        copy_range(buffer.view(array.dtype), array, array.shape, offset // array.itemsize)

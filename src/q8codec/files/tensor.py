@@ -133,7 +133,7 @@ class Tensor:
 
     def decode(self, dtype: Any = np.float32, *, threads: int | None = None) -> Array:
         """Q8_0, F32, F16 or BF16 values as `dtype`. Integers and F64 keep their own."""
-        form, workers = output_form(dtype), thread_count(threads, self.size)
+        form, workers = output_form(dtype), thread_count(threads, 2 * self.size)
         with naming(self.place):
             values = self._empty(self.shape, form)
             flat = values.reshape(-1)

@@ -1,5 +1,6 @@
 """Streams tensors into files, converting them on the way, in a few MiB for each thread."""
 
+import mmap
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -12,8 +13,9 @@ import numpy as np
 from q8codec.codec.arrays import BYTE, Array
 from q8codec.codec.runs import Method, encode_run, encoder_for
 from q8codec.codec.threads import run_tasks, thread_count
+from q8codec.errors import Q8Error
 from q8codec.files.atomic import Output, require_replaceable
-from q8codec.files.stores import InputFile, naming
+from q8codec.files.stores import InputFile, placed
 from q8codec.files.tensor import SPAN_VALUES, Span, Tensor, swap_bytes
 from q8codec.files.types import Q8_0, TensorType
 from q8codec.kernels.floats import FLOAT32
@@ -21,14 +23,17 @@ from q8codec.kernels.floats import FLOAT32
 Progress: TypeAlias = Callable[[int, int], object]  # bytes read so far, and in all
 
 _WIDEST_VALUE = 8
-_FILE_COST = 4  # a value's time from file to file over its time in memory, to choose threads by
+_FILE_COST = 8  # for thread_count
 
 
 class Buffers(threading.local):
     """Reused, so that their pages stay mapped and in the cache."""
 
     def __init__(self) -> None:
-        self.first, self.second, self.third = np.empty((3, SPAN_VALUES * _WIDEST_VALUE), BYTE)
+        size = 3 * SPAN_VALUES * _WIDEST_VALUE
+        # Mapped directly: NumPy would ask for huge pages, and small jobs would pay to zero them.
+        memory = np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), BYTE)
+        self.first, self.second, self.third = memory.reshape(3, -1)
 
 
 @dataclass(slots=True)
@@ -122,8 +127,10 @@ def write_files(
 
     def move(task: tuple[Output, bool, Conversion, int, Span]) -> int:
         output, big_endian, conversion, offset, span = task
-        with naming(conversion.tensor.place):
+        try:
             data = conversion.convert(span, buffers, big_endian)
+        except Q8Error as error:
+            raise placed(error, conversion.tensor.place) from None
         output.write(data.data, offset + conversion.offset_of(span.first))
         return conversion.tensor.type.bytes_in(span.size)
 

@@ -77,6 +77,8 @@ def type_with_id(id: int) -> TensorType:
 
 
 def type_of_dtype(dtype: np.dtype[Any]) -> TensorType:
+    if dtype in _BY_DTYPE:
+        return _BY_DTYPE[dtype]
     if dtype.type.__name__ == BFLOAT16.name:
         return BF16
     return _BY_DTYPE.get(dtype.newbyteorder("<")) or TensorType(dtype.name, size=dtype.itemsize)

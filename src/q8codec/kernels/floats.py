@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from q8codec.block.layout import FP16_OVERFLOW
 from q8codec.kernels.program import Address, Program
-from q8codec.kernels.vector import F16, F32, F64, I16, I32, I64, Vec
+from q8codec.kernels.vector import F16, F32, F64, I8, I16, I32, I64, Vec
 
 FP32_INFINITY = 0x7F800000
 FP16_INFINITY = 0x7C00
@@ -30,7 +30,7 @@ FLOAT64 = Float("float64", 8, FP32_INFINITY)
 FLOAT32 = Float("float32", 4, FP32_INFINITY)
 FLOAT16 = Float("float16", 2, float_bits(FP16_OVERFLOW))
 BFLOAT16 = Float("bfloat16", 2, 0x7F7F8000)
-INTEGER_OF_SIZE = {2: I16, 4: I32, 8: I64}
+INTEGER_OF_SIZE = {1: I8, 2: I16, 4: I32, 8: I64}
 
 
 def magnitude_bits(x: Vec) -> Vec:

@@ -16,7 +16,7 @@ from q8codec.lab.numbers import as_floats, as_matrix
 from q8codec.lab.scheme import GRANULARITIES, MAPPINGS, Granularity, Scheme
 from q8codec.lab.storage import Storage, storage
 
-Q8_0_NAME = "Q8_0"
+_SCHEME_COST = 4  # for thread_count
 
 
 class Result(NamedTuple):
@@ -48,7 +48,7 @@ def _q8_0(array: Array) -> Result:
     report, blocks = check(array, packed), packed.size // BLOCK_BYTES
     scale_bits = blocks * BLOCK_DTYPE["scale"].itemsize * 8
     cost = Storage.of(array.size, blocks * BLOCK_VALUES * 8, scale_bits, 0)
-    return Result(Q8_0_NAME, None, report.max_error, report.rmse, report.snr_db, 0, cost)
+    return Result("Q8_0", None, report.max_error, report.rmse, report.snr_db, 0, cost)
 
 
 class Comparison:
@@ -79,7 +79,7 @@ class Comparison:
 
     def _measure(self) -> list[Result]:
         size, parts = self.matrix.size, list[tuple[float, float, Array]]()
-        workers = thread_count(None, size * len(self.schemes))
+        workers = thread_count(None, size * len(self.schemes) * _SCHEME_COST)
         run_tasks(self._measure_tile, tiles(self.matrix.shape), workers, parts.append)
         sums, squares, by_tile = map(np.array, zip(*parts, strict=True))
         signal = float(squares.sum())

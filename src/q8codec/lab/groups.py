@@ -10,7 +10,7 @@ from q8codec.lab.scheme import Scheme
 
 Tile = tuple[slice, slice]
 
-_TILE_VALUES = 1 << 15  # a few float64 temporaries of this size fit the L2 cache
+_TILE_VALUES = 1 << 17  # with fewer, threads spend their time queueing for the GIL
 
 
 def tiles(shape: tuple[int, ...]) -> Iterator[Tile]:

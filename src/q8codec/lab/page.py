@@ -14,7 +14,7 @@ from q8codec.lab.views import Views
 MOST_SCHEMES = 192
 
 
-def page_of(comparison: Comparison, title: str) -> str:
+def page_of(comparison: Comparison, title: str) -> bytes:
     try:
         from plotly.offline import get_plotlyjs
     except ImportError:
@@ -33,11 +33,12 @@ def page_of(comparison: Comparison, title: str) -> str:
         "DATA": data,
         "SCRIPT": asset("page.js"),
     }
-    return re.sub(r"/\* ([A-Z]+) \*/", lambda slot: parts[slot[1]], asset("page.html"))
+    template = asset("page.html").encode()
+    return re.sub(rb"/\* ([A-Z]+) \*/", lambda slot: parts[slot[1].decode()].encode(), template)
 
 
 def render_page(
     values: Any, schemes: Iterable[Scheme] | None = None, *, title: str = "Values"
 ) -> str:
     """The page's HTML, for a comparison of these schemes on these values."""
-    return page_of(Comparison(values, schemes), title)
+    return page_of(Comparison(values, schemes), title).decode()

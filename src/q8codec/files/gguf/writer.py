@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from q8codec.block.layout import BLOCK_BYTES, BLOCK_DTYPE
 from q8codec.codec.arrays import BYTE, Shape, as_array, as_bytes, decoded_shape
 from q8codec.errors import DamagedFileError, DataError
@@ -16,6 +18,8 @@ from q8codec.files.stores import ArrayStore, PathLike, naming
 from q8codec.files.tensor import Tensor
 from q8codec.files.transfer import Conversion, Layout, write_files
 from q8codec.files.types import HELD_BY, Q8_0, TensorType, type_of_dtype
+
+_PACKED = {BYTE, BLOCK_DTYPE}
 
 
 def gguf_type_for(tensor: Tensor) -> TensorType:
@@ -76,9 +80,9 @@ def _as_tensor(name: str, value: Any) -> Tensor:
     if isinstance(value, Tensor):
         fields = value.shape, value.type, value.nbytes, value.store, value.offset, value.big_endian
         return Tensor(name, *fields)
-    array = as_array(value, f"tensor {name!r}")
+    array = value if type(value) is np.ndarray else as_array(value, f"tensor {name!r}")
     limits.require_usable_shape(array.shape, name)
-    if array.dtype in (BYTE, BLOCK_DTYPE):
+    if array.dtype in _PACKED:
         packed = as_bytes(array)
         if packed.shape[-1] % BLOCK_BYTES:
             raise DataError(
