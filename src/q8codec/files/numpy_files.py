@@ -20,6 +20,7 @@ from q8codec.files.tensor import Tensor
 from q8codec.files.types import type_of_dtype
 
 _HEADER_BYTES = 10_016  # NumPy refuses longer ones
+_SKIP_BYTES = 1 << 20
 
 
 class _Archive:
@@ -33,10 +34,12 @@ class _Archive:
     def read_into(self, member: zipfile.ZipInfo, buffer: Array, offset: int) -> None:
         with self._lock:
             try:
-                if not self._open or self._open[0] is not member:
+                if not self._open or self._open[0] is not member or self._open[1].tell() > offset:
                     self._open = member, self.zip.open(member)
                 stream = self._open[1]
-                stream.seek(offset)
+                # Not seek(), after which Python 3.12 and later no longer check the CRC.
+                while stream.read(min(offset - stream.tell(), _SKIP_BYTES)):
+                    pass
                 buffer.data[:] = stream.read(buffer.size)
             except Exception as error:  # each decompressor has errors of its own
                 place = f"{self.file.path}: {member.filename!r}"
