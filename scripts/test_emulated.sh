@@ -1,48 +1,53 @@
 #!/usr/bin/env bash
 # Runs the golden files and the kernel tests on emulated CPUs: 64-bit Arm, and x86-64 without AVX.
-# Needs Debian with qemu-user. Installs nothing outside $Q8_PEERS (default ~/.cache/q8-peers).
+# Needs Debian on x86-64, qemu-user and micromamba. Installs only in $Q8_PEERS (~/.cache/q8-peers).
 set -euo pipefail
 cd "$(dirname "$0")/.."
 work=${Q8_PEERS:-$HOME/.cache/q8-peers}/emulated
+packages=(. pytest hypothesis ml_dtypes)
 
-unpack_debian_python() { # Debian's name of the architecture, folder
-  local state=$2.apt
-  mkdir -p "$state"/{lists,archives}/partial "$2.new"
+unpack_debians_arm_python() { # folder
+  local state=$1.apt
+  mkdir -p "$state"/{lists,archives}/partial "$1.new"
   touch "$state/status"
-  local apt=(apt-get -qq -o "APT::Architecture=$1" -o "APT::Architectures=$1" -o "Dir::State=$state"
+  local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o "Dir::State=$state"
     -o "Dir::State::status=$state/status" -o "Dir::Cache=$state" -o "APT::Sandbox::User=$(id -un)")
   "${apt[@]}" update
   "${apt[@]}" install --yes --download-only --no-install-recommends python3 libstdc++6
-  for package in "$state"/archives/*.deb; do dpkg-deb --extract "$package" "$2.new"; done
-  # Absolute links would lead out of the folder, to this machine's own libraries.
-  find "$2.new" -type l -lname '/*' | while read -r link; do
-    ln -sfn "$2$(readlink "$link")" "$link"
-  done
+  for package in "$state"/archives/*.deb; do dpkg-deb --extract "$package" "$1.new"; done
   rm -r "$state"
-  mv "$2.new" "$2"
+  mv "$1.new" "$1"
 }
 
-run_on() { # Debian's name of the architecture, everyone else's, CPU model
-  local root=$work/$1
-  [ -d "$root" ] || unpack_debian_python "$1" "$root"
+emulate() { # folder, Python's prefix, the emulator's command
   # Python takes this script for its own executable, so its subprocesses are emulated too.
-  cat >"$root/python" <<END
+  cat >"$1/python" <<END
 #!/bin/sh
-export PYTHONHOME="$root/usr" PYTHONPATH="$root/site"
-exec qemu-$2 -cpu $3 -L "$root" -E LD_LIBRARY_PATH="$root/lib/$2-linux-gnu:$root/usr/lib/$2-linux-gnu" \\
-  -0 "$root/python" "$root/usr/bin/python3" "\$@"
+export PYTHONHOME="$2" PYTHONPATH="$1/site"
+exec $3 -0 "$1/python" "$2/bin/python3" "\$@"
 END
-  chmod +x "$root/python"
-  rm -rf "$root/site"
-  python3 -m pip install --quiet --target "$root/site" --only-binary :all: --ignore-installed \
-    --python-version "$("$root/python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')" \
-    --platform "manylinux_2_28_$2" --platform "manylinux_2_27_$2" --platform "manylinux2014_$2" \
-    . pytest hypothesis ml_dtypes
-  "$root/python" -m q8codec selftest | tail -n 1
-  "$root/python" -m pytest -q -p no:cacheprovider \
-    tests/codec/test_{block,goldens,kernels,check,threads,machine_code}.py tests/cli/test_commands.py \
-    -k "not test_encode_and_decode"
+  chmod +x "$1/python"
 }
 
-run_on arm64 aarch64 cortex-a72
-run_on amd64 x86_64 Nehalem
+run_tests() { # an emulated Python
+  "$1" -m q8codec selftest | tail -n 1
+  "$1" -m pytest -q -p no:cacheprovider -k "not test_encode_and_decode" \
+    tests/codec/test_{block,goldens,kernels,check,threads,machine_code}.py tests/cli/test_commands.py
+}
+
+arm=$work/arm64
+[ -d "$arm" ] || unpack_debians_arm_python "$arm"
+emulate "$arm" "$arm/usr" "qemu-aarch64 -cpu cortex-a72 -L '$arm'"
+rm -rf "$arm/site"
+python3 -m pip install --quiet --target "$arm/site" --only-binary :all: --ignore-installed \
+  --python-version "$("$arm/python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')" \
+  --platform=manylinux{_2_28,_2_27,2014}_aarch64 "${packages[@]}"
+run_tests "$arm/python"
+
+# NumPy on the reference BLAS: an OpenBLAS that the environment ties to this CPU would use AVX.
+x86=$work/x86-64
+[ -d "$x86" ] || micromamba create --yes --quiet --prefix "$x86" --channel conda-forge \
+  python=3.12 pip numpy "libblas=*=*netlib"
+"$x86/bin/python3" -m pip install --quiet "${packages[@]}"
+emulate "$x86" "$x86" "qemu-x86_64 -cpu Nehalem"
+run_tests "$x86/python"
