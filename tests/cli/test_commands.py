@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import ml_dtypes
@@ -9,7 +10,7 @@ import pytest
 
 from q8codec import decode, encode, open_gguf, write_gguf
 from q8codec.files import tensor
-from support import MODELS, Q8, TINY, TINY_Q8, block_bytes, normal
+from support import MODELS, Q8, TINY, TINY_Q8, block_bytes, normal, raw_safetensors
 
 
 @pytest.mark.parametrize("shape", [(5, 64), (40, 45), (2, 3, 333), (1000,), (0, 40)])
@@ -56,6 +57,12 @@ def test_decode_from_inside_a_gguf(q8, shape, name, dtype):
         ("decode blocks out --offset 99", "past the end"),
         ("decode blocks out", "block 1"),
         ("decode odd.npy out", "is npy, not bare blocks"),
+        ("decode empty.safetensors out", "is safetensors, not bare blocks"),
+        ("quantize tiny out Q8_0 99999999", "from 1 to 256"),
+        ("quantize tiny tiny --dry-run", "is the input"),
+        ("quantize tiny absent/out --dry-run", "No such file"),
+        ("quantize tiny out/", "names a folder"),
+        ("quantize tiny out.safetensors", "name it .gguf"),
         ("quantize tiny", "Missing argument"),
         ("quantize tiny out Q4_K_M", "only Q8_0"),
         ("quantize tiny Q4_0", "only Q8_0"),
@@ -77,6 +84,7 @@ def test_errors_exit_2_with_the_cause_and_no_output(q8, command, words):
     np.save("nan.npy", [[0.0], [np.nan]])
     np.save("bytes.npy", np.zeros(32, "u1"))
     block_bytes([0, 0x7C00], 0).tofile("blocks")
+    raw_safetensors(Path("empty.safetensors"), b"{}".ljust(26))
     shutil.copy(TINY, "tiny")
     before, ran = set(os.listdir()), q8(*command.split())
     assert (ran.status, ran.out, set(os.listdir())) == (2, "", before)
@@ -200,12 +208,13 @@ def test_consoles_that_are_not_utf_8(tmp_path, encoding):
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 def test_a_terminal_gets_a_progress_bar_and_stdout_only_the_result(tmp_path):
     screen, terminal = os.openpty()
-    environment = os.environ | {"TERM": "xterm"}
-    out = subprocess.check_output(
-        [*Q8, "quantize", TINY, tmp_path / "out"], stderr=terminal, env=environment
-    )
-    shown = os.read(screen, 1 << 16)
-    os.close(screen)
+    command, environment = [*Q8, "quantize", TINY, tmp_path / "out"], os.environ | {"TERM": "xterm"}
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=environment)
     os.close(terminal)
+    shown = b""
+    with suppress(OSError):  # how Linux ends a terminal's output
+        while more := os.read(screen, 4096):
+            shown += more
+    os.close(screen)
     assert b"quantizing" in shown
-    assert out.startswith(b"packed")
+    assert process.communicate()[0].startswith(b"packed")

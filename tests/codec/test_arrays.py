@@ -176,7 +176,9 @@ def test_encode_refuses(x, words):
         encode(x)
 
 
-@pytest.mark.parametrize("options", [{"threads": 0}, {"threads": 1.5}, {"method": "best"}])
+@pytest.mark.parametrize(
+    "options", [{"threads": 0}, {"threads": 10**8}, {"threads": 1.5}, {"method": "best"}]
+)
 def test_bad_options(options):
     with pytest.raises(DataError, match=next(iter(options))):
         encode(normal(32), **options)
@@ -204,6 +206,7 @@ def test_decode_takes_any_buffer():
         ({"data": bytes(35)}, "35 bytes.*1 are left over"),
         ({"data": np.zeros((2, 17), "u1")}, "a row of the data is 17 bytes"),
         ({"data": np.zeros(34, "f4")}, "float32"),
+        ({"data": np.array([0] * 34)}, r"int64; astype\(np.uint8\)"),
         ({"data": "text"}, "not str"),
         ({"data": bytes(68), "shape": (3, 32)}, "needs 102 bytes.*is 68"),
         ({"data": bytes(68), "shape": (-1, -1)}, "shape must be"),

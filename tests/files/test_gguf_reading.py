@@ -102,6 +102,7 @@ def test_versions_alignments_and_byte_orders(tmp_path, version, alignment, order
         np.array([[1], [2]]),
         np.arange(10) > 6,
         (3, 1),
+        ([3, 4], 1, slice(5, 40)),
         (slice(None), 2),
         [],
     ],
@@ -115,7 +116,9 @@ def test_rows(tmp_path, rows, store):
         )
 
 
-@pytest.mark.parametrize("rows", [256, [0, 999], (0, 1), (..., 1), "a", 1.5])
+@pytest.mark.parametrize(
+    "rows", [256, [0, 999], (0, 64), (0, [1]), (0, 1, 2), (..., 1), "a", 1.5, slice(0, 1, 0)]
+)
 def test_rows_that_do_not_exist(rows):
     with open_gguf(TINY_Q8) as f, pytest.raises(IndexError, match="no such rows") as caught:
         f.tensors["output.weight"][rows]

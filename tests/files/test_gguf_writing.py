@@ -44,6 +44,14 @@ def test_even_bytes_that_python_cannot_tell_apart_are_kept(tmp_path):
     assert rewritten(path, tmp_path) == path.read_bytes()
 
 
+def test_a_list_changed_in_place_is_written_as_it_now_is(tmp_path):
+    with open_gguf(MODELS / "rules.gguf") as f:
+        f.metadata["test.words"].append("four")
+        write_gguf(tmp_path / "m", {}, f.metadata)
+    with open_gguf(tmp_path / "m") as f:
+        assert f.metadata["test.words"] == ["one", "", "três", "four"]
+
+
 def test_gguf_py_reads_what_we_write(tmp_path):
     metadata = {
         "int": 3, "negative": -3, "big": 2**40, "float": 0.5, "bool": True, "text": "é",
@@ -85,6 +93,8 @@ def test_gguf_py_reads_what_we_write(tmp_path):
         ({"t": np.zeros(3, "c8")}, {}, "'t' is C64"),
         ({"t": np.array(["a"])}, {}, "'t' is str"),
         ({"t": np.zeros((1,) * 17)}, {}, "rank"),
+        ([X], {}, "needs a name"),
+        ({"t": bytes(34)}, {}, "no shape"),
         ({5: X}, {}, "must be text"),
         ({}, {"k": None}, "key 'k': GGUF has no type for a NoneType"),
         ({}, {"k": [1, "a"]}, "mixes"),

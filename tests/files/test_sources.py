@@ -55,6 +55,7 @@ def test_an_unpadded_header_with_leading_space_and_an_identical_duplicate(tmp_pa
         ({"t": entry("F32", [-1], 0, 4)}, 4, "lacks a valid"),
         ({"t": entry("F32", [True], 0, 4)}, 4, "lacks a valid"),
         ({"t": entry("F32", [0, 2**60, 2**60], 0, 0)}, 0, "impossible shape"),
+        ({"\ud800": entry("F32", [1], 0, 4)}, 4, "not valid Unicode"),
         ({"t": 5}, 0, "lacks a valid"),
         ({"__metadata__": {"a": 1}}, 0, "strings to strings"),
         (b'{"t": 1, "t": 2}', 0, "more than once"),

@@ -82,6 +82,8 @@ def test_the_page_is_under_10_mb(q8, bits):
         ("--demo points --between 2 1", "must be below"),
         ("--block-size 0", "block size"),
         ("--trace 0,5", "decimal number"),
+        ("--trace 1e7", "cannot trace 1e7"),
+        ("q8", "if it is quantized"),
         ("--outliers 999", "room for"),
         ("--outlier-size nan", "NaN"),
         ("m --seed 1", "do not go with"),
@@ -93,6 +95,7 @@ def test_bad_input(q8, command, words):
     x = normal(2, 32)
     x[1, 2] = np.nan
     write_gguf("m", {"nan": x, "empty": x[:0]})
+    write_gguf("q8", {"a": encode(normal(2, 32)), "norm": normal(32)})
     Path(TINY.name).write_bytes(TINY.read_bytes())
     ran = q8("lab", *command.split())
     assert ran.status == 2

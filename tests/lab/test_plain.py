@@ -68,6 +68,7 @@ def test_packing_round_trips(codes, signed):
         (lambda: quantize_blocked([1], 0), "block size"),
         (lambda: dequantize_blocked([1], [1], 0), "block size"),
         (lambda: dequantize_blocked([1, 2, 3], [1], 2), "need 2 scales"),
+        (lambda: dequantize([127], 1e308), "below 1e"),
         (lambda: pack_nibbles([1, 16]), "code 16 at index 1"),
         (lambda: unpack_nibbles(b"a", 3), "do not hold 3"),
     ],

@@ -91,6 +91,11 @@ def test_blocks_of_32_equal_rows_of_32():
     np.testing.assert_array_equal(by_row.values, by_block.values)
 
 
+def test_numpy_integers_as_sizes():
+    assert apply([1.0, -1.0], Scheme(bits=np.uint8(8))).codes.tolist() == [127, -127]
+    assert storage(np.array([4, 4]), Scheme()) == storage(np.int8(16), Scheme())
+
+
 def test_code_ranges():
     choices = [("symmetric", None), ("symmetric", False), ("offset", None), ("zero-point", True)]
     assert [Scheme(mapping=m, signed=s).code_range for m, s in choices] == [

@@ -94,6 +94,15 @@ def test_a_value_too_large_for_the_dtype(tmp_path, store, place):
         dequantize_model(tmp_path / "in", tmp_path / "m.safetensors", dtype="f16")
 
 
+@pytest.mark.parametrize(
+    "contents", [({"\udcff": X}, {}), ({}, {"safetensors.metadata.k": b"\xff"})]
+)
+def test_text_that_safetensors_cannot_hold(tmp_path, contents):
+    write_gguf(tmp_path / "in", *contents)
+    with pytest.raises(DataError, match="safetensors"):
+        dequantize_model(tmp_path / "in", tmp_path / "m.safetensors")
+
+
 def test_the_format_is_never_guessed(tmp_path):
     with pytest.raises(DataError, match=r"\.safetensors or \.gguf"):
         dequantize_model(TINY_Q8, tmp_path / "m.bin")

@@ -81,6 +81,30 @@ def test_tensors_that_differ_from_the_source(verified):
     ]
 
 
+def test_any_two_types_that_decode_are_compared(verified):
+    ints = (X * 100).astype("i4")
+    source = {"q": ints, "wide": ints, "double": X, "float": ints}
+    same = {
+        "q": encode(ints),
+        "wide": ints.astype("i8"),
+        "double": X.astype("f8"),
+        "float": ints.astype("f4"),
+    }
+    assert verified(same, source).exact
+    report = verified({name: values[::-1] for name, values in same.items()}, source)
+    assert [tensor.status for tensor in report.tensors] == ["failed"] * 4
+
+
+def test_an_unchecked_q8_0_tensor_leaves_exact_unknown(tmp_path):
+    write_gguf(tmp_path / "m", {"a": encode(X), "b": encode(X)})
+    source = raw_gguf(tmp_path / "s", [f32("a", X), ("b", (2, 64), 2, bytes(72))])
+    assert verify_model(tmp_path / "m", source).exact is None
+
+
+def test_a_bad_value_in_the_source_is_said_to_be_there(verified):
+    assert "in the source" in verified({"a": encode(X)}, {"a": X * np.nan}).failures[0]
+
+
 def test_a_type_that_cannot_be_decoded_is_unchecked(tmp_path):
     model = raw_gguf(tmp_path / "m", [("t", (2, 64), 2, bytes(72))])
     for source in (None, raw_gguf(tmp_path / "s", [f32("t", X)])):

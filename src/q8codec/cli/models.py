@@ -102,6 +102,7 @@ def quantize(source: str, words: tuple[str, ...], as_json: bool, **settings: Any
     """
     dest, threads = _llama_arguments(source, list(words), settings["dry_run"])
     settings["threads"] = settings["threads"] or threads or None
+    settings["force"] |= not words  # a dry run that names no output replaces none
     from q8codec.models.quantize import quantize_model
 
     with progress_bar("quantizing") as progress:

@@ -6,9 +6,7 @@ CHECK_FAILED = 1
 
 force = click.option("--force", "-f", is_flag=True, help="Replace an existing output.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
-threads = click.option(
-    "--threads", type=click.IntRange(1, 1024), metavar="N", help="Default: as many as pay."
-)
+threads = click.option("--threads", type=int, metavar="N", help="Default: as many as pay.")
 method = click.option(
     "--method",
     type=click.Choice(["reference", "refined"]),

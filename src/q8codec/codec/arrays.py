@@ -103,8 +103,10 @@ def as_bytes(data: Any) -> Array:
     packed = data if type(data) is np.ndarray else _view_of(data, "data")
     if packed.dtype == BYTE and packed.ndim:
         return packed
-    if (packed.dtype.kind not in "iuS" and packed.dtype != BLOCK_DTYPE) or form_of(packed.dtype):
-        raise DataError(f"data must be packed bytes, not {packed.dtype}; values need encode")
+    # Wide signed integers are what a list of bytes becomes: one byte in each, not eight.
+    if packed.dtype.kind not in "uS" and packed.dtype not in (BLOCK_DTYPE, np.int8):
+        hint = "astype(np.uint8) makes bytes" if packed.dtype.kind == "i" else "values need encode"
+        raise DataError(f"data must be packed bytes, not {packed.dtype}; {hint}")
     packed = np.atleast_1d(packed)
     if packed.itemsize > 1 and packed.strides[-1] != packed.itemsize:
         packed = np.ascontiguousarray(packed)

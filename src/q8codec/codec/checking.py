@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,18 @@ class CheckReport:
         return self.ok
 
 
-Part = tuple[int, Any]  # a run's first block, and the kernel's totals for the run
+class Part(NamedTuple):
+    """A run's first block, then the kernel's TOTALS for the run."""
+
+    start: int
+    signal: Array
+    noise: Array
+    max_error: float
+    worst_block: int
+    violations: int
+    first_violation: int
+    differing_blocks: int
+    first_difference: int
 
 
 def check_run(run: Array, form: Float, packed: Array, first: int, shape: Shape) -> Part:
@@ -46,7 +57,7 @@ def check_run(run: Array, form: Float, packed: Array, first: int, shape: Shape) 
     stop = check_blocks[form,](run, packed, totals, run.size // BLOCK_VALUES)
     if stop != DONE:
         raise unencodable(run, form, stop, first, shape)
-    return first // BLOCK_VALUES, totals.item()
+    return Part(first // BLOCK_VALUES, *totals.item())
 
 
 def signal_to_noise_db(signal: float, noise: float) -> float:
@@ -66,7 +77,7 @@ class Tally:
         self.first_difference: int | None = None
 
     def add(self, part: Part) -> None:
-        start, (signal, noise, error, worst, violations, violation, differing, difference) = part
+        start, signal, noise, error, worst, violations, violation, differing, difference = part
         error = math.inf if math.isnan(error) else error
         self.signal += sum(signal.tolist())
         self.noise += sum(noise.tolist()) if math.isfinite(error) else error

@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 # Work that takes longer for each value says how many times longer, and gets threads sooner.
 VALUES_PER_THREAD = 16 << 20
 _MOST_BY_DEFAULT = 8  # enough to fill a memory bus or a disk, and it bounds the buffers
+_MOST = 256
 _INTEGERS = (int, np.integer)
 
 
@@ -31,8 +32,8 @@ def thread_count(threads: int | None, values: int) -> int:
     if threads is None:
         wanted = values // VALUES_PER_THREAD
         return min(wanted, available_cores(), _MOST_BY_DEFAULT) if wanted > 1 else 1
-    if not isinstance(threads, _INTEGERS) or threads < 1:
-        raise DataError(f"threads must be a positive integer or None, not {threads!r}")
+    if not isinstance(threads, _INTEGERS) or not 1 <= threads <= _MOST:
+        raise DataError(f"threads must be None or from 1 to {_MOST}, not {threads!r}")
     return int(threads)
 
 

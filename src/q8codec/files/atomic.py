@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from q8codec.errors import FileError
-from q8codec.files.stores import InputFile, file_error
+from q8codec.files.stores import InputFile, PathLike, file_error
 
 _OPEN_FILES = "/proc/self/fd"
 _WRITE_BACK_BYTES = 8 << 20
@@ -20,10 +20,18 @@ def _exists(path: Path) -> FileError:
     return FileError(f"{path} exists; --force (in Python, force=True) replaces it")
 
 
+def output_path(dest: PathLike) -> Path:
+    if os.fspath(dest).endswith(("/", os.sep)):  # Path would drop the slash
+        raise FileError(f"cannot write {dest}: it names a folder, not a file")
+    return Path(dest)
+
+
 def require_replaceable(path: Path, inputs: Iterable[InputFile], force: bool) -> None:
     try:
         status = path.stat()
-    except FileNotFoundError:
+    except FileNotFoundError as error:
+        if not path.parent.exists():
+            raise file_error("write", path, error) from None
         if path.is_symlink() and not force:
             raise _exists(path) from None
         return

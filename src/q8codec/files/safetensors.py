@@ -49,6 +49,11 @@ def _read_json(file: InputFile, start: int, size: int) -> dict[str, Any]:
     return parsed
 
 
+def _is_unicode(text: str) -> bool:
+    """Python's strings can hold lone surrogates, which the format's UTF-8 cannot."""
+    return text.isascii() or text.encode(errors="ignore").decode() == text
+
+
 def _are_sizes(items: object) -> bool:
     return isinstance(items, list) and all(type(n) is int and 0 <= n < 1 << 64 for n in items)
 
@@ -61,6 +66,8 @@ def _tensor(name: str, entry: Any, file: InputFile, data_start: int) -> Tensor:
             shape = tuple(sizes)
         case _:
             raise DamagedFileError(f"tensor {name!r} lacks a valid dtype, shape or data_offsets")
+    if not _is_unicode(name):
+        raise DamagedFileError(f"the name of tensor {name!r} is not valid Unicode")
     limits.require_usable_shape(shape, name)
     kind = _TYPES.get(dtype) or TensorType(f"UNKNOWN_{dtype}")
     bits = _MINIFLOAT_BITS.get(dtype, kind.block_bytes * 8)
@@ -131,6 +138,9 @@ def safetensors_layout(
     # Widest first, so that each tensor is aligned without the gaps that the format forbids.
     ordered = sorted(conversions, key=lambda conversion: -conversion.type.block_bytes)
     entries: dict[str, Any] = {_METADATA: dict(metadata)}
+    for key, value in metadata.items():
+        if not _is_unicode(key + value):
+            raise DataError(f"the metadata {key!r} is not UTF-8, which safetensors needs")
     starts, end = [], 0
     for conversion in ordered:
         tensor, kind = conversion.tensor, conversion.type
@@ -139,7 +149,7 @@ def safetensors_layout(
                 f"{tensor.place} is {kind}, which cannot be decoded and which safetensors lacks;"
                 " choose other tensors, or write GGUF"
             )
-        if tensor.name == _METADATA or tensor.name.encode(errors="ignore").decode() != tensor.name:
+        if tensor.name == _METADATA or not _is_unicode(tensor.name):
             raise DataError(f"{tensor.place} has a name that safetensors cannot hold")
         starts.append(end)
         end += conversion.nbytes

@@ -10,7 +10,7 @@ from q8codec.block.layout import BLOCK_DTYPE, BLOCK_VALUES
 from q8codec.codec.arrays import BYTE, Array, Shape, output_form, public_dtype
 from q8codec.codec.runs import convert_run, decode_run, require_finite_scales, require_finite_values
 from q8codec.codec.threads import run_tasks, thread_count
-from q8codec.errors import DataError, RowError
+from q8codec.errors import DataError, Q8Error, RowError
 from q8codec.files.stores import Store, naming
 from q8codec.files.types import Q8_0, TensorType
 from q8codec.kernels.floats import FLOAT32, Float
@@ -103,6 +103,11 @@ class Tensor:
             swap_bytes(data, Q8_0)
         return data
 
+    def encodable(self, data: Array) -> tuple[Array, Float]:
+        """Stored plain values, in a format that the kernels load."""
+        run, form = self.items(data), self.form
+        return (run, form) if form else (run.astype(np.float32), FLOAT32)
+
     def require_finite(self, data: Array, first: int) -> None:
         """The test that llama.cpp makes of Q8_0 and of floats."""
         if self.form:
@@ -150,10 +155,16 @@ class Tensor:
         try:
             if len(self.shape) < 2 or not self.type.block_bytes:
                 return self.decode()[rows]  # type: ignore[no-any-return]
-            if any(part is Ellipsis for part in key):
-                raise IndexError("`...` would choose within rows")
+            if any(part is Ellipsis or part is None for part in key):
+                raise IndexError("`...` and None are not supported")
+            if len(key) >= len(self.shape):
+                if len(key) > len(self.shape) or np.ndim(key[-1]):
+                    raise IndexError("within rows, only one index or slice can choose")
+                return self[key[:-1]][..., key[-1]]
             data = np.ascontiguousarray(self.raw[(*key, slice(None))])
-        except (IndexError, TypeError, OverflowError) as error:
+        except Q8Error:
+            raise
+        except (IndexError, TypeError, ValueError, OverflowError) as error:
             raise RowError(
                 f"{self.place} of shape {self.shape} has no such rows: {error}"
             ) from None

@@ -18,7 +18,6 @@ from q8codec.files.atomic import Output, require_replaceable
 from q8codec.files.stores import InputFile, placed
 from q8codec.files.tensor import SPAN_VALUES, Span, Tensor, swap_bytes
 from q8codec.files.types import Q8_0, TensorType
-from q8codec.kernels.floats import FLOAT32
 
 Progress: TypeAlias = Callable[[int, int], object]  # bytes read so far, and in all
 
@@ -63,8 +62,7 @@ class Conversion:
         else:
             source, data, is_big = data, buffers.second[: kind.bytes_in(span.size)], False
             if kind == Q8_0:
-                run = tensor.items(source)
-                run, form = (run, tensor.form) if tensor.form else (run.astype("f4"), FLOAT32)
+                run, form = tensor.encodable(source)
                 encode_run(encoder_for(self.method), run, form, data, span.first, tensor.shape)
             elif kind.form:
                 tensor.to_floats(source, data, kind.form, span.first)

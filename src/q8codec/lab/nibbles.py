@@ -20,7 +20,7 @@ def pack_nibbles(codes: Sequence[int], *, signed: bool = False) -> bytes:
 
 def unpack_nibbles(data: bytes, count: int | None = None, *, signed: bool = False) -> list[int]:
     """`count` drops the padding of an odd number of codes."""
-    packed = np.frombuffer(data, np.uint8)
+    packed = np.frombuffer(bytes(data), np.uint8)
     if count is not None and (count < 0 or (count + 1) // 2 != packed.size):
         raise DataError(f"{packed.size} bytes do not hold {count} codes")
     codes = np.column_stack([packed >> 4, packed & 0xF]).ravel()[:count].astype(int)

@@ -6,13 +6,14 @@ import numpy as np
 
 from q8codec.codec.arrays import Array
 from q8codec.errors import DataError
-from q8codec.lab.numbers import as_floats, whole
+from q8codec.lab.numbers import as_floats, as_matrix, whole
 from q8codec.lab.quantizer import apply
 from q8codec.lab.scheme import Scheme
 
 
 def _flat(values: Sequence[float]) -> Array:
-    return as_floats(values).astype(float).ravel()
+    flat = as_floats(values).astype(float).ravel()
+    return as_matrix(flat)[0] if flat.size else flat
 
 
 def quantize(values: Sequence[float]) -> tuple[list[int], float]:
@@ -23,7 +24,7 @@ def quantize(values: Sequence[float]) -> tuple[list[int], float]:
 
 
 def dequantize(codes: Sequence[int], scale: float) -> list[float]:
-    return list((_flat(codes) * scale).tolist())
+    return dequantize_blocked(codes, [scale][: len(codes)], len(codes) or 1)
 
 
 def quantize_blocked(values: Sequence[float], block_size: int) -> tuple[list[int], list[float]]:

@@ -25,10 +25,11 @@ class Ranked(NamedTuple):
 
 def rank_model(model: Model) -> list[Ranked]:
     floats = [tensor for tensor in model.tensors.values() if tensor.form and tensor.size > 1]
-    # Vectors are never quantized, so they are ranked only where there is nothing else.
-    tensors = [tensor for tensor in floats if len(tensor.shape) > 1] or floats
+    # A model's vectors are never quantized, so they are ranked only where there is nothing else.
+    rank = 2 if any(len(tensor.shape) > 1 for tensor in model.tensors.values()) else 1
+    tensors = [tensor for tensor in floats if len(tensor.shape) >= rank]
     if not tensors:
-        raise DataError("the model has no unquantized float tensor to rank")
+        raise DataError("the model has no float matrix to rank; if it is quantized, use its source")
     tallies, buffers = {tensor.name: Tally() for tensor in tensors}, Buffers()
 
     def measure(task: tuple[Tensor, Span]) -> tuple[str, Part]:

@@ -41,9 +41,9 @@ class Scheme:
             if getattr(self, name) not in allowed:
                 listed = ", ".join(map(str, allowed))
                 raise DataError(f"{name} must be one of {listed}, not {getattr(self, name)!r}")
-        whole(self.bits, "bits", 2)
-        whole(self.block_size, "the block size", 1)
-        whole(self.scale_bits, "the scale's width", 1)
+        for name in ("bits", "block_size", "scale_bits"):
+            size = whole(getattr(self, name), name.replace("_", " "), 1)
+            object.__setattr__(self, name, size)  # NumPy's small integers would overflow
         if self.percentile is not None and not 0 < self.percentile <= 100:
             raise DataError(
                 f"the percentile must be above 0 and at most 100, not {self.percentile}"
@@ -55,7 +55,9 @@ class Scheme:
                 raise DataError(f"the range must be a min and a max, not {self.range!r}")
             object.__setattr__(self, "range", tuple(self.range))
             low, high = self.exact_range
-            if high - low < 1 / LARGEST:
+            if 0 < high - low < 1 / LARGEST:
+                raise DataError(f"the range must be at least {1 / LARGEST:g} wide")
+            if low >= high:
                 raise DataError(f"the range's min {float(low)} must be below its max {float(high)}")
 
     @property

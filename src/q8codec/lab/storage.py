@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from q8codec.errors import DataError
+import numpy as np
+
 from q8codec.lab.groups import group_shape
+from q8codec.lab.numbers import whole
 from q8codec.lab.scheme import Scheme
 
 _ZERO_POINT_BITS = 8
@@ -27,9 +29,7 @@ class Storage(NamedTuple):
 
 
 def storage(shape: int | Sequence[int], scheme: Scheme) -> Storage:
-    *leading, columns = [shape] if isinstance(shape, int) else shape or [1]
-    if min([*leading, columns]) < 1:
-        raise DataError(f"there are no values: the shape {shape} is empty")
+    *leading, columns = [whole(size, "each size", 1) for size in np.ravel(shape)] or [1]
     rows = math.prod(leading)
     height, width = group_shape(scheme, (rows, columns))
     groups, values = rows // height * -(-columns // width), rows * columns

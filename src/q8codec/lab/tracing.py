@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_VALUES, MAX_CODE
+from q8codec.block.layout import BLOCK_VALUES, MAGNITUDE_LIMIT, MAX_CODE
 from q8codec.codec.arrays import Array
 from q8codec.codec.decoding import blocks, decode
 from q8codec.codec.encoding import encode
@@ -84,7 +84,10 @@ def q8_0_steps(largest: Array | float, x: Array) -> Steps:
 
 def _single(steps: Steps, closed: list[bool]) -> Trace:
     kinds = Trace.__annotations__
-    fields = {name: kinds[name](array.item()) for name, array in steps._asdict().items()}
+    try:
+        fields = {name: kinds[name](array.item()) for name, array in steps._asdict().items()}
+    except OverflowError:
+        raise DataError("the value to trace is more steps away than a float can count") from None
     return Trace(**fields, includes_low=closed[0], includes_high=closed[1])
 
 
@@ -111,6 +114,8 @@ def trace(value: Number, scheme: Scheme, group: Any = None) -> Trace:
 
 def trace_q8_0(value: Number, block: Array) -> Trace:
     x = np.array([float(exactly(value, "the value to trace"))])
+    if not abs(x.item()) < MAGNITUDE_LIMIT - 0.25:  # float32 rounds the rest up to the limit
+        raise DataError(f"cannot trace {value}: Q8_0 holds magnitudes below {MAGNITUDE_LIMIT:,.0f}")
     steps = q8_0_steps(float(abs(block).max()), x)
     code = int(steps.code.item())  # ties go away from zero
     return _single(steps, [code > 0 or code == -MAX_CODE, code < 0 or code == MAX_CODE])

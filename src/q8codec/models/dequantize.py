@@ -1,13 +1,13 @@
 """`dequantize_model`: a GGUF model's Q8_0 back to floats, as safetensors or GGUF."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from q8codec.codec.arrays import output_form
 from q8codec.errors import DataError
+from q8codec.files.atomic import output_path
 from q8codec.files.gguf.writer import gguf_layout
 from q8codec.files.model import Model
 from q8codec.files.safetensors import safetensors_layout
@@ -47,7 +47,7 @@ def dequantize_model(
     `tensors` holds shell-style patterns of those to write; by default, all. `format` is
     "safetensors" or "gguf"; by default, the ending of `dest`.
     """
-    path, kind = Path(dest), BY_FORM[output_form(dtype)]
+    path, kind = output_path(dest), BY_FORM[output_form(dtype)]
     format = format or path.suffix.lower().removeprefix(".")
     if format not in FORMATS:
         raise DataError(f"end {dest} in .safetensors or .gguf, or give one of them as the format")

@@ -10,9 +10,8 @@ from q8codec.files.tensor import Span, Tensor
 
 
 def explain_block(tensor: Tensor, source: Tensor, number: int) -> str:
-    assert source.form
     span = Span(number * BLOCK_VALUES, BLOCK_VALUES)
-    values = widened(source.items(source.read(span)), source.form).astype(np.float32)
+    values = widened(*source.encodable(source.read(span))).astype(np.float32)
     data = tensor.items(tensor.read(span)).tobytes()
     stored, reference = Block.parse(data), readable.encode_block(values)
     unlike = [i for i in range(BLOCK_VALUES) if stored.codes[i] != reference.codes[i]]

@@ -8,6 +8,7 @@ import numpy as np
 
 from q8codec.codec.runs import Method, encoder_for
 from q8codec.errors import DataError
+from q8codec.files.atomic import output_path, require_replaceable
 from q8codec.files.gguf.schema import SPLIT_KEYS, shard_name
 from q8codec.files.gguf.writer import gguf_layout, gguf_type_for
 from q8codec.files.identify import Format
@@ -82,6 +83,9 @@ def quantize_model(
     `force`. `progress(done, total)` is called with counts of source bytes.
     """
     encoder_for(method)
+    dest = output_path(dest)
+    if dest.suffix.lower() == ".safetensors":
+        raise DataError(f"safetensors cannot hold Q8_0, so {dest} would be GGUF; name it .gguf")
     with open_model(source) as model:
         _refuse_minifloats(model)
         selection = _selection(model, keep, leave_output_tensor)
@@ -92,14 +96,15 @@ def quantize_model(
             kind = gguf_type_for(tensor) if kept[tensor.name] else Q8_0
             return Conversion(tensor, kind, method, finite_only=True)
 
-        whole = Path(dest), sorted(model.tensors.values(), key=file_order), metadata
+        whole = dest, sorted(model.tensors.values(), key=file_order), metadata
         layouts = [
             gguf_layout(path, list(map(conversion, tensors)), keys, model.big_endian)
-            for path, tensors, keys in (
-                _shards(model, Path(dest), metadata) if keep_split else [whole]
-            )
+            for path, tensors, keys in (_shards(model, dest, metadata) if keep_split else [whole])
         ]
-        if not dry_run:
+        if dry_run:
+            for layout in layouts:
+                require_replaceable(layout.path, model.files, force)
+        else:
             write_files(layouts, model.files, force=force, threads=threads, progress=progress)
 
         objections = content_objections(model.tensors.values(), metadata)

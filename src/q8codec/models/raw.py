@@ -1,8 +1,7 @@
 """One array between an npy file and a file of bare Q8_0 blocks, in constant memory."""
 
 from collections.abc import Sequence
-from contextlib import closing
-from pathlib import Path
+from contextlib import closing, suppress
 from typing import Any
 
 from q8codec.codec.arrays import (
@@ -15,6 +14,7 @@ from q8codec.codec.arrays import (
 )
 from q8codec.codec.runs import Method, padded_shape
 from q8codec.errors import DataError, FileError
+from q8codec.files.atomic import output_path
 from q8codec.files.identify import Format, describe
 from q8codec.files.numpy_files import npy_header
 from q8codec.files.sources import locate, open_model
@@ -45,9 +45,17 @@ def encode_file(
             require_encodable(tensor.type.dtype)
             packed_shape(shape, pad=pad)
         conversion = Conversion(padded(tensor), Q8_0, method)
-        layout = Layout(Path(dest), b"", [(conversion, 0)], conversion.nbytes)
+        layout = Layout(output_path(dest), b"", [(conversion, 0)], conversion.nbytes)
         write_files([layout], model.files, force=force, threads=threads, progress=progress)
     return shape
+
+
+def _is_a_container(file: InputFile) -> bool:
+    kind = describe(file)
+    if kind == Format.SAFETENSORS:  # it has no magic, and sparse blocks can start as it does
+        with suppress(FileError), open_model(file.path):
+            return True
+    return kind in (Format.GGUF, Format.NPY, Format.NPZ)
 
 
 def decode_file(
@@ -68,7 +76,7 @@ def decode_file(
             raise FileError(
                 f"the offset {offset:,} is past the end of {source} ({file.size:,} bytes)"
             )
-        if not offset and describe(file) in (Format.GGUF, Format.NPY):
+        if not offset and _is_a_container(file):
             raise FileError(
                 f"{source} is {describe(file)}, not bare blocks: give --offset, or dequantize it"
             )
@@ -83,6 +91,6 @@ def decode_file(
         if stored.shape != shape:
             conversion = Trimming(stored, kind, rows=Rows(shape[-1], form.size))
         end = len(header) + kind.bytes_for(shape)
-        layout = Layout(Path(dest), header, [(conversion, len(header))], end)
+        layout = Layout(output_path(dest), header, [(conversion, len(header))], end)
         write_files([layout], [file], force=force, threads=threads, progress=progress)
     return shape

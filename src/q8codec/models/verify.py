@@ -7,18 +7,19 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from q8codec.codec.arrays import Shape
+from q8codec.codec.arrays import Array, Shape
 from q8codec.codec.checking import CheckReport, Part, Tally, check_run
-from q8codec.codec.runs import index_text
+from q8codec.codec.decoding import decode
+from q8codec.codec.runs import index_text, widened
 from q8codec.codec.threads import run_tasks
 from q8codec.errors import DamagedFileError, DataError
 from q8codec.files.identify import Format
 from q8codec.files.model import Model
 from q8codec.files.sources import open_model
-from q8codec.files.stores import PathLike
+from q8codec.files.stores import PathLike, naming
 from q8codec.files.tensor import Span, Tensor
 from q8codec.files.transfer import Buffers, Conversion, Progress, counting, workers_for
-from q8codec.files.types import BF16, F16, F32, HELD_BY, Q8_0
+from q8codec.files.types import BF16, C64, F16, F32, Q8_0
 from q8codec.models.explain import explain_block
 from q8codec.models.ggml_rules import file_objections
 
@@ -41,7 +42,7 @@ class VerifyReport:
 
     ok: bool
     failures: list[str]
-    exact: bool | None = None  # every block has the reference's bytes; None if none was compared
+    exact: bool | None = None  # every block has the reference's bytes; None if that is not known
     ggml_loads: bool = False
     ggml_objections: list[str] = field(default_factory=list)
     tensors: list[TensorReport] = field(default_factory=list)
@@ -53,9 +54,32 @@ class VerifyReport:
 def _comparable(tensor: Tensor, source: Tensor) -> bool:
     if tensor.type == source.type:
         return bool(tensor.type.block_bytes) or tensor.nbytes == source.nbytes
-    if tensor.type in (Q8_0, F32, F16, BF16):
-        return bool(source.form) or source.type == Q8_0
-    return HELD_BY.get(source.type) == tensor.type
+    return all(
+        kind == Q8_0 or (kind.dtype is not None and kind != C64)
+        for kind in (tensor.type, source.type)
+    )
+
+
+def _numbers(tensor: Tensor, data: Array) -> Array:
+    run = tensor.items(data)
+    return decode(run) if tensor.type == Q8_0 else widened(run, tensor.form) if tensor.form else run
+
+
+def _first_unlike(
+    tensor: Tensor, data: Array, source: Tensor, span: Span, buffers: Buffers
+) -> str | None:
+    """Where a tensor that was not packed differs from its source, converted to its type."""
+    kind = tensor.type
+    if kind == source.type or (kind in (F32, F16, BF16) and (source.form or source.type == Q8_0)):
+        unlike = data != Conversion(source, kind).convert(span, buffers, tensor.big_endian)
+        offset = int(unlike.argmax()) // (kind.block_bytes or 1) * kind.block_values
+    else:
+        unlike = _numbers(tensor, data) != _numbers(source, source.read(span, buffers.first))
+        offset = int(unlike.argmax())
+    if not unlike.any():
+        return None
+    position = span.first + offset
+    return index_text(position, tensor.shape) if kind.block_bytes else f"byte {position}"
 
 
 class _Examination:
@@ -75,29 +99,19 @@ class _Examination:
         tensor, source = self.tensor, self.source
         data = tensor.read(span, buffers.third)
         try:
-            if source and source.form and self.tally:
-                run = source.items(source.read(span, buffers.first))
-                part = check_run(run, source.form, tensor.items(data), span.first, tensor.shape)
-                if not np.isfinite(part[1][2]):
+            if source and self.tally:
+                with naming("in the source"):
+                    run, form = source.encodable(source.read(span, buffers.first))
+                    part = check_run(run, form, tensor.items(data), span.first, tensor.shape)
+                if not np.isfinite(part.max_error):
                     tensor.require_finite(data, span.first)
                 return part
             tensor.require_finite(data, span.first)
-            if source:
-                wanted = Conversion(source, tensor.type).convert(span, buffers, tensor.big_endian)
-                if not np.array_equal(data, wanted):
-                    raise DataError(
-                        f"differs from the source at {self._place(span, data != wanted)}"
-                    )
+            if source and (place := _first_unlike(tensor, data, source, span, buffers)):
+                raise DataError(f"differs from the source at {place}")
         except DataError as error:
             return error
         return None
-
-    def _place(self, span: Span, unlike: np.ndarray) -> str:
-        kind, byte = self.tensor.type, int(unlike.argmax())
-        if not kind.block_bytes:
-            return f"byte {span.first + byte}"
-        position = span.first + byte // kind.block_bytes * kind.block_values
-        return index_text(position, self.tensor.shape)
 
     def record(self, result: Part | DataError | None) -> None:
         if isinstance(result, DataError):
@@ -196,5 +210,6 @@ def verify_model(
     absent = [name for name in origin.tensors if name not in model.tensors] if origin else []
     failures += [f"tensor {name!r} of the source is missing" for name in absent]
     checks = [report.check for report in reports if report.check is not None]
-    exact = not failures and all(check.exact for check in checks) if checks else None
+    known = checks and not any(r.type == Q8_0 and r.status == "unchecked" for r in reports)
+    exact = not failures and all(check.exact for check in checks) if known else None
     return VerifyReport(not failures, failures, exact, not objections, objections, reports)

@@ -96,6 +96,17 @@ class Metadata(Mapping[str, Any]):
             self._decoded[key] = self.stored[key].decode()
         return self._decoded[key]
 
+    def current(self) -> dict[str, Stored]:
+        """The stored values, but for lists that were handed out and have since been changed."""
+        entries = dict(self.stored)
+        for key, value in self._decoded.items():
+            if isinstance(value, list):
+                schema = entries[key].schema
+                now = stored(value, schema)
+                if now.data != stored(entries[key].decode(), schema).data:
+                    entries[key] = now
+        return entries
+
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self.stored else default
 
@@ -156,7 +167,7 @@ def _item_type(items: Any) -> ValueType:
     if isinstance(items, np.ndarray) and items.ndim == 1 and items.dtype.kind in "biuf":
         return _type_of(np.zeros((), items.dtype))
     classes = set(map(type, items))
-    if classes <= {int}:
+    if classes <= {int} or classes == {int, TypedInt}:
         fits = min(items, default=0) >= -(2**31) and max(items, default=0) < 2**31
         return ValueType.I32 if fits else ValueType.I64 if max(items) < 2**63 else ValueType.U64
     kinds = {ValueType.F32} if classes == {int, float} else set(map(_type_of, items))
@@ -199,4 +210,4 @@ def stored(value: Any, schema: Schema) -> Stored:
 
 def entries_of(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """Values for the writer, left as stored bytes where they came from a file."""
-    return dict(metadata.stored if isinstance(metadata, Metadata) else metadata)
+    return metadata.current() if isinstance(metadata, Metadata) else dict(metadata)

@@ -12,6 +12,7 @@ from q8codec.block.layout import BLOCK_BYTES, BLOCK_DTYPE
 from q8codec.codec.arrays import BYTE, Shape, as_array, as_bytes, decoded_shape
 from q8codec.errors import DamagedFileError, DataError
 from q8codec.files import limits
+from q8codec.files.atomic import output_path
 from q8codec.files.gguf.metadata import Stored, alignment_of, build_string, entries_of, stored
 from q8codec.files.gguf.schema import BIG, LITTLE, VERSION, Schema, aligned
 from q8codec.files.stores import ArrayStore, PathLike, naming
@@ -80,6 +81,8 @@ def _as_tensor(name: str, value: Any) -> Tensor:
     if isinstance(value, Tensor):
         fields = value.shape, value.type, value.nbytes, value.store, value.offset, value.big_endian
         return Tensor(name, *fields)
+    if isinstance(value, bytes):
+        raise DataError(f"tensor {name!r} is bytes, with no shape: pass a uint8 array of its rows")
     array = value if type(value) is np.ndarray else as_array(value, f"tensor {name!r}")
     limits.require_usable_shape(array.shape, name)
     if array.dtype in _PACKED:
@@ -97,6 +100,8 @@ def _as_tensor(name: str, value: Any) -> Tensor:
 def _unique(items: Any, what: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for item in items.items() if isinstance(items, Mapping) else items:
+        if not isinstance(item, Tensor) and not (isinstance(item, tuple | list) and len(item) == 2):
+            raise DataError(f"each {what} needs a name: pass a mapping, or (name, value) pairs")
         name, value = (item.name, item) if isinstance(item, Tensor) else item
         if name in found:
             raise DataError(f"{what} {name!r} appears more than once")
@@ -119,7 +124,7 @@ def write_gguf(
     try:
         named = [_as_tensor(name, value) for name, value in _unique(tensors, "tensor").items()]
         conversions = [Conversion(tensor, gguf_type_for(tensor)) for tensor in named]
-        layout = gguf_layout(Path(path), conversions, entries, big_endian)
+        layout = gguf_layout(output_path(path), conversions, entries, big_endian)
     except DamagedFileError as error:  # the reader's limits; here the arguments pass them
         raise DataError(str(error)) from None
     write_files([layout], [t.store.file for t in named if t.store.file], force=True)
