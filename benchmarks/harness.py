@@ -48,12 +48,12 @@ def race(*calls, rounds=5, seconds=0.03):
     return best
 
 
-def process(*command):
+def process(*command, status=0):
     """Wall seconds and peak resident MiB of a command."""
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     launcher = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
-    seconds, memory, status = json.loads(subprocess.check_output(launcher, env=environment))
-    assert status == 0, command
+    seconds, memory, ended = json.loads(subprocess.check_output(launcher, env=environment))
+    assert os.waitstatus_to_exitcode(ended) == status, command
     return seconds, memory
 
 

@@ -52,7 +52,7 @@ def test_an_unpadded_header_with_leading_space_and_an_identical_duplicate(tmp_pa
         ({"t": entry("F32", [4], 0, 12)}, 12, "which is not F32"),
         ({"t": entry("F32", [1], 4, 8)}, 8, "4 bytes belong to no tensor"),
         ({"a": entry("F32", [2], 0, 8), "b": entry("F32", [2], 4, 12)}, 12, "overlap"),
-        ({"t": entry("F32", [-1], 0, 4)}, 4, "lacks a valid"),
+        ({"t": entry("F32", [-1], 0, 4)}, 4, "impossible shape"),
         ({"t": entry("F32", [True], 0, 4)}, 4, "lacks a valid"),
         ({"t": entry("F32", [0, 2**60, 2**60], 0, 0)}, 0, "impossible shape"),
         ({"\ud800": entry("F32", [1], 0, 4)}, 4, "not valid Unicode"),

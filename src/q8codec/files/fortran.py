@@ -11,6 +11,7 @@ from q8codec.files.stores import Store
 _PANEL_BYTES = 24 << 20
 _WINDOW_BYTES = 1 << 20
 _GAP_WORTH_A_CALL = 32 << 10  # reading through fewer bytes costs less than another read
+_NO_PANEL: Array = np.empty(0)
 
 
 class FortranStore(Store):
@@ -20,7 +21,7 @@ class FortranStore(Store):
         self.file, self._store, self._offset, self._shape = store.file, store, offset, shape
         self._dtype = np.dtype(f"u{itemsize}")
         self._strides = tuple(itemsize * math.prod(shape[:axis]) for axis in range(len(shape)))
-        self._panel = 0, np.empty(0, self._dtype)  # its first item, and its items
+        self._first, self._panel = 0, _NO_PANEL
 
     def _gather(self, out: Array, offset: int) -> None:
         """Fill a box of the array, which may have lost its last axes, in the file's order."""
@@ -56,11 +57,11 @@ class FortranStore(Store):
     def read_into(self, buffer: Array, offset: int) -> None:
         wanted, item = buffer.view(self._dtype), offset // self._dtype.itemsize
         while wanted.size:
-            first, panel = self._panel
-            if not first <= item < first + panel.size:
-                first, panel = self._panel = item, self._load(item)
-            part = panel[item - first :][: wanted.size]
-            wanted[: part.size] = part
-            wanted, item = wanted[part.size :], item + part.size
+            if not 0 <= item - self._first < self._panel.size:
+                self._panel = _NO_PANEL  # frees the last before the next is made
+                self._first, self._panel = item, self._load(item)
+            count = min(wanted.size, self._first + self._panel.size - item)
+            wanted[:count] = self._panel[item - self._first :][:count]
+            wanted, item = wanted[count:], item + count
         if item == math.prod(self._shape):
-            self._panel = 0, np.empty(0, self._dtype)  # an archive may hold many such arrays
+            self._panel = _NO_PANEL  # an archive may hold many such arrays

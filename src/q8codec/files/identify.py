@@ -49,16 +49,16 @@ def describe(file: InputFile) -> Format | str | None:
 
 
 def identify(file: InputFile, *accepted: Format) -> Format:
-    kind = describe(file)
+    kind, wanted = describe(file), " or ".join(name for name in accepted if name != Format.INDEX)
     if isinstance(kind, Format):
         if kind in accepted:
             return kind
         name = "JSON" if kind == Format.INDEX else kind
-        raise FileError(f"{file.path} is {name}, not {' or '.join(accepted)}")
+        raise FileError(f"{file.path} is {name}, not {wanted}")
     if kind:
         raise FileError(f"{file.path} is {kind}")
     if file.size < _SHORTEST_MAGIC:
         what = f"has only {file.size} bytes" if file.size else "is empty"
         raise DamagedFileError(f"{file.path}: truncated: the file {what}")
     start = file.read(0, _SHORTEST_MAGIC).tobytes()
-    raise FileError(f"{file.path} is not {' or '.join(accepted)}: it starts with {start!r}")
+    raise FileError(f"{file.path} is not {wanted}: it starts with {start!r}")

@@ -8,7 +8,7 @@ from q8codec.errors import DamagedFileError
 GGUF_HEADER_BYTES = 128 << 20
 JSON_BYTES = 32 << 20
 JSON_ITEMS = 3_000_000
-TENSORS = 250_000  # in one file
+TENSORS = 100_000  # in one file
 KEYS = 100_000
 STRINGS = 4_000_000  # in all of a file's arrays
 NESTED_ARRAYS = 100_000

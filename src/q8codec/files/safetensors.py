@@ -54,18 +54,17 @@ def _is_unicode(text: str) -> bool:
     return text.isascii() or text.encode(errors="ignore").decode() == text
 
 
-def _are_sizes(items: object) -> bool:
-    return isinstance(items, list) and all(type(n) is int and 0 <= n < 1 << 64 for n in items)
-
-
 def _tensor(name: str, entry: Any, file: InputFile, data_start: int) -> Tensor:
-    match entry:
-        case {"dtype": str(dtype), "shape": sizes, "data_offsets": [begin, end] as offsets} if (
-            _are_sizes(sizes) and _are_sizes(offsets) and begin <= end
-        ):
-            shape = tuple(sizes)
-        case _:
-            raise DamagedFileError(f"tensor {name!r} lacks a valid dtype, shape or data_offsets")
+    try:
+        dtype, sizes, (begin, end) = entry["dtype"], entry["shape"], entry["data_offsets"]
+        shape = tuple(sizes)
+        valid = (type(dtype), type(sizes)) == (str, list) and {
+            *map(type, (begin, end, *shape))
+        } == {int}
+    except (KeyError, TypeError, ValueError):
+        valid = False
+    if not (valid and 0 <= begin <= end < 1 << 64):
+        raise DamagedFileError(f"tensor {name!r} lacks a valid dtype, shape or data_offsets")
     if not _is_unicode(name):
         raise DamagedFileError(f"the name of tensor {name!r} is not valid Unicode")
     limits.require_usable_shape(shape, name)

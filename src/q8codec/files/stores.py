@@ -36,10 +36,10 @@ def naming(place: object) -> Iterator[None]:
 
 
 class Store:
-    """Bytes that can be read at any offset, from any thread."""
+    """Bytes that can be read at any offset."""
 
     file: "InputFile | None" = None  # the file behind them, which must never become an output
-    sequential = False  # reading them out of order is slow
+    sequential = False  # they must be read by one thread, and are slow out of order
 
     def read_into(self, buffer: Array, offset: int) -> None:
         raise NotImplementedError

@@ -2,7 +2,7 @@
 
 import mmap
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,11 +83,11 @@ class Layout(NamedTuple):
     big_endian: bool = False
 
 
-def workers_for(tensors: Iterable[Tensor], threads: int | None) -> int:
+def workers_for(tensors: Sequence[Tensor], threads: int | None) -> int:
     # Small tensors are mostly Python's time, where threads only queue for the GIL.
     large = [tensor for tensor in tensors if tensor.nbytes > 1 << 16]
     workers = thread_count(threads, sum(tensor.size for tensor in large) * _FILE_COST)
-    return 1 if any(tensor.store.sequential for tensor in large) else workers
+    return 1 if any(tensor.store.sequential for tensor in tensors) else workers
 
 
 def counting(total: int, progress: Progress | None) -> Callable[[int], None]:

@@ -174,7 +174,7 @@ def _examine(
         examination.record(result)
         advance(examination.tensor.type.bytes_in(span.size))
 
-    run_tasks(work, tasks(), workers_for((e.source or e.tensor for e in busy), threads), collect)
+    run_tasks(work, tasks(), workers_for([e.source or e.tensor for e in busy], threads), collect)
     return [examination.report() for examination in examinations]
 
 
