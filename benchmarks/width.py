@@ -159,7 +159,7 @@ def synced(write, path):
 
 
 def files(size, tensors, folder):
-    source, q8, out = folder / "source.gguf", folder / "q8.gguf", folder / "out.safetensors"
+    source, q8, out = folder / "source.gguf", folder / "q8.gguf", folder / "out"
     q8codec.write_gguf(source, tensors)
     q8codec.quantize_model(source, q8, force=True)
     assert q8codec.verify_model(q8, source).exact
@@ -176,7 +176,7 @@ def files(size, tensors, folder):
         ),
         (
             "dequantize_model",
-            partial(q8codec.dequantize_model, q8, out, force=True),
+            partial(q8codec.dequantize_model, q8, out, format="safetensors", force=True),
             synced(partial(their_dequantize, q8), out),
         ),
         (

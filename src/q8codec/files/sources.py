@@ -1,6 +1,9 @@
 """Opens a model from a file, a folder or Hugging Face, whatever its format."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from q8codec.files.gguf.reader import read_gguf
@@ -35,13 +38,26 @@ def locate(source: PathLike) -> Path:
         raise file_error("read", source, error) from None
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A header makes many objects and no cycles; looking for some took a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def open_model(source: PathLike, *formats: Format, allow_faults: bool = False) -> Model:
     model = Model()
     try:
         file = model.add_file(InputFile(locate(source)))
         kind = identify(file, *(formats or Format))
         model.format = Format.SAFETENSORS if kind == Format.INDEX else kind
-        _READERS[kind](model, file)
+        with _no_garbage_collection():
+            _READERS[kind](model, file)
         if not allow_faults:
             model.require_sound()
     except BaseException:

@@ -145,33 +145,40 @@ class _Walker:
             struct.Struct(field.fmtstr).unpack_from for field in (schema.rank, schema.offset)
         )
         wide, narrow, big_endian = schema.length.length, schema.rank.length, schema.big_endian
-        layouts: dict[bytes, tuple[Shape, TensorType, int]] = {}  # models repeat a few
+        # Models repeat a few layouts, so each is parsed once and then known by its bytes.
+        layouts: dict[bytes, tuple[Shape, TensorType, int]] = {}
+        layout_size, longest, add = 0, limits.NAME_BYTES, tensors.append
         self.place = "the list of tensors"
         while len(tensors) < count:
             data, start, needed = bytes(self.data[self.position :]), 0, 0
             try:
                 for _ in range(count - len(tensors)):
                     needed = start + wide
-                    length = u64(data, start)[0]
-                    if length > limits.NAME_BYTES:
-                        limits.require_within(length, limits.NAME_BYTES, "a tensor name's length")
+                    (length,) = u64(data, start)
+                    if length > longest:
+                        limits.require_within(length, longest, "a tensor name's length")
                     name_end = needed + length
                     name = data[needed:name_end].decode("utf-8", "surrogateescape")
-                    needed = name_end + narrow
-                    rank = u32(data, name_end)[0]
-                    if rank > limits.RANK:
-                        limits.require_within(rank, limits.RANK, f"the rank of tensor {name!r}")
-                    layout_end = needed + rank * wide + narrow
-                    stored = data[needed:layout_end]
-                    needed = layout_end + wide
-                    offset = u64(data, layout_end)[0]
-                    if stored not in layouts:
-                        layouts[stored] = self._layout(name, rank, stored)
-                    shape, kind, size = layouts[stored]
-                    tensors.append(Tensor(name, shape, kind, size, file, offset, big_endian))
+                    layout = layouts.get(data[name_end : name_end + layout_size])
+                    if layout is None:  # a new one, or the rank is not the last tensor's
+                        needed = name_end + narrow
+                        (rank,) = u32(data, name_end)
+                        if rank > limits.RANK:
+                            limits.require_within(rank, limits.RANK, f"the rank of tensor {name!r}")
+                        layout_size = narrow + rank * wide + narrow
+                    needed = name_end + layout_size + wide
+                    (offset,) = u64(data, needed - wide)
+                    if layout is None:
+                        stored = data[name_end : name_end + layout_size]
+                        layout = layouts.get(stored) or self._layout(name, rank, stored[narrow:])
+                        layouts[stored] = layout
+                    shape, kind, size = layout
+                    add(Tensor(name, shape, kind, size, file, offset, big_endian))
                     start = needed
             except struct.error:
-                self.need(self.position + needed)
+                # Only a file's end makes `needed` final: more bytes may show another layout.
+                have = len(self.data)
+                self.need(have + 1 if have < file.size else self.position + needed)
             self.position += start
         return tensors
 
