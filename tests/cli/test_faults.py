@@ -117,6 +117,26 @@ def test_sigterm_during_start_up(start, originals, delay):
     assert verify_model("out.gguf", "f16.gguf") if Path("out.gguf").exists() else status == 143
 
 
+SWALLOWED = """
+import signal, time, q8codec.cli, q8codec.cli.app
+class Finalized:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+def run(_):
+    Finalized()
+    for _ in range(3000):
+        time.sleep(0.01)
+    print("ran on")
+q8codec.cli.app.run = run
+q8codec.cli.main()
+"""
+
+
+def test_a_signal_that_lands_in_a_finalizer_still_stops_the_run():
+    done = subprocess.run([sys.executable, "-c", SWALLOWED], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (143, "", "q8: interrupted\n")
+
+
 @WRITERS
 def test_an_input_that_shrinks(start, command):
     process = start(command)

@@ -6,33 +6,13 @@ Exit status: 0 done, 1 a check failed, 2 could not run, 128 + a signal's number 
 import gc
 import io
 import os
-import signal
 import sys
 from contextlib import suppress
 from typing import NoReturn
 
+from q8codec.cli.signals import Interruption
+
 _CLOSED_PIPE = 141  # what a shell reports for SIGPIPE
-
-
-class _Stopped(KeyboardInterrupt):
-    pass
-
-
-def _stop(number: int, _frame: object) -> NoReturn:
-    _ignore_signals()  # a second one must not cut the clean-up short
-    raise _Stopped(number)
-
-
-def _stopping_signals() -> list[int]:
-    known = [
-        getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
-    ]
-    return [number for number in known if signal.getsignal(number) != signal.SIG_IGN]
-
-
-def _ignore_signals() -> None:
-    for number in _stopping_signals():
-        signal.signal(number, signal.SIG_IGN)
 
 
 def _run() -> int:
@@ -48,17 +28,20 @@ def _run() -> int:
 
 
 def main() -> NoReturn:
+    interruption, status = Interruption(), 0
     try:
-        for number in _stopping_signals():
-            signal.signal(number, _stop)
+        interruption.watch()
         status = _run()
-        _ignore_signals()
-    except _Stopped as stopped:
-        status = 128 + stopped.args[0]
-        with suppress(OSError):
-            print("q8: interrupted", file=sys.stderr)
+        interruption.ignore()
     except BrokenPipeError:
         status = _CLOSED_PIPE
+    except BaseException:  # an import can turn the interruption into another exception
+        if not interruption.received:
+            raise
+    if interruption.received:
+        status = 128 + interruption.received
+        with suppress(OSError):
+            print("q8: interrupted", file=sys.stderr)
     try:
         print(end="", flush=True)
     except OSError:  # already reported; Python would try again on its way out
