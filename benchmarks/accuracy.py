@@ -10,7 +10,7 @@ from pydoc_data.topics import topics
 import llama_cpp
 import smollm
 from harness import heading, row, scratch
-from q8codec import dequantize_model, quantize_model, verify_model
+from q8codec import quantize_model, verify_model
 
 
 def divergence(model, logits):
@@ -32,17 +32,15 @@ with scratch() as folder:
     text.write_text(" ".join(" ".join(topics[name] for name in sorted(topics)).split()), "utf-8")
     # In F32, which holds BF16 exactly: given BF16 weights, llama.cpp rounds activations to BF16.
     original = smollm.write_gguf(folder / "f32.gguf", "f32")
-    options = "-c", 512, "--chunks", (sys.argv[1:] or [32])[0], "--kl-divergence-base", logits
+    options = "-c", 512, "--chunks", (sys.argv[1:] or [100])[0], "--kl-divergence-base", logits
     llama_cpp.run("llama-perplexity", "-m", original, "-f", text, *options)
 
-    heading("Method", "Weight RMSE", "Run as", "Mean KL divergence", "Same top token, %")
+    heading("Method", "Weight RMSE", "Mean KL divergence", "Same top token, %")
     for method in ("reference", "refined"):
-        model, back = folder / f"{method}.gguf", folder / f"{method}-f32.gguf"
+        model = folder / f"{method}.gguf"
         quantize_model(source, model, method=method)
         report = verify_model(model, source)
         assert report.ok
         sizes = [(t.shape[0] * t.shape[1], t.check.rmse) for t in report.tensors if t.check]
         rmse = (sum(n * error**2 for n, error in sizes) / sum(n for n, _ in sizes)) ** 0.5
-        dequantize_model(model, back)
-        for label, path in [("Q8_0", model), ("decoded to F32", back)]:
-            row(method, f"{rmse:.6f}", label, *divergence(path, logits))
+        row(method, f"{rmse:.6f}", *divergence(model, logits))

@@ -47,6 +47,8 @@ if not TYPE_CHECKING:
     __all__ = sorted(_HOME_OF)
 
     def __getattr__(name: str) -> Any:
+        if name in ("lab", "zarr"):
+            return import_module(f"{__name__}.{name}")
         if name not in _HOME_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = getattr(import_module(f"{__name__}.{_HOME_OF[name]}"), name)

@@ -10,13 +10,11 @@ from q8codec.block.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
 from q8codec.codec.arrays import Array
 from q8codec.codec.checking import check, signal_to_noise_db
 from q8codec.codec.encoding import encode
-from q8codec.codec.threads import run_tasks, thread_count
-from q8codec.lab.groups import Groups, Tile, tiles
+from q8codec.codec.threads import run_tasks
+from q8codec.lab.groups import Groups, Tile, tiles, workers_for_schemes
 from q8codec.lab.numbers import as_floats, as_matrix
 from q8codec.lab.scheme import GRANULARITIES, MAPPINGS, Granularity, Scheme
 from q8codec.lab.storage import Storage, storage
-
-_SCHEME_COST = 4  # for thread_count
 
 
 class Result(NamedTuple):
@@ -79,7 +77,7 @@ class Comparison:
 
     def _measure(self) -> list[Result]:
         size, parts = self.matrix.size, list[tuple[float, float, Array]]()
-        workers = thread_count(None, size * len(self.schemes) * _SCHEME_COST)
+        workers = workers_for_schemes(self.matrix, len(self.schemes))
         run_tasks(self._measure_tile, tiles(self.matrix.shape), workers, parts.append)
         sums, squares, by_tile = map(np.array, zip(*parts, strict=True))
         signal = float(squares.sum())

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from q8codec.codec.arrays import Array
+from q8codec.codec.threads import thread_count
 from q8codec.lab.grid import Grid
 from q8codec.lab.scheme import Scheme
 
 Tile = tuple[slice, slice]
 
+_SCHEME_COST = 8  # for thread_count
 _TILE_VALUES = 1 << 17  # with fewer, threads spend their time queueing for the GIL
 
 
@@ -20,6 +22,10 @@ def tiles(shape: tuple[int, ...]) -> Iterator[Tile]:
     for top in range(0, rows, height):
         for left in range(0, columns, width):
             yield slice(top, min(top + height, rows)), slice(left, min(left + width, columns))
+
+
+def workers_for_schemes(matrix: Array, schemes: int) -> int:
+    return thread_count(None, matrix.size * schemes * _SCHEME_COST)
 
 
 def group_shape(scheme: Scheme, shape: tuple[int, ...]) -> tuple[int, int]:

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from q8codec.codec.arrays import Array
+from q8codec.codec.threads import run_tasks
 from q8codec.errors import DataError
-from q8codec.lab.groups import Groups, tiles
+from q8codec.lab.groups import Groups, Tile, tiles, workers_for_schemes
 from q8codec.lab.numbers import as_floats, as_matrix
 from q8codec.lab.scheme import Scheme
 
@@ -27,11 +28,14 @@ def apply(values: Any, scheme: Scheme) -> Quantized:
     matrix = as_matrix(array)
     groups = Groups(matrix, scheme)
     codes, back, clamped = (np.empty(matrix.shape, dtype) for dtype in (np.int32, float, bool))
-    for tile in tiles(matrix.shape):
+
+    def fill(tile: Tile) -> None:
         grid = groups.grid_over(scheme, tile)
         raw = grid.raw_codes(matrix[tile].astype(float))
         codes[tile] = grid.clamp(raw)
         back[tile], clamped[tile] = grid.back(codes[tile]), raw != codes[tile]
+
+    run_tasks(fill, tiles(matrix.shape), workers_for_schemes(matrix, 1))
     grid = groups.grid(scheme)
     zero_points = grid.zero if scheme.mapping == "zero-point" else None
     shaped = codes.reshape(array.shape), back.reshape(array.shape), clamped.reshape(array.shape)

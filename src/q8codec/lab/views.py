@@ -36,8 +36,10 @@ def _sample(group: Array, size: int) -> Array:
     """Seeded, and always with the two extremes, which set the scale."""
     if group.size <= size:
         return group.astype(float).ravel()
-    chosen = group.flat[np.random.default_rng(0).choice(group.size, size - 2, replace=False)]
-    return np.append(chosen, [group.min(), group.max()]).astype(float)
+    chosen = np.random.default_rng(0).choice(group.size, size, replace=False)
+    extremes = np.unique([group.argmin(), group.argmax()])
+    order = np.append(extremes, chosen[~np.isin(chosen, extremes)])[:size]
+    return np.asarray(group.flat[order], float)
 
 
 class Views:

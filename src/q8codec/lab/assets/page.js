@@ -101,7 +101,7 @@ function drawCollapse(row) {
   ], {
     height: 380, uirevision: row.name, hovermode: "closest",
     xaxis: axis("value"),
-    yaxis: axis("values on the code", { domain: [0, 0.66], range: [tallest + 1, 0.4], fixedrange: true, dtick: Math.ceil(tallest / 5) }),
+    yaxis: axis("values on the code", { domain: [0, 0.66], range: [tallest * 1.05, 1 - tallest * 0.025], fixedrange: true, dtick: Math.ceil(tallest / 5), zeroline: false }),
     yaxis2: axis("", { domain: [0.66, 1], range: [0, 1.15], fixedrange: true, showgrid: false, tickvals: [0, 1], ticktext: ["codes", "values"] }),
   });
   fillList("clip-facts", [
