@@ -1,5 +1,7 @@
 """The codec's public calls beside ggml, libgguf and gguf-py. Optional argument: a chart's path."""
 
+import ctypes
+import os
 import sys
 import tracemalloc
 from functools import partial
@@ -18,6 +20,7 @@ from q8codec import check, decode, encode
 SIZES = {"131,072": (128, 1024), "64M": (65536, 1024)}
 POWERS = [10, 16, 20, 22, 24, 25, 26, 27]
 BASE, CPU = native_ggml()
+os.environ["LIBGGUF_NUM_THREADS"] = "1"
 
 
 def float32_rows(label, shape):
@@ -43,6 +46,7 @@ def float32_rows(label, shape):
     decoders = {
         "q8codec": partial(decode, golden, out=back, threads=1),
         "ggml": row_call(BASE.dequantize_row_q8_0, golden, back, x.size),
+        "memset of the output": partial(ctypes.memset, back.ctypes.data, 1, back.nbytes),
         "libgguf": partial(libgguf.dequantize_rows, golden, Q8_0),
         "gguf-py": partial(gguf.quants.dequantize, golden, Q8_0),
         "new": partial(decode, golden, threads=1),
@@ -53,7 +57,8 @@ def float32_rows(label, shape):
     )
     for peer in ["ggml SIMD", "ggml reference", "reading the array"][: 2 + (label == "64M")]:
         versus(f"encode float32, {label}", e["q8codec"], peer, e[peer])
-    versus(f"decode, {label}", d["q8codec"], "ggml", d["ggml"])
+    for peer in ["ggml", "memset of the output"][: 1 + (label == "64M")]:
+        versus(f"decode, {label}", d["q8codec"], peer, d[peer])
     for work, times in [("encode", e), ("decode", d)]:
         for peer in ("libgguf", "gguf-py"):
             versus(f"{work} without `out=`, {label}", times["new"], peer, times[peer])

@@ -7,7 +7,7 @@ moves only when the scale reaches a new high, and all its moves add up to under 
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_VALUES, MAX_CODE
+from q8codec.block.layout import BLOCK_BYTES, BLOCK_VALUES, MAX_CODE
 from q8codec.codec.arrays import Array
 from q8codec.codec.decoding import blocks
 from q8codec.codec.encoding import encode, value_ranges
@@ -32,16 +32,18 @@ def _nested_scales(old: Array, largest: Array) -> Array:
 
 def rewrite(values: Array, old_values: Array, old_packed: Array) -> Array:
     """`old_values` is what `old_packed` decoded to, in the shape and dtype of `values`."""
-    packed = encode(values, pad=True)
-    new, old = blocks(packed).reshape(-1), blocks(old_packed).reshape(-1)
+    fresh = encode(values, pad=True).reshape(-1, BLOCK_BYTES)
+    packed = old_packed.reshape(-1, BLOCK_BYTES).copy()
     x = _by_block(values)
-    same = x == _by_block(old_values)
-    untouched = same.all(axis=1)
-    new[untouched] = old[untouched]
+    changed = x != _by_block(old_values)
+    touched = np.flatnonzero(changed.any(axis=1))
     # Zero lies on every grid, so a block whose other values are all new is free to choose.
-    mixed = (same & (x != 0)).any(axis=1) & ~untouched
-    x = x[mixed].astype(np.float64)
-    scales = _nested_scales(abs(old["scale"][mixed].astype(np.float64)), abs(x).max(axis=1))
-    new["scale"][mixed] = scales
-    new["codes"][mixed] = np.rint(x / scales[:, None])
+    is_mixed = (~changed[touched] & (x[touched] != 0)).any(axis=1)
+    free, mixed = touched[~is_mixed], touched[is_mixed]
+    packed[free] = fresh[free]
+    if mixed.size:
+        stored, x = blocks(packed)[:, 0], x[mixed].astype(np.float64)
+        scales = _nested_scales(abs(stored["scale"][mixed].astype(np.float64)), abs(x).max(axis=1))
+        stored["scale"][mixed] = scales
+        stored["codes"][mixed] = np.rint(x / scales[:, None])
     return packed
