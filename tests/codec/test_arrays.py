@@ -238,11 +238,14 @@ def test_out_is_filled_and_returned():
 
 
 @pytest.mark.parametrize("make", [np.empty_like, unaligned])
-def test_an_out_larger_than_the_caches(make):
-    packed = np.tile(encode(normal(1024, 32)), (260, 1))
-    expected = decode(packed)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_an_out_larger_than_the_caches(make, threads):
+    x = np.tile(normal(1003, 32, dtype="f2"), (1001, 1))
+    packed = encode(x)
+    assert np.array_equal(encode(x, out=make(np.zeros_like(packed)), threads=threads), packed)
+    expected = decode(packed[:270_001])
     out = make(np.zeros_like(expected))
-    assert np.array_equal(decode(packed, out=out), expected)
+    assert np.array_equal(decode(packed[:270_001], out=out, threads=threads), expected)
 
 
 @pytest.mark.parametrize(

@@ -189,6 +189,10 @@ def test_no_kernel_leaves_its_buffers(at_end, form, dtype):
         for method in ("refined", "reference"):
             encode(x, out=packed, method=method)
         assert check(x, packed).exact
+        if not packed.ctypes.data % 16:
+            packed[...] = 0
+            runs.encode_run(runs.encode_reference, x, form, packed, 0, x.shape, stream=True)
+            np.testing.assert_array_equal(packed, encode(x))
         for stream in (False, True):
             runs.decode_run(packed, back, form, 0, stream)
             assert back.tobytes() == decode(packed, dtype=dtype).tobytes()

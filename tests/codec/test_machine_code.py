@@ -11,8 +11,8 @@ from q8codec.kernels.floats import FLOAT16, FLOAT32
 from q8codec.kernels.target import Target
 
 VARIANTS = [
-    (runs.encode_reference, (FLOAT16,)),
-    (runs.encode_refined, (FLOAT16,)),
+    (runs.encode_reference, (FLOAT16, True)),
+    (runs.encode_refined, (FLOAT16, False)),
     (runs.decode_blocks, (FLOAT16, True)),
     (check_blocks, (FLOAT16,)),
     (runs.convert_floats, (FLOAT32, FLOAT16)),

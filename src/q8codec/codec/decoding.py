@@ -18,13 +18,11 @@ from q8codec.codec.arrays import (
     public_dtype,
 )
 from q8codec.codec.ranges import STAGED_COST, Ranges
-from q8codec.codec.runs import decode_run, padded_shape, require_finite_scales
+from q8codec.codec.runs import decode_run, padded_shape, require_finite_scales, worth_streaming
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError
 from q8codec.kernels.check import bound_blocks
-from q8codec.kernels.program import DONE, STREAM_ALIGNMENT
-
-_LARGER_THAN_CACHES = 32 << 20
+from q8codec.kernels.program import DONE
 
 
 def byte_ranges(packed: Array) -> Ranges:
@@ -49,11 +47,10 @@ def decode(
     shape = decoded_shape(packed.shape, shape)
     stream = False
     if out is None:
-        # Never streamed: the system has just zeroed these pages, so they are in the cache.
         out = values = np.empty(shape, public_dtype(form))
     else:
         values = as_output(out, form, math.prod(shape), packed)
-        stream = values.nbytes >= _LARGER_THAN_CACHES and not values.ctypes.data % STREAM_ALIGNMENT
+        stream = worth_streaming(values)
     trimmed = shape[-1] % BLOCK_VALUES
     direct = packed.flags.c_contiguous and not trimmed
     workers = thread_count(threads, values.size * (1 if direct else STAGED_COST))

@@ -20,11 +20,12 @@ from q8codec.codec.arrays import (
     packed_shape,
 )
 from q8codec.codec.ranges import STAGED_COST, Box, Ranges, slabs
-from q8codec.codec.runs import Method, encode_run, encoder_for, padded_shape
+from q8codec.codec.runs import Method, encode_run, encoder_for, padded_shape, worth_streaming
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError
 from q8codec.kernels.floats import FLOAT32, Float
 from q8codec.kernels.jit import Kernel
+from q8codec.kernels.steps import GROUP
 
 _REFINED_COST = 32  # for thread_count
 
@@ -47,13 +48,17 @@ def _plan(
     return encoder_for(method), stored, math.prod(stored), form
 
 
-def _encode_ranges(encoder: Kernel, values: Array, packed: Array, workers: int) -> None:
+def _encode_ranges(
+    encoder: Kernel, values: Array, packed: Array, workers: int, stream: bool = False
+) -> None:
     ranges, form = value_ranges(values)
-    step = ranges.step(BLOCK_VALUES)
+    step = ranges.step(BLOCK_VALUES * (GROUP if stream else 1))  # whole groups stay aligned
 
     def encode_range(start: int) -> None:
         target = packed[start // BLOCK_VALUES * BLOCK_BYTES :]
-        encode_run(encoder, ranges.read(start, start + step), form, target, start, values.shape)
+        encode_run(
+            encoder, ranges.read(start, start + step), form, target, start, values.shape, stream
+        )
 
     run_tasks(encode_range, range(0, ranges.size, step), workers)
 
@@ -95,13 +100,15 @@ def encode(
     encoder, stored, size, form = _plan(values.shape, values.dtype, bool(pad), str(method))
     if out is None:
         out = packed = np.empty(stored, BYTE)
+        stream = False
     else:
         packed = as_output(out, None, size, values)
+        stream = worth_streaming(packed)
     direct = form and values.flags.c_contiguous
     cost = _REFINED_COST if method == "refined" else 1 if direct else STAGED_COST
     workers = thread_count(threads, values.size * cost)
     if form and direct and workers == 1:
-        encode_run(encoder, values, form, packed, 0, values.shape)
+        encode_run(encoder, values, form, packed, 0, values.shape, stream)
     elif not _encode_slabs(encoder, values, packed.reshape(stored), workers):
-        _encode_ranges(encoder, values, packed.reshape(-1), workers)
+        _encode_ranges(encoder, values, packed.reshape(-1), workers, stream)
     return out  # type: ignore[no-any-return]

@@ -17,7 +17,7 @@ from q8codec.kernels.decode import decode_blocks
 from q8codec.kernels.encode import encode_reference
 from q8codec.kernels.floats import BFLOAT16, FP16_INFINITY, Float
 from q8codec.kernels.jit import Kernel
-from q8codec.kernels.program import DONE
+from q8codec.kernels.program import DONE, STREAM_ALIGNMENT
 from q8codec.kernels.refine import encode_refined
 from q8codec.kernels.steps import GROUP
 
@@ -30,6 +30,7 @@ _INFINITY_BITS = {
     "float32": 0xFF << 23,
     "float64": 0x7FF << 52,
 }
+_LARGER_THAN_CACHES = 32 << 20
 _NEARBY = GROUP * BLOCK_VALUES  # a kernel stops at most this far before the cause
 
 
@@ -37,6 +38,14 @@ def encoder_for(method: str) -> Kernel:
     if method not in _ENCODERS:
         raise DataError(f"method must be 'reference' or 'refined', not {method!r}")
     return _ENCODERS[method]
+
+
+def worth_streaming(out: Array) -> bool:
+    """Whether to write a caller's `out` past the cache.
+
+    Never a new array: the system has just zeroed its pages, so they are in the cache.
+    """
+    return out.nbytes >= _LARGER_THAN_CACHES and not out.ctypes.data % STREAM_ALIGNMENT
 
 
 def index_text(position: int, shape: Shape) -> str:
@@ -74,9 +83,15 @@ def unencodable(run: Array, form: Float, stop: int, first: int, shape: Shape) ->
 
 
 def encode_run(
-    encoder: Kernel, run: Array, form: Float, packed: Array, first: int, shape: Shape
+    encoder: Kernel,
+    run: Array,
+    form: Float,
+    packed: Array,
+    first: int,
+    shape: Shape,
+    stream: bool = False,
 ) -> None:
-    stop = encoder[form,](run, packed, run.size // BLOCK_VALUES)
+    stop = encoder[form, stream](run, packed, run.size // BLOCK_VALUES)
     if stop != DONE:
         raise unencodable(run, form, stop, first, shape)
 

@@ -10,13 +10,13 @@ _UNROLL = 4
 
 
 @kernel(arrays=2)
-def encode_reference(program: Program, form: Float) -> None:
+def encode_reference(program: Program, form: Float, stream: bool) -> None:
     """(values, packed, blocks). Stops at or before a value that it refuses."""
 
     def prepare(group: Group) -> tuple[Vec, Vec]:
         return steps.reference_scales(program, steps.largest_magnitudes(program, group, form))
 
-    streams = steps.block_streams(program, form, written=True)
+    streams = steps.block_streams(program, form, written=True, past_cache=stream)
     with program.groups(steps.GROUP, *streams, prepare=prepare) as (group, (scales, inverses)):
         values, packed = group.addresses
         with program.loop(steps.GROUP, _UNROLL) as start:

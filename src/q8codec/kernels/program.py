@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from q8codec.kernels.target import Target
+from q8codec.kernels.target import Target, finish_streaming
 from q8codec.kernels.vector import (
     BOOL,
     I8,
@@ -88,6 +88,7 @@ class Stream(NamedTuple):
     start: Address
     unit: int
     written: bool = False
+    past_cache: bool = False  # then `start` and a group's size must have STREAM_ALIGNMENT
 
     def at(self, item: Vec) -> Address:
         return self.start + item * self.unit
@@ -172,7 +173,10 @@ class Program:
 
         def group_at(first: Vec) -> Group:
             short = self.count - first < size
-            return Group(first, [stream.at(first).unless(short, spare) for stream, spare in pairs])
+            return Group(
+                first,
+                [spare if s.past_cache else s.at(first).unless(short, spare) for s, spare in pairs],
+            )
 
         def copy_if_short(first: Vec, written: bool) -> None:
             left = self.count - first
@@ -184,6 +188,12 @@ class Program:
                         spare.clear(left.like(size * stream.unit))
                         spare.copy_from(stream.at(first), left * stream.unit)
 
+        def copy_past_cache(first: Vec, stream: Stream, spare: Address) -> None:
+            with self.when(self.count - first >= size, rarely=False):
+                for offset in range(0, size * stream.unit, STREAM_ALIGNMENT):
+                    piece = (spare + offset).load(I8, STREAM_ALIGNMENT)
+                    (stream.at(first) + offset).store(piece, stream=True)
+
         with self.loop(self.count + size, size) as ahead:
             with self.when(ahead < self.count, rarely=False):
                 copy_if_short(ahead, written=False)
@@ -192,5 +202,10 @@ class Program:
             with self.when(ahead > 0, rarely=False):
                 yield group_at(ahead - size), tables
                 copy_if_short(ahead - size, written=True)
+                for stream, spare in pairs:
+                    if stream.past_cache:
+                        copy_past_cache(ahead - size, stream, spare)
             for table, variable in zip(tables, coming, strict=True):
                 table.home.store(variable.value)
+        if any(stream.past_cache for stream in streams):
+            finish_streaming(self.builder, self.target)

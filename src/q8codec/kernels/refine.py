@@ -48,14 +48,14 @@ def _best_scale(program: Program, values: Table, least: Vec, reference: Vec) -> 
 
 
 @kernel(arrays=2)
-def encode_refined(program: Program, form: Float) -> None:
+def encode_refined(program: Program, form: Float, stream: bool) -> None:
     """(values, packed, blocks). Stops at or before a value that it refuses."""
 
     def prepare(group: Group) -> tuple[Vec, Vec, Vec]:
         largest = steps.largest_magnitudes(program, group, form)
         return largest, _least_scale(program, largest), steps.reference_scales(program, largest)[0]
 
-    streams = steps.block_streams(program, form, written=True)
+    streams = steps.block_streams(program, form, written=True, past_cache=stream)
     with program.groups(steps.GROUP, *streams, prepare=prepare) as (group, tables):
         values, packed = group.addresses
         with program.loop(steps.GROUP) as block:

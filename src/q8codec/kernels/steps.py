@@ -25,10 +25,14 @@ GROUP = 16  # blocks taken together, so that one vector holds all their scales
 PREFETCH_BYTES = 8192
 
 
-def block_streams(program: Program, form: Float, *, written: bool) -> tuple[Stream, Stream]:
+def block_streams(
+    program: Program, form: Float, *, written: bool, past_cache: bool = False
+) -> tuple[Stream, Stream]:
     """The kernel's first array as values, and its second as blocks."""
     values, packed = program.arrays[:2]
-    return Stream(values, BLOCK_VALUES * form.size), Stream(packed, BLOCK_BYTES, written)
+    return Stream(values, BLOCK_VALUES * form.size), Stream(
+        packed, BLOCK_BYTES, written, past_cache
+    )
 
 
 def load_block(program: Program, values: Address, form: Float, block: Vec | int) -> Vec:
