@@ -1,5 +1,8 @@
 """Every error that data or a file causes. Each message names the cause and the place."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Q8Error(Exception):
     """The base of all of q8codec's errors."""
@@ -29,3 +32,16 @@ class DamagedFileError(FileError):
 
 def missing_extra(purpose: str, extra: str) -> Q8Error:
     return Q8Error(f'{purpose} needs the {extra} extra: pip install ".[{extra}]" in a checkout')
+
+
+def placed(error: Q8Error, place: object) -> Q8Error:
+    return type(error)(f"{place}: {error}")
+
+
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Put a place before the message of any Q8Error."""
+    try:
+        yield
+    except Q8Error as error:
+        raise placed(error, place) from None

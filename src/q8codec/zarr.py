@@ -12,7 +12,7 @@ from q8codec.codec.arrays import Array, packed_shape
 from q8codec.codec.decoding import decode
 from q8codec.codec.encoding import encode
 from q8codec.codec.rewriting import rewrite
-from q8codec.errors import DataError, missing_extra
+from q8codec.errors import DataError, missing_extra, naming
 
 try:
     from zarr.abc.codec import ArrayBytesCodec
@@ -99,13 +99,11 @@ class Q8Codec(ArrayBytesCodec):
 
     def _encode_sync(self, chunk: NDBuffer, spec: ArraySpec) -> Buffer:
         values = chunk.as_numpy_array()
-        try:
+        with naming(f"in a chunk of shape {spec.shape}"):
             if isinstance(chunk, _Decoded) and chunk.stored is not None:
                 packed = rewrite(values, _values_of(chunk.stored, spec), chunk.stored)
             else:
                 packed = encode(values, pad=True, threads=1)
-        except DataError as error:
-            raise DataError(f"in a chunk of shape {spec.shape}: {error}") from None
         return spec.prototype.buffer.from_array_like(packed.reshape(-1))
 
     async def _decode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:

@@ -32,6 +32,7 @@ SCALE_OFFSET: int = _FIELDS["scale"][1]
 CODES_OFFSET: int = _FIELDS["codes"][1]
 
 MAX_CODE = 127
+CODE_REACH = MAX_CODE + 0.5  # magnitudes under this many steps round to a code
 FP16_OVERFLOW = 65520.0  # the least magnitude that rounds to infinity in fp16
 MAGNITUDE_LIMIT = MAX_CODE * FP16_OVERFLOW
 

@@ -148,9 +148,9 @@ def lab(
         raise click.UsageError("The options for demonstration data do not go with SOURCE.")
     if name is not None and not source:
         raise click.UsageError("--tensor needs SOURCE.")
+    from q8codec.errors import naming
     from q8codec.files.atomic import require_replaceable
     from q8codec.files.sources import open_model
-    from q8codec.files.stores import naming
     from q8codec.files.transfer import Layout, write_files
     from q8codec.lab.comparison import Comparison
     from q8codec.lab.page import page_of

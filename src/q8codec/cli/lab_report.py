@@ -4,7 +4,16 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from q8codec.cli.terminal import counted, shape_text, show, show_json, size_text, table
+from q8codec.cli.terminal import (
+    ERROR_HEADS,
+    counted,
+    error_cells,
+    shape_text,
+    show,
+    show_json,
+    size_text,
+    table,
+)
 
 if TYPE_CHECKING:
     from q8codec.lab.comparison import Comparison
@@ -39,25 +48,21 @@ def facts(
     return report
 
 
-def _errors(row: Any) -> list[str]:
-    return [f"{row.max_error:.3g}", f"{row.rmse:.3g}", f"{row.snr_db:.1f}"]
-
-
 def _ranking(ranking: list[Any], top: int) -> Iterator[str]:
     shown = f"{min(top, len(ranking))} of {counted(len(ranking), 'tensor')}"
     yield f"{shown}, by Q8_0 error relative to their size; study one with --tensor"
-    rows = [[t.name, shape_text(t.shape), *_errors(t)] for t in ranking[:top]]
-    yield from table([["tensor", "shape", "max error", "rmse", "snr dB"], *rows], "<>>>>")
+    rows = [[t.name, shape_text(t.shape), *error_cells(t)] for t in ranking[:top]]
+    yield from table([["tensor", "shape", *ERROR_HEADS], *rows], "<>>>>")
 
 
 def _results(report: dict[str, Any]) -> Iterator[str]:
     shape = report["shape"]
     yield f"{report['tensor']}: {shape_text(shape)}, {counted(math.prod(shape), 'value')}"
-    rows = [["scheme", "max error", "rmse", "snr dB", "clamped", "bits/weight", "size", "vs f32"]]
+    rows = [["scheme", *ERROR_HEADS, "clamped", "bits/weight", "size", "vs f32"]]
     for result in report["results"]:
         cost = result.storage
         sizes = f"{cost.bits_per_weight:.2f}", size_text(cost.total_bytes), f"{cost.ratio:.2f}x"
-        rows.append([result.name, *_errors(result), f"{result.clamped:,}", *sizes])
+        rows.append([result.name, *error_cells(result), f"{result.clamped:,}", *sizes])
     yield from table(rows, "<>>>>>>>")
 
 

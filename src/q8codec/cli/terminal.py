@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+ERROR_HEADS = ("max error", "rmse", "snr dB")
+
 
 def escaped(text: object) -> str:
     """Control characters, direction marks and stray bytes, spelled as Python spells them."""
@@ -66,6 +68,11 @@ def size_text(size: float) -> str:
 
 def shape_text(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "scalar"
+
+
+def error_cells(figures: Any) -> list[str]:
+    """The cells under ERROR_HEADS."""
+    return [f"{figures.max_error:.3g}", f"{figures.rmse:.3g}", f"{figures.snr_db:.1f}"]
 
 
 def counted(count: int, noun: str) -> str:

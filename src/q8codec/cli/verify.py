@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING
 import click
 
 from q8codec.cli import options
-from q8codec.cli.terminal import counted, progress_bar, show, show_json, table
+from q8codec.cli.terminal import (
+    ERROR_HEADS,
+    counted,
+    error_cells,
+    progress_bar,
+    show,
+    show_json,
+    table,
+)
 
 if TYPE_CHECKING:
     from q8codec.models.verify import VerifyReport
@@ -24,19 +32,12 @@ _MEANINGS = {
 
 def _lines(report: "VerifyReport") -> Iterator[str]:
     rows = [
-        [
-            t.name,
-            f"{c.max_error:.3g}",
-            f"{c.rmse:.3g}",
-            f"{c.snr_db:.1f}",
-            f"{c.differing_blocks:,}",
-            t.status,
-        ]
+        [t.name, *error_cells(c), f"{c.differing_blocks:,}", t.status]
         for t in report.tensors
         if (c := t.check) is not None
     ]
     if rows:
-        heads = ["tensor", "max error", "rmse", "snr dB", "blocks differing", "result"]
+        heads = ["tensor", *ERROR_HEADS, "blocks differing", "result"]
         yield from (*table([heads, *rows], "<>>>><"), "")
     for status, count in Counter(tensor.status for tensor in report.tensors).most_common():
         yield f"{counted(count, 'tensor')} {_MEANINGS[status]}"

@@ -7,13 +7,12 @@ moves only when the scale reaches a new high, and all its moves add up to under 
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_BYTES, BLOCK_VALUES, MAX_CODE
+from q8codec.block.layout import BLOCK_BYTES, BLOCK_VALUES, CODE_REACH
 from q8codec.codec.arrays import Array
 from q8codec.codec.decoding import blocks
 from q8codec.codec.encoding import encode, value_ranges
 
 _FP16 = np.finfo(np.float16)
-_REACH = MAX_CODE + 0.5
 
 
 def _by_block(values: Array) -> Array:
@@ -23,7 +22,7 @@ def _by_block(values: Array) -> Array:
 
 def _nested_scales(old: Array, largest: Array) -> Array:
     """The least of old * 2**k with which the largest value still has a code."""
-    _, exponent = np.frexp(largest / (_REACH * old))
+    _, exponent = np.frexp(largest / (CODE_REACH * old))
     wanted = np.minimum(np.ldexp(old, exponent), _FP16.max)
     scales = wanted.astype(np.float16)
     # Halving a subnormal scale can drop a bit. Up, so that the values still fit.

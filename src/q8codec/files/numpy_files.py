@@ -11,11 +11,11 @@ import numpy as np
 from numpy.lib import format as npy
 
 from q8codec.codec.arrays import Array, Shape
-from q8codec.errors import DamagedFileError, FileError
+from q8codec.errors import DamagedFileError, FileError, naming
 from q8codec.files import limits
 from q8codec.files.fortran import FortranStore
 from q8codec.files.model import Model, truncated
-from q8codec.files.stores import InputFile, Store, naming
+from q8codec.files.stores import InputFile, Store
 from q8codec.files.tensor import Tensor
 from q8codec.files.types import type_of_dtype
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from construct import Int64ul
 
-from q8codec.errors import DamagedFileError, DataError, FileError
+from q8codec.errors import DamagedFileError, DataError, FileError, naming
 from q8codec.files import limits
 from q8codec.files.identify import Format, identify
 from q8codec.files.model import Model, placement_faults
-from q8codec.files.stores import InputFile, naming
+from q8codec.files.stores import InputFile
 from q8codec.files.tensor import Tensor
 from q8codec.files.transfer import Conversion, Layout
 from q8codec.files.types import PLAIN, TensorType

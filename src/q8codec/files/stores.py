@@ -4,8 +4,6 @@ import mmap
 import os
 import stat
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,26 +11,13 @@ import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array
 from q8codec.codec.ranges import copy_range
-from q8codec.errors import FileError, Q8Error
+from q8codec.errors import FileError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def file_error(action: str, path: PathLike, error: Exception) -> FileError:
     return FileError(f"cannot {action} {path}: {getattr(error, 'strerror', None) or error}")
-
-
-def placed(error: Q8Error, place: object) -> Q8Error:
-    return type(error)(f"{place}: {error}")
-
-
-@contextmanager
-def naming(place: object) -> Iterator[None]:
-    """Put a place before the message of any Q8Error."""
-    try:
-        yield
-    except Q8Error as error:
-        raise placed(error, place) from None
 
 
 class Store:

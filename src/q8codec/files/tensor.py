@@ -10,13 +10,14 @@ from q8codec.block.layout import BLOCK_DTYPE, BLOCK_VALUES
 from q8codec.codec.arrays import BYTE, Array, Shape, output_form, public_dtype
 from q8codec.codec.runs import convert_run, decode_run, require_finite_scales, require_finite_values
 from q8codec.codec.threads import run_tasks, thread_count
-from q8codec.errors import DataError, Q8Error, RowError
-from q8codec.files.stores import Store, naming
+from q8codec.errors import DataError, Q8Error, RowError, naming, placed
+from q8codec.files.stores import Store
 from q8codec.files.types import Q8_0, TensorType
 from q8codec.kernels.floats import FLOAT32, Float
 
 # Values read at a time: few enough to stay in the cache from the read to the write.
 SPAN_VALUES = 1 << 19
+_DECODE_COST = 2  # for thread_count
 
 
 class Span(NamedTuple):
@@ -138,7 +139,7 @@ class Tensor:
 
     def decode(self, dtype: Any = np.float32, *, threads: int | None = None) -> Array:
         """Q8_0, F32, F16 or BF16 values as `dtype`. Integers and F64 keep their own."""
-        form, workers = output_form(dtype), thread_count(threads, 2 * self.size)
+        form, workers = output_form(dtype), thread_count(threads, self.size * _DECODE_COST)
         with naming(self.place):
             values = self._empty(self.shape, form)
             flat = values.reshape(-1)
@@ -172,5 +173,5 @@ class Tensor:
             values = self._empty((*data.shape[:-1], self.shape[-1]), FLOAT32)
             self._fill(values, data, FLOAT32, 0)
         except DataError as error:
-            raise DataError(f"{self.place}, in the rows chosen: {error}") from None
+            raise placed(error, f"{self.place}, in the rows chosen") from None
         return values

@@ -13,9 +13,9 @@ import numpy as np
 from q8codec.codec.arrays import BYTE, Array
 from q8codec.codec.runs import Method, encode_run, encoder_for
 from q8codec.codec.threads import run_tasks, thread_count
-from q8codec.errors import Q8Error
+from q8codec.errors import Q8Error, placed
 from q8codec.files.atomic import Output, require_replaceable
-from q8codec.files.stores import InputFile, placed
+from q8codec.files.stores import InputFile
 from q8codec.files.tensor import SPAN_VALUES, Span, Tensor, swap_bytes
 from q8codec.files.types import Q8_0, TensorType
 

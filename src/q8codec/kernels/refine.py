@@ -3,7 +3,7 @@
 spec/q8_0.md states the search and why its guarantees hold.
 """
 
-from q8codec.block.layout import BLOCK_VALUES, MAX_CODE
+from q8codec.block.layout import BLOCK_VALUES, CODE_REACH
 from q8codec.kernels import steps
 from q8codec.kernels.floats import (
     FP16_INFINITY,
@@ -18,14 +18,13 @@ from q8codec.kernels.vector import F32, I16, I32, Vec, lane_numbers
 CANDIDATES = 32
 STRIDE = 3  # neighbouring fp16 scales give much the same errors, so the search skips some
 HEAD_START = 1 - 2.0**-10  # for the reference's scale; more than the costs' rounding errors
-_REACH = MAX_CODE + 0.5
 _UNROLL = 4
 
 
 def _least_scale(program: Program, largest: Vec) -> Vec:
     """The bits of the least fp16 scale with which no value passes the last code."""
-    nearest = to_fp16(program, largest / _REACH)
-    return (from_fp16(program, nearest) * _REACH > largest).where(nearest, nearest + 1)
+    nearest = to_fp16(program, largest / CODE_REACH)
+    return (from_fp16(program, nearest) * CODE_REACH > largest).where(nearest, nearest + 1)
 
 
 def _best_scale(program: Program, values: Table, least: Vec, reference: Vec) -> Vec:

@@ -16,10 +16,18 @@ def _flat(values: Sequence[float]) -> Array:
     return as_matrix(flat)[0] if flat.size else flat
 
 
+def _quantize_flat(flat: Array, block_size: int) -> tuple[list[int], list[float]]:
+    scheme = Scheme(granularity="block", block_size=block_size)
+    if not flat.size:
+        return [], []
+    result = apply(flat, scheme)
+    return result.codes.tolist(), result.scales.ravel().tolist()
+
+
 def quantize(values: Sequence[float]) -> tuple[list[int], float]:
     """Codes within ±127, and their scale: the largest magnitude over 127, or 1.0 if that is 0."""
     flat = _flat(values)
-    codes, scales = quantize_blocked(values, max(flat.size, 1))
+    codes, scales = _quantize_flat(flat, max(flat.size, 1))
     return codes, scales[0] if scales else 1.0
 
 
@@ -29,11 +37,7 @@ def dequantize(codes: Sequence[int], scale: float) -> list[float]:
 
 def quantize_blocked(values: Sequence[float], block_size: int) -> tuple[list[int], list[float]]:
     """`quantize` each run of `block_size` values on its own. The last may be short."""
-    scheme, flat = Scheme(granularity="block", block_size=block_size), _flat(values)
-    if not flat.size:
-        return [], []
-    result = apply(flat, scheme)
-    return result.codes.tolist(), result.scales.ravel().tolist()
+    return _quantize_flat(_flat(values), block_size)
 
 
 def dequantize_blocked(

@@ -6,10 +6,10 @@ from q8codec.codec.arrays import Shape
 from q8codec.codec.checking import Part, Tally, check_run
 from q8codec.codec.runs import encode_run, encoder_for
 from q8codec.codec.threads import run_tasks
-from q8codec.errors import DataError
+from q8codec.errors import DataError, naming
 from q8codec.files.model import Model
 from q8codec.files.sources import open_model
-from q8codec.files.stores import PathLike, naming
+from q8codec.files.stores import PathLike
 from q8codec.files.tensor import Span, Tensor
 from q8codec.files.transfer import Buffers, workers_for
 from q8codec.models.padding import padded
@@ -34,10 +34,9 @@ def rank_model(model: Model) -> list[Ranked]:
 
     def measure(task: tuple[Tensor, Span]) -> tuple[str, Part]:
         tensor, span = task
-        assert tensor.form
         with naming(tensor.place):
-            run = tensor.items(tensor.read(span, buffers.first))
-            arguments = run, tensor.form, buffers.second, span.first, tensor.shape
+            run, form = tensor.encodable(tensor.read(span, buffers.first))
+            arguments = run, form, buffers.second, span.first, tensor.shape
             encode_run(encoder_for("reference"), *arguments)
             return tensor.name, check_run(*arguments)
 

@@ -1,7 +1,9 @@
 """Every number that the page draws. The page itself computes none."""
 
 import base64
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from q8codec.block.layout import BLOCK_VALUES
 from q8codec.codec.arrays import Array
 from q8codec.lab.comparison import Comparison, Result
 from q8codec.lab.focus import Q8_0_GROUPS, Focus
+from q8codec.lab.grid import Grid
 from q8codec.lab.groups import Groups, Tile
 from q8codec.lab.quantizer import collisions
 from q8codec.lab.scheme import Scheme
@@ -72,21 +75,26 @@ class Views:
             "scale": _typed(steps.scale, "f4"),
         }
 
-    def _steps(self, scheme: Scheme | None, x: Array, clip: float | None, sample: Array) -> Steps:
+    def _focus_grid(self, scheme: Scheme) -> Grid:
+        return self.comparison.groups[scheme].grid_over(scheme, self.focus.tile(scheme))
+
+    def _tracer(
+        self, scheme: Scheme | None, clip: float | None, sample: Array
+    ) -> Callable[[Array], Steps]:
         if scheme is None:
-            return q8_0_steps(float(abs(sample).max()), x)
+            return partial(q8_0_steps, float(abs(sample).max()))
         if clip is None:
-            grid = self.comparison.groups[scheme].grid_over(scheme, self.focus.tile(scheme))
+            grid = self._focus_grid(scheme)
         else:
             clipped = replace(scheme, granularity="tensor", range=None, percentile=clip)
             grid = Groups(sample[None], clipped).grid(clipped)
-        return steps_on(grid.map(np.ravel), x)
+        return partial(steps_on, grid.map(np.ravel))
 
     def _collapse(
         self, scheme: Scheme | None, clip: float | None, sample: Array, dots: Array
     ) -> Any:
-        measured = self._steps(scheme, sample if scheme else dots, clip, sample)
-        steps = self._steps(scheme, dots, clip, sample)
+        tracer = self._tracer(scheme, clip, sample)
+        measured, steps = tracer(sample if scheme else dots), tracer(dots)
         # The dots are sorted, so those of one code are neighbours.
         stack = np.arange(dots.size) - np.searchsorted(steps.code, steps.code)
         return {
@@ -106,14 +114,13 @@ class Views:
 
     def _levels(self, scheme: Scheme | None, sample: Array) -> dict[str, Any]:
         if scheme:
-            grid = self.comparison.groups[scheme].grid_over(scheme, self.focus.tile(scheme))
-            low, high = grid.back(np.array(scheme.code_range)).ravel()
+            low, high = self._focus_grid(scheme).back(np.array(scheme.code_range)).ravel()
             margin = (high - low) * 0.06  # to show the clamping
         else:
             high, margin = float(abs(sample).max()), 0
             low = -high
         probes = np.linspace(low - margin, high + margin, max(3, int(_PROBES * self.share)))
-        steps = self._steps(scheme, probes, None, sample)
+        steps = self._tracer(scheme, None, sample)(probes)
         return {name: _typed(array, "f4") for name, array in steps._asdict().items()}
 
     def _row(self, result: Result) -> dict[str, Any]:

@@ -69,4 +69,4 @@ def dequantize_model(
         else:
             layout = safetensors_layout(path, conversions, _safetensors_metadata(model))
         write_files([layout], model.files, force=force, threads=threads, progress=progress)
-        return summarise([layout], sum(file.size for file in model.files), kept, [])
+        return summarise(model, [layout], kept, [])

@@ -16,10 +16,6 @@ def _first_of(what: str, names: list[str]) -> Iterator[str]:
         yield f"{what} ({names[0]!r}{more})"
 
 
-def _holds_arrays(entry: Stored) -> bool:
-    return entry.type == ValueType.ARRAY and entry.decode(most_items=0).type == ValueType.ARRAY
-
-
 def content_objections(tensors: Iterable[Tensor], entries: Mapping[str, object]) -> Iterator[str]:
     long, deep, hollow, unknown = [], [], [], []
     for tensor in tensors:
@@ -39,7 +35,7 @@ def content_objections(tensors: Iterable[Tensor], entries: Mapping[str, object])
     yield from _first_of("a type that it does not know", unknown)
     stored = {key: entry for key, entry in entries.items() if isinstance(entry, Stored)}
     yield from _first_of(
-        "a nested array", [k for k, entry in stored.items() if _holds_arrays(entry)]
+        "a nested array", [k for k, entry in stored.items() if entry.item_type == ValueType.ARRAY]
     )
     if "" in stored:
         yield "an empty key"

@@ -113,4 +113,4 @@ def quantize_model(
             notes.append("the file is big-endian, as its source is")
         if model.format == Format.SAFETENSORS:
             notes.append(_NEEDS_CONVERTER)
-        return summarise(layouts, sum(file.size for file in model.files), kept, notes)
+        return summarise(model, layouts, kept, notes)

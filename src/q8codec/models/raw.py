@@ -13,12 +13,12 @@ from q8codec.codec.arrays import (
     storage_dtype,
 )
 from q8codec.codec.runs import Method, padded_shape
-from q8codec.errors import DataError, FileError
+from q8codec.errors import DataError, FileError, naming
 from q8codec.files.atomic import output_path
 from q8codec.files.identify import Format, describe
 from q8codec.files.numpy_files import npy_header
 from q8codec.files.sources import locate, open_model
-from q8codec.files.stores import InputFile, PathLike, naming
+from q8codec.files.stores import InputFile, PathLike
 from q8codec.files.tensor import Tensor
 from q8codec.files.transfer import Conversion, Layout, Progress, write_files
 from q8codec.files.types import BY_FORM, Q8_0

@@ -17,8 +17,7 @@ _FILE_TYPES = {F32: 0, F16: 1, Q8_0: 7, BF16: 32}  # llama.cpp's llama_ftype
 
 def _with_plain_bools(entry: Stored) -> Any:
     """llama-quantize writes any true byte as 1, and so does decoding and building again."""
-    kind = entry.decode(most_items=0).type if entry.type == ValueType.ARRAY else entry.type
-    return entry.decode() if kind == ValueType.BOOL else entry
+    return entry.decode() if ValueType.BOOL in (entry.type, entry.item_type) else entry
 
 
 def stamped_metadata(model: Model, kind: TensorType) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from q8codec.codec.arrays import Shape
+from q8codec.files.model import Model
 from q8codec.files.transfer import Conversion, Layout
 
 
@@ -29,7 +30,7 @@ class Summary:
 
 
 def summarise(
-    layouts: Sequence[Layout], source_bytes: int, kept: dict[str, str | None], notes: Iterable[str]
+    model: Model, layouts: Sequence[Layout], kept: dict[str, str | None], notes: Iterable[str]
 ) -> Summary:
     def row(conversion: Conversion) -> TensorSummary:
         tensor = conversion.tensor
@@ -37,5 +38,6 @@ def summarise(
         return TensorSummary(tensor.name, tensor.shape, *types, *sizes, kept.get(tensor.name))
 
     rows = [row(conversion) for layout in layouts for conversion, _ in layout.placed]
+    source_bytes = sum(file.size for file in model.files)
     size = sum(layout.size for layout in layouts)
     return Summary([layout.path for layout in layouts], source_bytes, size, rows, list(notes))

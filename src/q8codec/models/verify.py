@@ -12,11 +12,11 @@ from q8codec.codec.checking import CheckReport, Part, Tally, check_run
 from q8codec.codec.decoding import decode
 from q8codec.codec.runs import index_text, widened
 from q8codec.codec.threads import run_tasks
-from q8codec.errors import DamagedFileError, DataError
+from q8codec.errors import DamagedFileError, DataError, naming
 from q8codec.files.identify import Format
 from q8codec.files.model import Model
 from q8codec.files.sources import open_model
-from q8codec.files.stores import PathLike, naming
+from q8codec.files.stores import PathLike
 from q8codec.files.tensor import Span, Tensor
 from q8codec.files.transfer import Buffers, Conversion, Progress, counting, workers_for
 from q8codec.files.types import BF16, C64, F16, F32, Q8_0

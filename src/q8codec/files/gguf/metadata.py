@@ -43,6 +43,11 @@ class Stored(NamedTuple):
     data: bytes | memoryview
     schema: Schema
 
+    @property
+    def item_type(self) -> ValueType | None:
+        """None unless this is an array."""
+        return self.decode(most_items=0).type if self.type == ValueType.ARRAY else None
+
     def decode(self, most_items: int | None = None) -> Any:
         return self._value(self.type, 0, most_items)[0]
 

@@ -1,6 +1,6 @@
 """Reads a GGUF model: one file, or all the shards of a split one."""
 
-from q8codec.errors import DamagedFileError, FileError
+from q8codec.errors import DamagedFileError, FileError, naming
 from q8codec.files.gguf.header import Header, read_header
 from q8codec.files.gguf.metadata import Metadata, TypedInt
 from q8codec.files.gguf.schema import (
@@ -13,7 +13,7 @@ from q8codec.files.gguf.schema import (
 )
 from q8codec.files.identify import Format, identify
 from q8codec.files.model import Model
-from q8codec.files.stores import InputFile, naming
+from q8codec.files.stores import InputFile
 
 
 def _read(file: InputFile) -> Header:

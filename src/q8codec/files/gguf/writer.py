@@ -10,12 +10,12 @@ import numpy as np
 
 from q8codec.block.layout import BLOCK_BYTES, BLOCK_DTYPE
 from q8codec.codec.arrays import BYTE, Shape, as_array, as_bytes, decoded_shape
-from q8codec.errors import DamagedFileError, DataError
+from q8codec.errors import DamagedFileError, DataError, naming
 from q8codec.files import limits
 from q8codec.files.atomic import output_path
 from q8codec.files.gguf.metadata import Stored, alignment_of, build_string, entries_of, stored
 from q8codec.files.gguf.schema import BIG, LITTLE, VERSION, Schema, aligned
-from q8codec.files.stores import ArrayStore, PathLike, naming
+from q8codec.files.stores import ArrayStore, PathLike
 from q8codec.files.tensor import Tensor
 from q8codec.files.transfer import Conversion, Layout, write_files
 from q8codec.files.types import HELD_BY, Q8_0, TensorType, type_of_dtype
