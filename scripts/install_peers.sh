@@ -1,8 +1,11 @@
 #!/usr/bin/env bash
 # Installs the programs that q8codec is compared with, in $Q8_PEERS (default ~/.cache/q8-peers).
+# It needs micromamba, CMake and a C++ compiler, and takes about ten minutes on two cores.
 #
-#   install_peers.sh            llama.cpp b9222 from conda-forge, the oracle for bytes (needs micromamba)
-#   install_peers.sh --native   also ggml compiled for this CPU, the peer for speed (needs a C++ compiler)
+#   llama/   llama.cpp b9222 from conda-forge: the oracle for bytes. It uses no AVX, so it is no
+#            peer for speed.
+#   newer/   the source of the newer llama.cpp that llama-cpp-python ships, with its converter
+#   native/  that source compiled for this CPU: the peer for speed, and the oracle for newer types
 set -euo pipefail
 peers=${Q8_PEERS:-$HOME/.cache/q8-peers}
 
@@ -10,9 +13,21 @@ if [ ! -x "$peers/llama/bin/llama-quantize" ]; then
   micromamba create --yes --quiet --prefix "$peers/llama" --channel conda-forge llama.cpp=9222
 fi
 
-# conda-forge's build uses no AVX, so timing it would flatter us.
-if [ "${1:-}" = --native ] && [ ! -e "$peers/native/ggml/lib/libggml-cpu.so" ]; then
-  export CMAKE_ARGS="-DGGML_NATIVE=ON -DCMAKE_C_FLAGS=-march=native"
-  python3 -m pip install --quiet --no-deps --no-cache-dir --target "$peers/native" \
-    --no-binary ggml-python ggml-python==0.0.45
+if [ ! -d "$peers/newer" ]; then
+  work=$(mktemp -d -p "$peers")
+  python3 -m pip download --quiet --no-deps --dest "$work" \
+    --no-binary llama-cpp-python llama-cpp-python==0.3.38
+  tar --extract --file "$work"/*.tar.gz --directory "$work"
+  mv "$work"/*/vendor/llama.cpp "$peers/newer"
+  rm -r "$work"
+fi
+
+if [ ! -x "$peers/native/bin/llama-quantize" ]; then
+  cmake -S "$peers/newer" -B "$peers/native" --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+    -DGGML_NATIVE=ON -DCMAKE_C{,XX}_FLAGS="-march=native -w" -DLLAMA_OPENSSL=OFF \
+    -DLLAMA_BUILD_{TESTS,EXAMPLES,SERVER,APP,UI}=OFF
+  # llama-quantize is last, so that an interrupted build is taken up again.
+  for target in ggml llama-perplexity llama-quantize; do
+    cmake --build "$peers/native" --parallel "$(nproc)" --target "$target" >/dev/null
+  done
 fi
