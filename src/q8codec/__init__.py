@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from q8codec.block.layout import Block as Block
     from q8codec.codec.checking import CheckReport as CheckReport
     from q8codec.codec.checking import check as check
     from q8codec.codec.decoding import blocks as blocks
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from q8codec.files.model import Model as Model
     from q8codec.files.sources import open_gguf as open_gguf
     from q8codec.files.tensor import Tensor as Tensor
+    from q8codec.formats.q8_0.layout import Block as Block
     from q8codec.models.dequantize import dequantize_model as dequantize_model
     from q8codec.models.quantize import quantize_model as quantize_model
     from q8codec.models.summary import Summary as Summary
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use: a program pays only for what it calls, and `q8` can handle Ctrl-C at once.
 _HOMES = {
-    "block.layout": ["Block"],
+    "formats.q8_0.layout": ["Block"],
     "codec.checking": ["CheckReport", "check"],
     "codec.decoding": ["blocks", "decode", "error_bound"],
     "codec.encoding": ["encode"],

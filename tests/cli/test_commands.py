@@ -17,7 +17,7 @@ from support import MODELS, Q8, TINY, TINY_Q8, block_bytes, normal, raw_safetens
 @pytest.mark.parametrize("dtype", ["f4", ">f2", "i2", ml_dtypes.bfloat16])
 @pytest.mark.parametrize("order", "CF")
 def test_encode_and_decode(q8, monkeypatch, shape, dtype, order):
-    monkeypatch.setattr(tensor, "SPAN_VALUES", 160)
+    monkeypatch.setattr(tensor, "PIECE_VALUES", 160)
     x = (normal(*shape) * 9).astype(dtype, order=order)
     np.save("x.npy", x)
     assert q8("encode", "x.npy", "x.q8", "--pad", "--json").json["shape"] == list(shape)

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from q8codec import DataError, blocks, check, decode, encode, error_bound
-from q8codec.codec import ranges
+from q8codec.codec import pieces
 from support import block_bytes, normal, python
 
 BF16 = ml_dtypes.bfloat16
@@ -70,8 +70,8 @@ def test_bytes_do_not_depend_on_threads_or_where_ranges_fall(shape, layout, thre
     expected = encode(filled)
     values = decode(expected)[..., : shape[-1]]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ranges, "_STAGED_ITEMS", step)
-        patch.setattr(ranges, "_DIRECT_ITEMS", step)
+        patch.setattr(pieces, "_STAGED_ITEMS", step)
+        patch.setattr(pieces, "_DIRECT_ITEMS", step)
         np.testing.assert_array_equal(
             encode(LAYOUTS[layout](x), pad=True, threads=threads), expected
         )
@@ -86,7 +86,7 @@ def test_wide_or_deep_column_major_arrays(shape):
     x = np.moveaxis(
         np.asfortranarray(np.moveaxis(normal(*shape), len(shape) // 4, 0)), 0, len(shape) // 4
     )
-    assert ranges.slabs(x)
+    assert pieces.slabs(x)
     np.testing.assert_array_equal(encode(x, pad=True, threads=2), encode(x.copy(), pad=True))
     first = np.unravel_index(x.shape[-1] * 2 - 1, shape)
     x[first] = x[(-1,) * (x.ndim - 1) + (0,)] = np.nan

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from q8codec import Block, DataError, blocks, encode
-from q8codec.block import layout, readable
+from q8codec.formats.q8_0 import layout, readable
 
 
 def test_the_dtype_and_offsets_derive_from_the_schema():

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from q8codec import FileError, decode, encode
-from q8codec.block import readable
 from q8codec.codec import selftest
+from q8codec.formats.q8_0 import readable
 from support import ROOT
 
 CODEC = ROOT / "fixtures/codec"

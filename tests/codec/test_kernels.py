@@ -12,19 +12,19 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from q8codec import DataError, blocks, check, decode, encode, error_bound
-from q8codec.block import readable
 from q8codec.codec import runs
-from q8codec.codec.ranges import transpose_matrix
+from q8codec.codec.pieces import transpose_matrix
 from q8codec.codec.selftest import Goldens
-from q8codec.kernels import jit
-from q8codec.kernels.check import bound_blocks, check_blocks
-from q8codec.kernels.floats import BFLOAT16, FLOAT16, FLOAT32
-from q8codec.kernels.target import host
+from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
+from q8codec.formats.q8_0 import readable
+from q8codec.formats.q8_0.check import bound_blocks, check_blocks
+from q8codec.jit import kernel as jit
+from q8codec.jit.target import host
 from support import block_bytes, normal
 
 BF16 = ml_dtypes.bfloat16
 KERNELS = [
-    runs.encode_reference, runs.encode_refined, runs.decode_blocks, runs.convert_floats,
+    runs.encode_reference, runs.encode_refined, runs.decode_blocks, runs.recast_floats,
     check_blocks, bound_blocks, transpose_matrix,
 ]  # fmt: skip
 TARGETS = {"host": host()}
@@ -145,14 +145,14 @@ def test_every_finite_scale_with_every_code(dtype):
 def test_conversions_round_every_tie_as_numpy_does(form, dtype):
     narrow = np.arange(1 << 16, dtype="u2").view(dtype)
     wide = np.empty(narrow.size, "f4")
-    runs.convert_run(narrow, form, wide, FLOAT32, 0, narrow.shape)
+    runs.recast_run(narrow, form, wide, FLOAT32, 0, narrow.shape)
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(wide, narrow.astype("f4"))
     exact = np.sort(every_finite(dtype).astype(float))
     ties = ((exact[1:] + exact[:-1]) / 2).astype("f4")
     x = np.hstack([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), wide]).astype("f4")
     out = np.empty(x.size, dtype)
-    runs.convert_run(x, FLOAT32, out, form, 0, x.shape)
+    runs.recast_run(x, FLOAT32, out, form, 0, x.shape)
     np.testing.assert_array_equal(out.astype("f4"), x.astype(dtype).astype("f4"))
 
 
@@ -203,7 +203,7 @@ def test_no_kernel_leaves_its_buffers(at_end, form, dtype):
             guarded(x.ravel()[: count * 3], at_end),
             guarded(np.zeros(count * 3, "f2"), at_end),
         )
-        runs.convert_run(few, form, out, FLOAT16, 0, few.shape)
+        runs.recast_run(few, form, out, FLOAT16, 0, few.shape)
         np.testing.assert_array_equal(out, few.astype("f4").astype("f2"))
         columns = guarded(normal(288, 15 + count, dtype=dtype), at_end).T
         np.testing.assert_array_equal(encode(columns), encode(columns.copy()))

@@ -6,16 +6,16 @@ import pytest
 from llvmlite import binding
 
 from q8codec.codec import runs
-from q8codec.kernels.check import check_blocks
-from q8codec.kernels.floats import FLOAT16, FLOAT32
-from q8codec.kernels.target import Target
+from q8codec.formats.floats import FLOAT16, FLOAT32
+from q8codec.formats.q8_0.check import check_blocks
+from q8codec.jit.target import Target
 
 VARIANTS = [
     (runs.encode_reference, (FLOAT16, True)),
     (runs.encode_refined, (FLOAT16, False)),
     (runs.decode_blocks, (FLOAT16, True)),
     (check_blocks, (FLOAT16,)),
-    (runs.convert_floats, (FLOAT32, FLOAT16)),
+    (runs.recast_floats, (FLOAT32, FLOAT16)),
 ]
 X86 = ["x86_64-unknown-linux-gnu", "x86_64-apple-darwin", "x86_64-pc-windows-msvc"]
 ARM = ["aarch64-unknown-linux-gnu", "arm64-apple-darwin"]

@@ -155,7 +155,7 @@ def test_fortran_order_in_any_panel(tmp_path, monkeypatch, shape, panel, window,
         ("_GAP_WORTH_A_CALL", gap),
     ]:
         monkeypatch.setattr(fortran, name, size)
-    monkeypatch.setattr(tensor, "SPAN_VALUES", 320)
+    monkeypatch.setattr(tensor, "PIECE_VALUES", 320)
     np.save(tmp_path / "x.npy", np.asfortranarray(normal(*shape)))
     assert_holds(tmp_path / "x.npy", {"x": normal(*shape)})
 

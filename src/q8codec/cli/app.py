@@ -3,28 +3,35 @@
 Commands import the library when they run, so that each pays only for what it uses.
 """
 
+import os
 from collections.abc import Sequence
+from importlib import import_module
 
 import click
 
-from q8codec.cli import arrays, inspect, lab, models, selftest, verify
+from q8codec.cli import commands
 from q8codec.cli.terminal import tell
 from q8codec.errors import Q8Error
 
 _COULD_NOT_RUN = 2
 
 
+class _Commands(click.Group):
+    """The modules of `commands/`, each imported only when it is asked for."""
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        files = os.listdir(commands.__path__[0])
+        return sorted(name.removesuffix(".py") for name in files if not name.startswith(("_", ".")))
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        if name not in self.list_commands(context):
+            return None
+        command: click.Command = getattr(import_module(f"{commands.__name__}.{name}"), name)
+        return command
+
+
 @click.group(
-    commands=[
-        arrays.encode,
-        arrays.decode,
-        selftest.selftest,
-        models.quantize,
-        models.dequantize,
-        inspect.inspect,
-        verify.verify,
-        lab.lab,
-    ],
+    cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="q8codec")

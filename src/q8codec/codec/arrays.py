@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from q8codec.block.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
 from q8codec.errors import DataError
-from q8codec.kernels.floats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Float
+from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Float
+from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]

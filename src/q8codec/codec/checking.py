@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_BYTES, BLOCK_VALUES
 from q8codec.codec.arrays import Array, Shape, as_bytes, as_values, decoded_shape
 from q8codec.codec.decoding import byte_ranges
 from q8codec.codec.encoding import value_ranges
 from q8codec.codec.runs import unencodable
 from q8codec.codec.threads import run_tasks, thread_count
-from q8codec.kernels.check import TOTALS, check_blocks
-from q8codec.kernels.floats import Float
-from q8codec.kernels.program import DONE
+from q8codec.formats.floats import Float
+from q8codec.formats.q8_0.check import TOTALS, check_blocks
+from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
+from q8codec.jit.program import DONE
 
 _CHECK_COST = 8  # for thread_count
 
@@ -38,7 +38,7 @@ class CheckReport:
         return self.ok
 
 
-class Part(NamedTuple):
+class Totals(NamedTuple):
     """A run's first block, then the kernel's TOTALS for the run."""
 
     start: int
@@ -52,12 +52,12 @@ class Part(NamedTuple):
     first_difference: int
 
 
-def check_run(run: Array, form: Float, packed: Array, first: int, shape: Shape) -> Part:
+def check_run(run: Array, form: Float, packed: Array, first: int, shape: Shape) -> Totals:
     totals = np.empty(1, TOTALS)
     stop = check_blocks[form,](run, packed, totals, run.size // BLOCK_VALUES)
     if stop != DONE:
         raise unencodable(run, form, stop, first, shape)
-    return Part(first // BLOCK_VALUES, *totals.item())
+    return Totals(first // BLOCK_VALUES, *totals.item())
 
 
 def signal_to_noise_db(signal: float, noise: float) -> float:
@@ -76,7 +76,7 @@ class Tally:
         self.first_violation: int | None = None
         self.first_difference: int | None = None
 
-    def add(self, part: Part) -> None:
+    def add(self, part: Totals) -> None:
         start, signal, noise, error, worst, violations, violation, differing, difference = part
         error = math.inf if math.isnan(error) else error
         self.signal += sum(signal.tolist())
@@ -112,7 +112,7 @@ def check(x: Any, data: Any, *, threads: int | None = None) -> CheckReport:
     (ranges, form), source = value_ranges(values), byte_ranges(packed)
     step = ranges.step(BLOCK_VALUES)
 
-    def check_range(start: int) -> Part:
+    def check_range(start: int) -> Totals:
         begin, end = (n // BLOCK_VALUES * BLOCK_BYTES for n in (start, start + step))
         run = ranges.read(start, start + step)
         return check_run(run, form, source.read(begin, end), start, shape)

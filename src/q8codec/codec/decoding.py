@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from q8codec.block.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
 from q8codec.codec.arrays import (
     BYTE,
     Array,
@@ -17,12 +16,13 @@ from q8codec.codec.arrays import (
     output_form,
     public_dtype,
 )
-from q8codec.codec.ranges import STAGED_COST, Ranges
+from q8codec.codec.pieces import STAGED_COST, Ranges
 from q8codec.codec.runs import decode_run, padded_shape, require_finite_scales, worth_streaming
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError
-from q8codec.kernels.check import bound_blocks
-from q8codec.kernels.program import DONE
+from q8codec.formats.q8_0.check import bound_blocks
+from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
+from q8codec.jit.program import DONE
 
 
 def byte_ranges(packed: Array) -> Ranges:

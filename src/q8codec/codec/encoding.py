@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from q8codec.block.layout import BLOCK_BYTES, BLOCK_VALUES
 from q8codec.codec.arrays import (
     BYTE,
     Array,
@@ -19,13 +18,14 @@ from q8codec.codec.arrays import (
     form_of,
     packed_shape,
 )
-from q8codec.codec.ranges import STAGED_COST, Box, Ranges, slabs
+from q8codec.codec.pieces import STAGED_COST, Box, Ranges, slabs
 from q8codec.codec.runs import Method, encode_run, encoder_for, padded_shape, worth_streaming
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError
-from q8codec.kernels.floats import FLOAT32, Float
-from q8codec.kernels.jit import Kernel
-from q8codec.kernels.steps import GROUP
+from q8codec.formats.floats import FLOAT32, Float
+from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
+from q8codec.formats.q8_0.steps import GROUP
+from q8codec.jit.kernel import Kernel
 
 _REFINED_COST = 32  # for thread_count
 

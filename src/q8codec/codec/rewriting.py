@@ -7,10 +7,10 @@ moves only when the scale reaches a new high, and all its moves add up to under 
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_BYTES, BLOCK_VALUES, CODE_REACH
 from q8codec.codec.arrays import Array
 from q8codec.codec.decoding import blocks
 from q8codec.codec.encoding import encode, value_ranges
+from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES, CODE_REACH
 
 _FP16 = np.finfo(np.float16)
 

@@ -9,17 +9,23 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES, MAGNITUDE_LIMIT, Block
 from q8codec.codec.arrays import Array, Shape, blocks_in_row
 from q8codec.errors import DataError
-from q8codec.kernels.convert import convert_floats
-from q8codec.kernels.decode import decode_blocks
-from q8codec.kernels.encode import encode_reference
-from q8codec.kernels.floats import BFLOAT16, FP16_INFINITY, Float
-from q8codec.kernels.jit import Kernel
-from q8codec.kernels.program import DONE, STREAM_ALIGNMENT
-from q8codec.kernels.refine import encode_refined
-from q8codec.kernels.steps import GROUP
+from q8codec.formats.decode import decode_blocks
+from q8codec.formats.floats import BFLOAT16, FP16_INFINITY, Float
+from q8codec.formats.q8_0.encode import encode_reference
+from q8codec.formats.q8_0.layout import (
+    BLOCK_BYTES,
+    BLOCK_DTYPE,
+    BLOCK_VALUES,
+    MAGNITUDE_LIMIT,
+    Block,
+)
+from q8codec.formats.q8_0.refine import encode_refined
+from q8codec.formats.q8_0.steps import GROUP
+from q8codec.formats.recast import recast_floats
+from q8codec.jit.kernel import Kernel
+from q8codec.jit.program import DONE, STREAM_ALIGNMENT
 
 Method: TypeAlias = Literal["reference", "refined"]
 
@@ -130,8 +136,8 @@ def decode_run(packed: Array, run: Array, form: Float, first: int, stream: bool 
         raise DataError(f"block {number} holds {value:.9g}, which is too large for {form.name}")
 
 
-def convert_run(run: Array, old: Float, out: Array, new: Float, first: int, shape: Shape) -> None:
-    stop = convert_floats[old, new](run, out, run.size)
+def recast_run(run: Array, old: Float, out: Array, new: Float, first: int, shape: Shape) -> None:
+    stop = recast_floats[old, new](run, out, run.size)
     if stop != DONE:
         nearby = widened(run.reshape(-1)[stop : stop + _NEARBY], old)
         limit = np.uint32(new.overflow).view(np.float32)

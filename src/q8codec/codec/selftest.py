@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from q8codec.block import readable
 from q8codec.codec.arrays import output_form, storage_dtype
 from q8codec.codec.checking import check
 from q8codec.codec.decoding import decode
 from q8codec.codec.encoding import encode
 from q8codec.codec.runs import widened
 from q8codec.errors import FileError
+from q8codec.formats.q8_0 import readable
 
 
 class Case(NamedTuple):

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from q8codec.codec.arrays import Array, Shape
-from q8codec.codec.ranges import copy_values, pieces
-from q8codec.files.stores import Store
+from q8codec.codec.pieces import boxed, copy_values
+from q8codec.storage.stores import Store
 
 _PANEL_BYTES = 24 << 20
 _WINDOW_BYTES = 1 << 20
@@ -47,7 +47,7 @@ class FortranStore(Store):
         if (first + size) % row < size:  # end on a row: part of one would cost another pass
             size -= (first + size) % row
         panel = np.empty(size, self._dtype)
-        for box, piece in pieces(panel, self._shape, first):
+        for box, piece in boxed(panel, self._shape, first):
             stored = np.empty(piece.shape, self._dtype, order="F")
             corner = sum(side.start * step for side, step in zip(box, self._strides, strict=True))
             self._gather(stored, self._offset + corner)

@@ -10,8 +10,8 @@ from q8codec.errors import FileError, missing_extra
 from q8codec.files.gguf.schema import SHARD_NAME, shard_name
 from q8codec.files.identify import Format, describe
 from q8codec.files.safetensors import weight_map
-from q8codec.files.stores import InputFile
 from q8codec.files.weights import choose_weights
+from q8codec.storage.stores import InputFile
 
 try:
     import huggingface_hub as hub

@@ -4,7 +4,7 @@ import re
 from enum import StrEnum
 
 from q8codec.errors import DamagedFileError, FileError
-from q8codec.files.stores import InputFile
+from q8codec.storage.stores import InputFile
 
 
 class Format(StrEnum):

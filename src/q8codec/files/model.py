@@ -7,8 +7,8 @@ from operator import attrgetter
 from typing import Any, Self
 
 from q8codec.errors import DamagedFileError, UnknownNameError
-from q8codec.files.stores import InputFile
-from q8codec.files.tensor import Tensor
+from q8codec.files.tensor import StoredTensor
+from q8codec.storage.stores import InputFile
 
 _NAMES_TO_COMPARE = 5000  # difflib is slow
 
@@ -23,8 +23,8 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> UnknownNameEr
     return UnknownNameError(f"no {what} is named {name!r}{hint}")
 
 
-class Tensors(dict[str, Tensor]):
-    def __missing__(self, name: str) -> Tensor:
+class Tensors(dict[str, StoredTensor]):
+    def __missing__(self, name: str) -> StoredTensor:
         raise unknown_name("tensor", name, self)
 
     def matching(self, patterns: str | Iterable[str]) -> set[str]:
@@ -38,7 +38,7 @@ class Tensors(dict[str, Tensor]):
         return names
 
 
-def truncated(tensor: Tensor, file_size: int, end_of_data: int) -> str:
+def truncated(tensor: StoredTensor, file_size: int, end_of_data: int) -> str:
     lost = min(tensor.nbytes, tensor.offset + tensor.nbytes - file_size)
     return (
         f"truncated: {tensor.place} lacks {lost:,} of its {tensor.nbytes:,} bytes,"
@@ -46,7 +46,7 @@ def truncated(tensor: Tensor, file_size: int, end_of_data: int) -> str:
     )
 
 
-def placement_faults(tensors: list[Tensor], file_size: int) -> list[str]:
+def placement_faults(tensors: list[StoredTensor], file_size: int) -> list[str]:
     """Overlaps and a missing end, among the tensors of one file."""
     faults, cut = [], None
     end, last = 0, None
@@ -62,7 +62,7 @@ def placement_faults(tensors: list[Tensor], file_size: int) -> list[str]:
     return [truncated(cut, file_size, end), *faults] if cut else faults
 
 
-class Model:
+class StoredModel:
     """`metadata` and `tensors` are mappings. Close it, or use it in a `with` statement."""
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ class Model:
         self.files.append(file)
         return file
 
-    def add_tensors(self, tensors: list[Tensor], file: InputFile) -> None:
+    def add_tensors(self, tensors: list[StoredTensor], file: InputFile) -> None:
         for tensor in tensors:
             if self.tensors.setdefault(tensor.name, tensor) is not tensor:
                 self.faults.append(f"{file.path}: {tensor.place} appears more than once")
@@ -99,3 +99,6 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<{self.format} model of {len(self.tensors)} tensors>"
+
+
+Model = StoredModel

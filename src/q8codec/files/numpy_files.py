@@ -14,10 +14,10 @@ from q8codec.codec.arrays import Array, Shape
 from q8codec.errors import DamagedFileError, FileError, naming
 from q8codec.files import limits
 from q8codec.files.fortran import FortranStore
-from q8codec.files.model import Model, truncated
-from q8codec.files.stores import InputFile, Store
-from q8codec.files.tensor import Tensor
+from q8codec.files.model import StoredModel, truncated
+from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import type_of_dtype
+from q8codec.storage.stores import InputFile, Store
 
 _HEADER_BYTES = 10_016  # NumPy refuses longer ones
 _SKIP_BYTES = 1 << 20
@@ -56,7 +56,7 @@ class _Member(Store):
         self._archive.read_into(self._member, buffer, offset)
 
 
-def _tensor(name: str, store: Store, size: int) -> Tensor:
+def _tensor(name: str, store: Store, size: int) -> StoredTensor:
     start = io.BytesIO(store.read(0, min(size, _HEADER_BYTES)).tobytes())
     try:
         read = (
@@ -72,7 +72,7 @@ def _tensor(name: str, store: Store, size: int) -> Tensor:
         raise FileError(f"{name!r} holds pickled objects, which are never loaded")
     limits.require_usable_shape(shape, name)
     nbytes, swapped = math.prod(shape) * dtype.itemsize, not dtype.isnative
-    tensor = Tensor(name, shape, type_of_dtype(dtype), nbytes, store, start.tell(), swapped)
+    tensor = StoredTensor(name, shape, type_of_dtype(dtype), nbytes, store, start.tell(), swapped)
     if tensor.offset + nbytes > size:
         raise DamagedFileError(truncated(tensor, size, tensor.offset + nbytes))
     if fortran_order and len(shape) > 1 and tensor.type.dtype is not None:
@@ -80,12 +80,12 @@ def _tensor(name: str, store: Store, size: int) -> Tensor:
     return tensor
 
 
-def read_npy(model: Model, file: InputFile) -> None:
+def read_npy(model: StoredModel, file: InputFile) -> None:
     with naming(file.path):
         model.add_tensors([_tensor(file.path.stem, file, file.size)], file)
 
 
-def read_npz(model: Model, file: InputFile) -> None:
+def read_npz(model: StoredModel, file: InputFile) -> None:
     try:
         archive = _Archive(file)
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:

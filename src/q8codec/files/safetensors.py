@@ -11,11 +11,11 @@ from construct import Int64ul
 from q8codec.errors import DamagedFileError, DataError, FileError, naming
 from q8codec.files import limits
 from q8codec.files.identify import Format, identify
-from q8codec.files.model import Model, placement_faults
-from q8codec.files.stores import InputFile
-from q8codec.files.tensor import Tensor
-from q8codec.files.transfer import Conversion, Layout
+from q8codec.files.model import StoredModel, placement_faults
+from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import PLAIN, TensorType
+from q8codec.models.streamer import Conversion, Layout
+from q8codec.storage.stores import InputFile
 
 _METADATA = "__metadata__"
 _LENGTH = Int64ul
@@ -54,7 +54,7 @@ def _is_unicode(text: str) -> bool:
     return text.isascii() or text.encode(errors="ignore").decode() == text
 
 
-def _tensor(name: str, entry: Any, file: InputFile, data_start: int) -> Tensor:
+def _tensor(name: str, entry: Any, file: InputFile, data_start: int) -> StoredTensor:
     try:
         dtype, sizes, (begin, end) = entry["dtype"], entry["shape"], entry["data_offsets"]
         shape = tuple(sizes)
@@ -74,10 +74,10 @@ def _tensor(name: str, entry: Any, file: InputFile, data_start: int) -> Tensor:
         raise DamagedFileError(
             f"tensor {name!r} has {end - begin:,} bytes, which is not {dtype} {shape}"
         )
-    return Tensor(name, shape, kind, end - begin, file, data_start + begin)
+    return StoredTensor(name, shape, kind, end - begin, file, data_start + begin)
 
 
-def _read_header(file: InputFile) -> tuple[list[Tensor], dict[str, str]]:
+def _read_header(file: InputFile) -> tuple[list[StoredTensor], dict[str, str]]:
     size = _LENGTH.parse(file.read(0, _LENGTH.length).tobytes())
     data_start = _LENGTH.length + size
     if data_start > file.size:
@@ -96,7 +96,7 @@ def _read_header(file: InputFile) -> tuple[list[Tensor], dict[str, str]]:
     return tensors, metadata
 
 
-def read_safetensors(model: Model, file: InputFile) -> None:
+def read_safetensors(model: StoredModel, file: InputFile) -> None:
     with naming(file.path):
         tensors, metadata = _read_header(file)
     model.metadata = {**metadata, **model.metadata}
@@ -119,7 +119,7 @@ def weight_map(index: InputFile) -> dict[str, str]:
     return shards
 
 
-def read_index(model: Model, index: InputFile) -> None:
+def read_index(model: StoredModel, index: InputFile) -> None:
     shards = weight_map(index)
     for name in sorted(set(shards.values())):
         with naming(f"a shard of {index.path.name}"):

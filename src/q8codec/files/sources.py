@@ -8,11 +8,11 @@ from pathlib import Path
 
 from q8codec.files.gguf.reader import read_gguf
 from q8codec.files.identify import Format, identify
-from q8codec.files.model import Model
+from q8codec.files.model import StoredModel
 from q8codec.files.numpy_files import read_npy, read_npz
 from q8codec.files.safetensors import read_index, read_safetensors
-from q8codec.files.stores import InputFile, PathLike, file_error
 from q8codec.files.weights import choose_weights
+from q8codec.storage.stores import InputFile, PathLike, file_error
 
 HUB_PREFIX = "hf://"
 _READERS = {
@@ -50,8 +50,8 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def open_model(source: PathLike, *formats: Format, allow_faults: bool = False) -> Model:
-    model = Model()
+def open_model(source: PathLike, *formats: Format, allow_faults: bool = False) -> StoredModel:
+    model = StoredModel()
     try:
         file = model.add_file(InputFile(locate(source)))
         kind = identify(file, *(formats or Format))
@@ -66,6 +66,6 @@ def open_model(source: PathLike, *formats: Format, allow_faults: bool = False) -
     return model
 
 
-def open_gguf(path: PathLike) -> Model:
+def open_gguf(path: PathLike) -> StoredModel:
     """Open a GGUF model by reading only its header. Any shard opens the whole of a split one."""
     return open_model(path, Format.GGUF)

@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_DTYPE, BLOCK_VALUES
 from q8codec.codec.arrays import BYTE, Array, Shape, output_form, public_dtype
-from q8codec.codec.runs import convert_run, decode_run, require_finite_scales, require_finite_values
+from q8codec.codec.runs import decode_run, recast_run, require_finite_scales, require_finite_values
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError, Q8Error, RowError, naming, placed
-from q8codec.files.stores import Store
 from q8codec.files.types import Q8_0, TensorType
-from q8codec.kernels.floats import FLOAT32, Float
+from q8codec.formats.floats import FLOAT32, Float
+from q8codec.formats.q8_0.layout import BLOCK_DTYPE, BLOCK_VALUES
+from q8codec.storage.stores import Store
 
 # Values read at a time: few enough to stay in the cache from the read to the write.
-SPAN_VALUES = 1 << 19
+PIECE_VALUES = 1 << 19
 _DECODE_COST = 2  # for thread_count
 
 
-class Span(NamedTuple):
+class Piece(NamedTuple):
     """Part of a tensor, small enough for a buffer: values, or bytes if the type is unknown."""
 
     first: int
@@ -37,7 +37,7 @@ def swap_bytes(data: Array, kind: TensorType) -> None:
         raise DataError(f"cannot change the byte order of {kind}")
 
 
-class Tensor:
+class StoredTensor:
     """`name`, `shape` (in NumPy's order), `type`, `nbytes`; `raw`, `decode()` and `[rows]`."""
 
     __slots__ = ("big_endian", "name", "nbytes", "offset", "shape", "store", "type")
@@ -79,16 +79,16 @@ class Tensor:
             return data
         return data.reshape(*self.shape[:-1], self.type.bytes_for(self.shape[-1:]))
 
-    def spans(self) -> Iterator[Span]:
+    def pieces(self) -> Iterator[Piece]:
         total = self.size if self.type.block_bytes else self.nbytes
-        for first in range(0, total, SPAN_VALUES):
-            yield Span(first, min(SPAN_VALUES, total - first))
+        for first in range(0, total, PIECE_VALUES):
+            yield Piece(first, min(PIECE_VALUES, total - first))
 
-    def read(self, span: Span, buffer: Array | None = None) -> Array:
-        """The span's bytes as stored, in the start of `buffer` if there is one."""
-        size = self.type.bytes_in(span.size)
+    def read(self, piece: Piece, buffer: Array | None = None) -> Array:
+        """The piece's bytes as stored, in the start of `buffer` if there is one."""
+        size = self.type.bytes_in(piece.size)
         data = np.empty(size, BYTE) if buffer is None else buffer[:size]
-        self.store.read_into(data, self.offset + self.type.bytes_in(span.first))
+        self.store.read_into(data, self.offset + self.type.bytes_in(piece.first))
         return data
 
     def items(self, data: Array) -> Array:
@@ -118,7 +118,7 @@ class Tensor:
 
     def to_floats(self, data: Array, out: Array, form: Float, first: int) -> None:
         if self.form:
-            convert_run(self.items(data), self.form, out, form, first, self.shape)
+            recast_run(self.items(data), self.form, out, form, first, self.shape)
         else:
             decode_run(self.items(data), out, form, first)
 
@@ -144,10 +144,10 @@ class Tensor:
             values = self._empty(self.shape, form)
             flat = values.reshape(-1)
 
-            def fill(span: Span) -> None:
-                self._fill(flat[span.first :][: span.size], self.read(span), form, span.first)
+            def fill(piece: Piece) -> None:
+                self._fill(flat[piece.first :][: piece.size], self.read(piece), form, piece.first)
 
-            run_tasks(fill, self.spans(), 1 if self.store.sequential else workers)
+            run_tasks(fill, self.pieces(), 1 if self.store.sequential else workers)
         return values
 
     def __getitem__(self, rows: Any) -> Array:
@@ -175,3 +175,6 @@ class Tensor:
         except DataError as error:
             raise placed(error, f"{self.place}, in the rows chosen") from None
         return values
+
+
+Tensor = StoredTensor

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_BYTES, BLOCK_VALUES
 from q8codec.codec.arrays import OPAQUE_BFLOAT16, Shape, form_of
-from q8codec.kernels.floats import BFLOAT16, Float
+from q8codec.formats.floats import BFLOAT16, Float
+from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
 
 
 class TensorType(str):

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
 from q8codec.codec.arrays import Array
 from q8codec.codec.checking import check, signal_to_noise_db
 from q8codec.codec.encoding import encode
 from q8codec.codec.threads import run_tasks
+from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
 from q8codec.lab.groups import Groups, Tile, tiles, workers_for_schemes
 from q8codec.lab.numbers import as_floats, as_matrix
 from q8codec.lab.scheme import GRANULARITIES, MAPPINGS, Granularity, Scheme

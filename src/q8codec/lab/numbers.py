@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from q8codec.codec.arrays import Array, as_array, form_of
-from q8codec.codec.runs import convert_run, index_text
+from q8codec.codec.runs import index_text, recast_run
 from q8codec.errors import DataError
-from q8codec.kernels.floats import FLOAT32
+from q8codec.formats.floats import FLOAT32
 
 Number: TypeAlias = float | str | Decimal | Fraction
 
@@ -43,7 +43,7 @@ def as_floats(values: Any) -> Array:
     form = form_of(array.dtype)
     if form and form.size < FLOAT32.size:
         wide = np.empty(array.shape, np.float32)
-        convert_run(np.ascontiguousarray(array), form, wide, FLOAT32, 0, array.shape)
+        recast_run(np.ascontiguousarray(array), form, wide, FLOAT32, 0, array.shape)
         return wide
     if not form and array.dtype.kind not in "iuf":
         raise DataError(f"the values must be real numbers, not {array.dtype}")

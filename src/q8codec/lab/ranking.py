@@ -3,16 +3,16 @@
 from typing import NamedTuple
 
 from q8codec.codec.arrays import Shape
-from q8codec.codec.checking import Part, Tally, check_run
+from q8codec.codec.checking import Tally, Totals, check_run
 from q8codec.codec.runs import encode_run, encoder_for
 from q8codec.codec.threads import run_tasks
 from q8codec.errors import DataError, naming
-from q8codec.files.model import Model
+from q8codec.files.model import StoredModel
 from q8codec.files.sources import open_model
-from q8codec.files.stores import PathLike
-from q8codec.files.tensor import Span, Tensor
-from q8codec.files.transfer import Buffers, workers_for
+from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.models.padding import padded
+from q8codec.models.streamer import Buffers, workers_for
+from q8codec.storage.stores import PathLike
 
 
 class Ranked(NamedTuple):
@@ -23,7 +23,7 @@ class Ranked(NamedTuple):
     snr_db: float
 
 
-def rank_model(model: Model) -> list[Ranked]:
+def rank_model(model: StoredModel) -> list[Ranked]:
     floats = [tensor for tensor in model.tensors.values() if tensor.form and tensor.size > 1]
     # A model's vectors are never quantized, so they are ranked only where there is nothing else.
     rank = 2 if any(len(tensor.shape) > 1 for tensor in model.tensors.values()) else 1
@@ -32,15 +32,15 @@ def rank_model(model: Model) -> list[Ranked]:
         raise DataError("the model has no float matrix to rank; if it is quantized, use its source")
     tallies, buffers = {tensor.name: Tally() for tensor in tensors}, Buffers()
 
-    def measure(task: tuple[Tensor, Span]) -> tuple[str, Part]:
-        tensor, span = task
+    def measure(task: tuple[StoredTensor, Piece]) -> tuple[str, Totals]:
+        tensor, piece = task
         with naming(tensor.place):
-            run, form = tensor.encodable(tensor.read(span, buffers.first))
-            arguments = run, form, buffers.second, span.first, tensor.shape
+            run, form = tensor.encodable(tensor.read(piece, buffers.first))
+            arguments = run, form, buffers.second, piece.first, tensor.shape
             encode_run(encoder_for("reference"), *arguments)
             return tensor.name, check_run(*arguments)
 
-    tasks = ((tensor, span) for tensor in map(padded, tensors) for span in tensor.spans())
+    tasks = ((tensor, piece) for tensor in map(padded, tensors) for piece in tensor.pieces())
     run_tasks(
         measure, tasks, workers_for(tensors, None), lambda done: tallies[done[0]].add(done[1])
     )

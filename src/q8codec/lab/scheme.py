@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, TypeAlias, get_args
 
-from q8codec.block.layout import BLOCK_VALUES
 from q8codec.errors import DataError
+from q8codec.formats.q8_0.layout import BLOCK_VALUES
 from q8codec.lab.numbers import LARGEST, Number, exactly, whole
 
 Mapping: TypeAlias = Literal["symmetric", "offset", "zero-point"]

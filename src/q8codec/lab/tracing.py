@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_VALUES, MAGNITUDE_LIMIT, MAX_CODE
 from q8codec.codec.arrays import Array
 from q8codec.codec.decoding import blocks, decode
 from q8codec.codec.encoding import encode
 from q8codec.errors import DataError
+from q8codec.formats.q8_0.layout import BLOCK_VALUES, MAGNITUDE_LIMIT, MAX_CODE
 from q8codec.lab.grid import Grid
 from q8codec.lab.groups import ranges_of
 from q8codec.lab.numbers import Number, as_matrix, exactly

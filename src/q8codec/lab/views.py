@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_VALUES
 from q8codec.codec.arrays import Array
+from q8codec.formats.q8_0.layout import BLOCK_VALUES
 from q8codec.lab.comparison import Comparison, Result
 from q8codec.lab.focus import Q8_0_GROUPS, Focus
 from q8codec.lab.grid import Grid

@@ -7,22 +7,22 @@ import numpy as np
 
 from q8codec.codec.arrays import output_form
 from q8codec.errors import DataError
-from q8codec.files.atomic import output_path
 from q8codec.files.gguf.writer import gguf_layout
-from q8codec.files.model import Model
+from q8codec.files.model import StoredModel
 from q8codec.files.safetensors import safetensors_layout
 from q8codec.files.sources import open_gguf
-from q8codec.files.stores import PathLike
-from q8codec.files.tensor import Tensor
-from q8codec.files.transfer import Conversion, Progress, write_files
+from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, BY_FORM, F16, F32, Q8_0
 from q8codec.models.stamp import SAFETENSORS_PREFIX, stamped_metadata
+from q8codec.models.streamer import Conversion, Progress, write_files
 from q8codec.models.summary import Summary, summarise
+from q8codec.storage.atomic import output_path
+from q8codec.storage.stores import PathLike
 
 FORMATS = ("safetensors", "gguf")
 
 
-def _safetensors_metadata(model: Model) -> dict[str, str]:
+def _safetensors_metadata(model: StoredModel) -> dict[str, str]:
     carried = {
         key.removeprefix(SAFETENSORS_PREFIX): str(model.metadata[key])
         for key in model.metadata
@@ -54,7 +54,7 @@ def dequantize_model(
     # llama.cpp computes with norms and biases only in F32, so GGUF keeps its floats as they are.
     converted = (Q8_0,) if format == "gguf" else (Q8_0, F32, F16, BF16)
 
-    def reason_to_keep(tensor: Tensor) -> str | None:
+    def reason_to_keep(tensor: StoredTensor) -> str | None:
         if tensor.type in converted:
             return f"already {kind}" if tensor.type == kind else None
         return "a type that cannot be decoded" if tensor.type.dtype is None else "not quantized"

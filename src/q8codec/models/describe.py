@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_DTYPE, BLOCK_VALUES, Block
 from q8codec.codec.runs import index_text
 from q8codec.errors import DataError
 from q8codec.files.gguf.metadata import Stored, TypedList, entries_of
-from q8codec.files.model import Model
-from q8codec.files.tensor import Span, Tensor
+from q8codec.files.model import StoredModel
+from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import Q8_0
+from q8codec.formats.q8_0.layout import BLOCK_DTYPE, BLOCK_VALUES, Block
 
 _PREVIEW = 8
 _FP16_PATTERNS = 1 << 16
@@ -34,20 +34,20 @@ def _describe_entry(entry: Any) -> dict[str, Any]:
     return {"type": entry.type.name, "value": value}
 
 
-def describe_tensor(tensor: Tensor) -> dict[str, Any]:
+def describe_tensor(tensor: StoredTensor) -> dict[str, Any]:
     file = tensor.store.file
     place = {"file": file and file.path, "offset": tensor.offset if tensor.store is file else None}
     facts = {"name": tensor.name, "type": tensor.type, "shape": tensor.shape}
     return facts | _sizes(tensor.size, tensor.nbytes) | place
 
 
-def describe_model(model: Model) -> dict[str, Any]:
+def describe_model(model: StoredModel) -> dict[str, Any]:
     """Long arrays in the metadata are cut to their first items."""
-    by_type: dict[str, list[Tensor]] = defaultdict(list)
+    by_type: dict[str, list[StoredTensor]] = defaultdict(list)
     for tensor in model.tensors.values():
         by_type[tensor.type].append(tensor)
 
-    def totals(tensors: list[Tensor]) -> dict[str, Any]:
+    def totals(tensors: list[StoredTensor]) -> dict[str, Any]:
         sizes = _sizes(sum(t.size for t in tensors), sum(t.nbytes for t in tensors))
         return {"tensors": len(tensors), **sizes}
 
@@ -65,11 +65,11 @@ def describe_model(model: Model) -> dict[str, Any]:
     }
 
 
-def describe_scales(tensor: Tensor) -> dict[str, Any]:
+def describe_scales(tensor: StoredTensor) -> dict[str, Any]:
     # A count of each fp16 pattern gives exact statistics in constant memory.
     counts = np.zeros(_FP16_PATTERNS, np.int64)
-    for span in tensor.spans():
-        bits = tensor.items(tensor.read(span)).view(BLOCK_DTYPE)["scale"].view("u2")
+    for piece in tensor.pieces():
+        bits = tensor.items(tensor.read(piece)).view(BLOCK_DTYPE)["scale"].view("u2")
         counts += np.bincount(bits, minlength=_FP16_PATTERNS)
     scales = np.arange(_FP16_PATTERNS, dtype="u2").view("f2")
     finite = np.isfinite(scales)
@@ -86,13 +86,13 @@ def describe_scales(tensor: Tensor) -> dict[str, Any]:
     return facts
 
 
-def describe_block(tensor: Tensor, number: int) -> dict[str, Any]:
+def describe_block(tensor: StoredTensor, number: int) -> dict[str, Any]:
     if tensor.type != Q8_0:
         raise DataError(f"{tensor.place} is {tensor.type}, so it has no Q8_0 blocks")
     count = tensor.size // BLOCK_VALUES
     if not 0 <= number < count:
         raise DataError(f"{tensor.place} has {count:,} blocks, counted from 0: no block {number}")
-    data = tensor.read(Span(number * BLOCK_VALUES, BLOCK_VALUES))
+    data = tensor.read(Piece(number * BLOCK_VALUES, BLOCK_VALUES))
     block = Block.parse(tensor.items(data))
     return {
         "number": number,

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from q8codec.block import readable
-from q8codec.block.layout import BLOCK_VALUES, MAX_CODE, Block
 from q8codec.codec.encoding import encode
 from q8codec.codec.runs import index_text, widened
-from q8codec.files.tensor import Span, Tensor
+from q8codec.files.tensor import Piece, StoredTensor
+from q8codec.formats.q8_0 import readable
+from q8codec.formats.q8_0.layout import BLOCK_VALUES, MAX_CODE, Block
 
 
-def explain_block(tensor: Tensor, source: Tensor, number: int) -> str:
-    span = Span(number * BLOCK_VALUES, BLOCK_VALUES)
-    values = widened(*source.encodable(source.read(span))).astype(np.float32)
-    data = tensor.items(tensor.read(span)).tobytes()
+def explain_block(tensor: StoredTensor, source: StoredTensor, number: int) -> str:
+    piece = Piece(number * BLOCK_VALUES, BLOCK_VALUES)
+    values = widened(*source.encodable(source.read(piece))).astype(np.float32)
+    data = tensor.items(tensor.read(piece)).tobytes()
     stored, reference = Block.parse(data), readable.encode_block(values)
     unlike = [i for i in range(BLOCK_VALUES) if stored.codes[i] != reference.codes[i]]
 
@@ -25,7 +25,7 @@ def explain_block(tensor: Tensor, source: Tensor, number: int) -> str:
         steps = float(values[i]) * MAX_CODE / largest if largest else 0
         findings.append(
             f"{len(unlike)} of {BLOCK_VALUES} codes differ:"
-            f" at {index_text(span.first + i, tensor.shape)},"
+            f" at {index_text(piece.first + i, tensor.shape)},"
             f" {values[i]:.9g} is {steps:.6f} steps and has the code {stored.codes[i]},"
             f" the reference's {reference.codes[i]}"
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from q8codec.files.gguf.header import Header
 from q8codec.files.gguf.metadata import Stored
 from q8codec.files.gguf.schema import ALIGNMENT_KEY, ValueType, aligned, bytes_of
-from q8codec.files.tensor import Tensor
+from q8codec.files.tensor import StoredTensor
 
 _NAME_BYTES, _RANK, _LAST_TYPE = 63, 4, 41
 
@@ -16,7 +16,9 @@ def _first_of(what: str, names: list[str]) -> Iterator[str]:
         yield f"{what} ({names[0]!r}{more})"
 
 
-def content_objections(tensors: Iterable[Tensor], entries: Mapping[str, object]) -> Iterator[str]:
+def content_objections(
+    tensors: Iterable[StoredTensor], entries: Mapping[str, object]
+) -> Iterator[str]:
     long, deep, hollow, unknown = [], [], [], []
     for tensor in tensors:
         if len(bytes_of(tensor.name)) > _NAME_BYTES:

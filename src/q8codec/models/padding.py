@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from q8codec.codec.arrays import Array
-from q8codec.codec.ranges import pieces
+from q8codec.codec.pieces import boxed
 from q8codec.codec.runs import padded_shape
-from q8codec.files.stores import Store
-from q8codec.files.tensor import Span, Tensor
-from q8codec.files.transfer import Buffers, Conversion
+from q8codec.files.tensor import Piece, StoredTensor
+from q8codec.models.streamer import Buffers, Conversion
+from q8codec.storage.stores import Store
 
 
 @dataclass(frozen=True)
@@ -21,20 +21,20 @@ class Rows:
         row, column = divmod(position, padded_shape((self.width,))[0])
         return (row * self.width + min(column, self.width)) * self.itemsize
 
-    def bytes_in(self, span: Span) -> int:
-        return self.bytes_before(span.first + span.size) - self.bytes_before(span.first)
+    def bytes_in(self, piece: Piece) -> int:
+        return self.bytes_before(piece.first + piece.size) - self.bytes_before(piece.first)
 
     def pairs(self, first: int, padded: Array, bare: Array) -> Iterator[tuple[Array, Array]]:
         """Views of the same values in the padded and the bare bytes of a range."""
         padded, bare = (data.view(f"u{self.itemsize}") for data in (padded, bare))
-        for (_, columns), piece in pieces(padded, padded_shape((0, self.width)), first):
+        for (_, columns), piece in boxed(padded, padded_shape((0, self.width)), first):
             values = piece[:, : self.width - columns.start]
             yield values, bare[: values.size].reshape(values.shape)
             bare = bare[values.size :]
 
 
 class _PaddedStore(Store):
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: StoredTensor) -> None:
         self.file, self.sequential, self._tensor = (
             tensor.store.file,
             tensor.store.sequential,
@@ -44,19 +44,23 @@ class _PaddedStore(Store):
 
     def read_into(self, buffer: Array, offset: int) -> None:
         rows, tensor = self._rows, self._tensor
-        span = Span(offset // rows.itemsize, buffer.size // rows.itemsize)
-        bare = tensor.store.read(tensor.offset + rows.bytes_before(span.first), rows.bytes_in(span))
+        piece = Piece(offset // rows.itemsize, buffer.size // rows.itemsize)
+        bare = tensor.store.read(
+            tensor.offset + rows.bytes_before(piece.first), rows.bytes_in(piece)
+        )
         buffer[:] = 0
-        for target, source in rows.pairs(span.first, buffer, bare):
+        for target, source in rows.pairs(piece.first, buffer, bare):
             target[...] = source
 
 
-def padded(tensor: Tensor) -> Tensor:
+def padded(tensor: StoredTensor) -> StoredTensor:
     shape, kind = padded_shape(tensor.shape), tensor.type
     if shape == tensor.shape:
         return tensor
     store = _PaddedStore(tensor)
-    return Tensor(tensor.name, shape, kind, kind.bytes_for(shape), store, 0, tensor.big_endian)
+    return StoredTensor(
+        tensor.name, shape, kind, kind.bytes_for(shape), store, 0, tensor.big_endian
+    )
 
 
 @dataclass(slots=True, kw_only=True)
@@ -66,9 +70,9 @@ class Trimming(Conversion):
     def offset_of(self, position: int) -> int:
         return self.rows.bytes_before(position)
 
-    def convert(self, span: Span, buffers: Buffers, big_endian: bool) -> Array:
-        data = Conversion.convert(self, span, buffers, big_endian)
-        bare = buffers.third[: self.rows.bytes_in(span)]
-        for source, target in self.rows.pairs(span.first, data, bare):
+    def convert(self, piece: Piece, buffers: Buffers, big_endian: bool) -> Array:
+        data = Conversion.convert(self, piece, buffers, big_endian)
+        bare = buffers.third[: self.rows.bytes_in(piece)]
+        for source, target in self.rows.pairs(piece.first, data, bare):
             target[...] = source
         return bare

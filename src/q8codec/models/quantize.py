@@ -8,21 +8,21 @@ import numpy as np
 
 from q8codec.codec.runs import Method, encoder_for
 from q8codec.errors import DataError
-from q8codec.files.atomic import output_path, require_replaceable
 from q8codec.files.gguf.schema import SPLIT_KEYS, shard_name
 from q8codec.files.gguf.writer import gguf_layout, gguf_type_for
 from q8codec.files.identify import Format
-from q8codec.files.model import Model
+from q8codec.files.model import StoredModel
 from q8codec.files.safetensors import MINIFLOATS
 from q8codec.files.sources import open_model
-from q8codec.files.stores import PathLike
-from q8codec.files.tensor import Tensor
-from q8codec.files.transfer import Conversion, Progress, write_files
+from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import Q8_0
 from q8codec.models.ggml_rules import content_objections
 from q8codec.models.selection import Selection, file_order
 from q8codec.models.stamp import stamped_metadata
+from q8codec.models.streamer import Conversion, Progress, write_files
 from q8codec.models.summary import Summary, summarise
+from q8codec.storage.atomic import output_path, require_replaceable
+from q8codec.storage.stores import PathLike
 
 _NEEDS_CONVERTER = (
     "tensors keep their names and no architecture is set: to run a language model, llama.cpp"
@@ -30,7 +30,7 @@ _NEEDS_CONVERTER = (
 )
 
 
-def _refuse_minifloats(model: Model) -> None:
+def _refuse_minifloats(model: StoredModel) -> None:
     for tensor in model.tensors.values():
         if tensor.type in MINIFLOATS and tensor.type.id is None:
             stem = tensor.name.removesuffix("weight")
@@ -42,7 +42,9 @@ def _refuse_minifloats(model: Model) -> None:
             )
 
 
-def _selection(model: Model, keep: str | Iterable[str], leave_output_tensor: bool) -> Selection:
+def _selection(
+    model: StoredModel, keep: str | Iterable[str], leave_output_tensor: bool
+) -> Selection:
     kept = model.tensors.matching(keep) | ({"output.weight"} if leave_output_tensor else set())
     # Plain arrays are seldom named as a network's weights are.
     any_name = model.format == Format.NPY or (
@@ -52,8 +54,8 @@ def _selection(model: Model, keep: str | Iterable[str], leave_output_tensor: boo
 
 
 def _shards(
-    model: Model, dest: Path, metadata: dict[str, Any]
-) -> Iterator[tuple[Path, list[Tensor], dict[str, Any]]]:
+    model: StoredModel, dest: Path, metadata: dict[str, Any]
+) -> Iterator[tuple[Path, list[StoredTensor], dict[str, Any]]]:
     if not model.headers:
         raise DataError(f"only a GGUF model's split can be kept, and this is {model.format}")
     count = len(model.headers)
@@ -92,7 +94,7 @@ def quantize_model(
         kept = {name: selection.reason_to_keep(tensor) for name, tensor in model.tensors.items()}
         metadata = stamped_metadata(model, Q8_0)
 
-        def conversion(tensor: Tensor) -> Conversion:
+        def conversion(tensor: StoredTensor) -> Conversion:
             kind = gguf_type_for(tensor) if kept[tensor.name] else Q8_0
             return Conversion(tensor, kind, method, finite_only=True)
 

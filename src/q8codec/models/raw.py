@@ -14,15 +14,15 @@ from q8codec.codec.arrays import (
 )
 from q8codec.codec.runs import Method, padded_shape
 from q8codec.errors import DataError, FileError, naming
-from q8codec.files.atomic import output_path
 from q8codec.files.identify import Format, describe
 from q8codec.files.numpy_files import npy_header
 from q8codec.files.sources import locate, open_model
-from q8codec.files.stores import InputFile, PathLike
-from q8codec.files.tensor import Tensor
-from q8codec.files.transfer import Conversion, Layout, Progress, write_files
+from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BY_FORM, Q8_0
 from q8codec.models.padding import Rows, Trimming, padded
+from q8codec.models.streamer import Conversion, Layout, Progress, write_files
+from q8codec.storage.atomic import output_path
+from q8codec.storage.stores import InputFile, PathLike
 
 
 def encode_file(
@@ -85,7 +85,7 @@ def decode_file(
             size = min(size, Q8_0.bytes_for(padded_shape(tuple(shape))))
         with naming(source):
             shape = decoded_shape((size,), shape)
-        stored = Tensor(file.path.stem, padded_shape(shape), Q8_0, size, file, offset)
+        stored = StoredTensor(file.path.stem, padded_shape(shape), Q8_0, size, file, offset)
         kind, header = BY_FORM[form], npy_header(shape, storage_dtype(form))
         conversion = Conversion(stored, kind)
         if stored.shape != shape:

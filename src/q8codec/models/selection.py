@@ -3,9 +3,9 @@
 import math
 import re
 
-from q8codec.block.layout import BLOCK_VALUES
 from q8codec.files.gguf.schema import bytes_of
-from q8codec.files.tensor import Tensor
+from q8codec.files.tensor import StoredTensor
+from q8codec.formats.q8_0.layout import BLOCK_VALUES
 
 _TIME_MIXES = "first w0 w1 w2 v0 v1 v2 a0 a1 a2 g1 g2 decay_w1 decay_w2 lerp_fused"
 _KIMI_INDEXER = "indexer.attn_q_b indexer.attn_k indexer.proj"
@@ -43,7 +43,7 @@ class Selection:
         pattern = "|".join(" ".join(rows).split()).replace(".", r"\.").replace("$", r"\Z")
         self._left_alone, self._kept, self._any_name = re.compile(pattern), kept, any_name
 
-    def reason_to_keep(self, tensor: Tensor) -> str | None:
+    def reason_to_keep(self, tensor: StoredTensor) -> str | None:
         if tensor.name in self._kept:
             return "asked to keep"
         if not tensor.type.form:
@@ -61,7 +61,7 @@ class Selection:
         return None
 
 
-def file_order(tensor: Tensor) -> tuple[int, bytes]:
+def file_order(tensor: StoredTensor) -> tuple[int, bytes]:
     name = bytes_of(tensor.name)
     layer = _LAYER.match(name)
     return int(layer[1]) if layer else -1, name

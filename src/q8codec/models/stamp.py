@@ -7,7 +7,7 @@ import numpy as np
 from q8codec.files.gguf.metadata import Stored, entries_of
 from q8codec.files.gguf.schema import SPLIT_KEYS, ValueType
 from q8codec.files.identify import Format
-from q8codec.files.model import Model
+from q8codec.files.model import StoredModel
 from q8codec.files.types import BF16, F16, F32, Q8_0, TensorType
 
 SAFETENSORS_PREFIX = "safetensors.metadata."
@@ -20,7 +20,7 @@ def _with_plain_bools(entry: Stored) -> Any:
     return entry.decode() if ValueType.BOOL in (entry.type, entry.item_type) else entry
 
 
-def stamped_metadata(model: Model, kind: TensorType) -> dict[str, Any]:
+def stamped_metadata(model: StoredModel, kind: TensorType) -> dict[str, Any]:
     """As llama-quantize leaves it: the split keys gone, and its two keys moved to the end."""
     if model.format == Format.GGUF:
         entries = {

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from q8codec.codec.arrays import Shape
-from q8codec.files.model import Model
-from q8codec.files.transfer import Conversion, Layout
+from q8codec.files.model import StoredModel
+from q8codec.models.streamer import Conversion, Layout
 
 
 class TensorSummary(NamedTuple):
@@ -30,7 +30,7 @@ class Summary:
 
 
 def summarise(
-    model: Model, layouts: Sequence[Layout], kept: dict[str, str | None], notes: Iterable[str]
+    model: StoredModel, layouts: Sequence[Layout], kept: dict[str, str | None], notes: Iterable[str]
 ) -> Summary:
     def row(conversion: Conversion) -> TensorSummary:
         tensor = conversion.tensor

@@ -8,20 +8,20 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from q8codec.codec.arrays import Array, Shape
-from q8codec.codec.checking import CheckReport, Part, Tally, check_run
+from q8codec.codec.checking import CheckReport, Tally, Totals, check_run
 from q8codec.codec.decoding import decode
 from q8codec.codec.runs import index_text, widened
 from q8codec.codec.threads import run_tasks
 from q8codec.errors import DamagedFileError, DataError, naming
 from q8codec.files.identify import Format
-from q8codec.files.model import Model
+from q8codec.files.model import StoredModel
 from q8codec.files.sources import open_model
-from q8codec.files.stores import PathLike
-from q8codec.files.tensor import Span, Tensor
-from q8codec.files.transfer import Buffers, Conversion, Progress, counting, workers_for
+from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import BF16, C64, F16, F32, Q8_0
 from q8codec.models.explain import explain_block
 from q8codec.models.ggml_rules import file_objections
+from q8codec.models.streamer import Buffers, Conversion, Progress, counting, workers_for
+from q8codec.storage.stores import PathLike
 
 Status: TypeAlias = Literal["exact", "within bound", "equal", "finite", "unchecked", "failed"]
 
@@ -51,7 +51,7 @@ class VerifyReport:
         return self.ok
 
 
-def _comparable(tensor: Tensor, source: Tensor) -> bool:
+def _comparable(tensor: StoredTensor, source: StoredTensor) -> bool:
     if tensor.type == source.type:
         return bool(tensor.type.block_bytes) or tensor.nbytes == source.nbytes
     return all(
@@ -60,32 +60,34 @@ def _comparable(tensor: Tensor, source: Tensor) -> bool:
     )
 
 
-def _numbers(tensor: Tensor, data: Array) -> Array:
+def _numbers(tensor: StoredTensor, data: Array) -> Array:
     run = tensor.items(data)
     return decode(run) if tensor.type == Q8_0 else widened(run, tensor.form) if tensor.form else run
 
 
 def _first_unlike(
-    tensor: Tensor, data: Array, source: Tensor, span: Span, buffers: Buffers
+    tensor: StoredTensor, data: Array, source: StoredTensor, piece: Piece, buffers: Buffers
 ) -> str | None:
     """Where a tensor that was not packed differs from its source, converted to its type."""
     kind = tensor.type
     if kind == source.type or (kind in (F32, F16, BF16) and (source.form or source.type == Q8_0)):
-        unlike = data != Conversion(source, kind).convert(span, buffers, tensor.big_endian)
+        unlike = data != Conversion(source, kind).convert(piece, buffers, tensor.big_endian)
         offset = int(unlike.argmax()) // (kind.block_bytes or 1) * kind.block_values
     else:
-        unlike = _numbers(tensor, data) != _numbers(source, source.read(span, buffers.first))
+        unlike = _numbers(tensor, data) != _numbers(source, source.read(piece, buffers.first))
         offset = int(unlike.argmax())
     if not unlike.any():
         return None
-    position = span.first + offset
+    position = piece.first + offset
     return index_text(position, tensor.shape) if kind.block_bytes else f"byte {position}"
 
 
 class _Examination:
     """One tensor's checks. `examine` runs on any thread; `record` gets its results in order."""
 
-    def __init__(self, tensor: Tensor, source: Tensor | None, failure: str | None = None) -> None:
+    def __init__(
+        self, tensor: StoredTensor, source: StoredTensor | None, failure: str | None = None
+    ) -> None:
         self.tensor, self.failure, self._has_source = tensor, failure, source is not None
         self.source = source if source and not failure and _comparable(tensor, source) else None
         packed = self.source and tensor.type == Q8_0 != self.source.type
@@ -95,25 +97,25 @@ class _Examination:
     def has_work(self) -> bool:
         return bool(self.source or self.tensor.form or self.tensor.type == Q8_0)
 
-    def examine(self, span: Span, buffers: Buffers) -> Part | DataError | None:
+    def examine(self, piece: Piece, buffers: Buffers) -> Totals | DataError | None:
         tensor, source = self.tensor, self.source
-        data = tensor.read(span, buffers.third)
+        data = tensor.read(piece, buffers.third)
         try:
             if source and self.tally:
                 with naming("in the source"):
-                    run, form = source.encodable(source.read(span, buffers.first))
-                    part = check_run(run, form, tensor.items(data), span.first, tensor.shape)
+                    run, form = source.encodable(source.read(piece, buffers.first))
+                    part = check_run(run, form, tensor.items(data), piece.first, tensor.shape)
                 if not np.isfinite(part.max_error):
-                    tensor.require_finite(data, span.first)
+                    tensor.require_finite(data, piece.first)
                 return part
-            tensor.require_finite(data, span.first)
-            if source and (place := _first_unlike(tensor, data, source, span, buffers)):
+            tensor.require_finite(data, piece.first)
+            if source and (place := _first_unlike(tensor, data, source, piece, buffers)):
                 raise DataError(f"differs from the source at {place}")
         except DataError as error:
             return error
         return None
 
-    def record(self, result: Part | DataError | None) -> None:
+    def record(self, result: Totals | DataError | None) -> None:
         if isinstance(result, DataError):
             self.failure = self.failure or str(result)
         elif result and self.tally:
@@ -142,7 +144,9 @@ class _Examination:
         return TensorReport(tensor.name, tensor.type, tensor.shape, *self._verdict(check), check)
 
 
-def _examination(tensor: Tensor, model: Model, origin: Model | None) -> _Examination:
+def _examination(
+    tensor: StoredTensor, model: StoredModel, origin: StoredModel | None
+) -> _Examination:
     if origin is None:
         return _Examination(tensor, None)
     source = origin.tensors.get(tensor.name)
@@ -157,22 +161,24 @@ def _examination(tensor: Tensor, model: Model, origin: Model | None) -> _Examina
 
 
 def _examine(
-    model: Model, origin: Model | None, threads: int | None, progress: Progress | None
+    model: StoredModel, origin: StoredModel | None, threads: int | None, progress: Progress | None
 ) -> list[TensorReport]:
     examinations = [_examination(tensor, model, origin) for tensor in model.tensors.values()]
     busy = [examination for examination in examinations if examination.has_work]
     buffers, advance = Buffers(), counting(sum(e.tensor.nbytes for e in busy), progress)
 
-    def tasks() -> Iterator[tuple[_Examination, Span]]:
-        return ((e, span) for e in busy for span in e.tensor.spans())
+    def tasks() -> Iterator[tuple[_Examination, Piece]]:
+        return ((e, piece) for e in busy for piece in e.tensor.pieces())
 
-    def work(task: tuple[_Examination, Span]) -> tuple[_Examination, Span, Part | DataError | None]:
+    def work(
+        task: tuple[_Examination, Piece],
+    ) -> tuple[_Examination, Piece, Totals | DataError | None]:
         return *task, task[0].examine(task[1], buffers)
 
-    def collect(done: tuple[_Examination, Span, Part | DataError | None]) -> None:
-        examination, span, result = done
+    def collect(done: tuple[_Examination, Piece, Totals | DataError | None]) -> None:
+        examination, piece, result = done
         examination.record(result)
-        advance(examination.tensor.type.bytes_in(span.size))
+        advance(examination.tensor.type.bytes_in(piece.size))
 
     run_tasks(work, tasks(), workers_for([e.source or e.tensor for e in busy], threads), collect)
     return [examination.report() for examination in examinations]

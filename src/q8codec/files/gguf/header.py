@@ -18,9 +18,9 @@ from q8codec.files.gguf.schema import (
     text_of,
 )
 from q8codec.files.model import placement_faults
-from q8codec.files.stores import InputFile
-from q8codec.files.tensor import Tensor
+from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import TensorType, type_with_id
+from q8codec.storage.stores import InputFile
 
 _READ_AHEAD = 1 << 19
 
@@ -30,7 +30,7 @@ class Header(NamedTuple):
     version: int
     schema: Schema
     entries: dict[str, Stored]
-    tensors: list[Tensor]
+    tensors: list[StoredTensor]
     alignment: int
     data_start: int
     faults: list[str]
@@ -138,9 +138,9 @@ class _Walker:
             )
         return shape, kind, kind.bytes_for(shape)
 
-    def records(self, count: int) -> list[Tensor]:
+    def records(self, count: int) -> list[StoredTensor]:
         """Offsets are as stored. This is the hot loop of a model with many tensors."""
-        schema, file, tensors = self.schema, self.file, list[Tensor]()
+        schema, file, tensors = self.schema, self.file, list[StoredTensor]()
         u32, u64 = (
             struct.Struct(field.fmtstr).unpack_from for field in (schema.rank, schema.offset)
         )
@@ -173,7 +173,7 @@ class _Walker:
                         layout = layouts.get(stored) or self._layout(name, rank, stored[narrow:])
                         layouts[stored] = layout
                     shape, kind, size = layout
-                    add(Tensor(name, shape, kind, size, file, offset, big_endian))
+                    add(StoredTensor(name, shape, kind, size, file, offset, big_endian))
                     start = needed
             except struct.error:
                 # Only a file's end makes `needed` final: more bytes may show another layout.
@@ -183,7 +183,7 @@ class _Walker:
         return tensors
 
 
-def _size_unknown_types(tensors: list[Tensor], file_size: int) -> None:
+def _size_unknown_types(tensors: list[StoredTensor], file_size: int) -> None:
     """Such a tensor is taken to reach the next one, padding included."""
     unknown = [tensor for tensor in tensors if not tensor.type.block_bytes and tensor.size]
     if unknown:

@@ -12,8 +12,8 @@ from q8codec.files.gguf.schema import (
     shard_name,
 )
 from q8codec.files.identify import Format, identify
-from q8codec.files.model import Model
-from q8codec.files.stores import InputFile
+from q8codec.files.model import StoredModel
+from q8codec.storage.stores import InputFile
 
 
 def _read(file: InputFile) -> Header:
@@ -27,7 +27,7 @@ def _integer(header: Header, key: str) -> int | None:
     return int(value) if isinstance(value, TypedInt) else None
 
 
-def _shards(model: Model, named: Header, count: int) -> list[Header]:
+def _shards(model: StoredModel, named: Header, count: int) -> list[Header]:
     path = named.file.path
     match = SHARD_NAME.fullmatch(path.name)
     if not match or int(match[3]) != count or not 1 <= int(match[2]) <= count:
@@ -50,7 +50,7 @@ def _shards(model: Model, named: Header, count: int) -> list[Header]:
     return headers
 
 
-def read_gguf(model: Model, file: InputFile) -> None:
+def read_gguf(model: StoredModel, file: InputFile) -> None:
     header = _read(file)
     count = _integer(header, SPLIT_COUNT) or 1
     model.headers = _shards(model, header, count) if count > 1 else [header]

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_BYTES, BLOCK_DTYPE
 from q8codec.codec.arrays import BYTE, Shape, as_array, as_bytes, decoded_shape
 from q8codec.errors import DamagedFileError, DataError, naming
 from q8codec.files import limits
-from q8codec.files.atomic import output_path
 from q8codec.files.gguf.metadata import Stored, alignment_of, build_string, entries_of, stored
 from q8codec.files.gguf.schema import BIG, LITTLE, VERSION, Schema, aligned
-from q8codec.files.stores import ArrayStore, PathLike
-from q8codec.files.tensor import Tensor
-from q8codec.files.transfer import Conversion, Layout, write_files
+from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import HELD_BY, Q8_0, TensorType, type_of_dtype
+from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_DTYPE
+from q8codec.models.streamer import Conversion, Layout, write_files
+from q8codec.storage.atomic import output_path
+from q8codec.storage.stores import ArrayStore, PathLike
 
 _PACKED = {BYTE, BLOCK_DTYPE}
 
 
-def gguf_type_for(tensor: Tensor) -> TensorType:
+def gguf_type_for(tensor: StoredTensor) -> TensorType:
     """The tensor's own type or, if GGUF lacks that, one that holds its values exactly."""
     kind = HELD_BY.get(tensor.type, tensor.type)
     if kind.id is None:
@@ -77,10 +77,10 @@ def gguf_layout(
     return Layout(path, header, placed, start + end, schema.big_endian)
 
 
-def _as_tensor(name: str, value: Any) -> Tensor:
-    if isinstance(value, Tensor):
+def _as_tensor(name: str, value: Any) -> StoredTensor:
+    if isinstance(value, StoredTensor):
         fields = value.shape, value.type, value.nbytes, value.store, value.offset, value.big_endian
-        return Tensor(name, *fields)
+        return StoredTensor(name, *fields)
     if isinstance(value, bytes):
         raise DataError(f"tensor {name!r} is bytes, with no shape: pass a uint8 array of its rows")
     array = value if type(value) is np.ndarray else as_array(value, f"tensor {name!r}")
@@ -92,17 +92,21 @@ def _as_tensor(name: str, value: Any) -> Tensor:
                 f"tensor {name!r} is uint8, which stands for Q8_0 blocks, but its rows of"
                 f" {packed.shape[-1]} bytes are not whole blocks; store other bytes as int8"
             )
-        return Tensor(name, decoded_shape(packed.shape), Q8_0, packed.size, ArrayStore(packed), 0)
+        return StoredTensor(
+            name, decoded_shape(packed.shape), Q8_0, packed.size, ArrayStore(packed), 0
+        )
     kind, swapped = type_of_dtype(array.dtype), not array.dtype.isnative
-    return Tensor(name, array.shape, kind, array.nbytes, ArrayStore(array), 0, swapped)
+    return StoredTensor(name, array.shape, kind, array.nbytes, ArrayStore(array), 0, swapped)
 
 
 def _unique(items: Any, what: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for item in items.items() if isinstance(items, Mapping) else items:
-        if not isinstance(item, Tensor) and not (isinstance(item, tuple | list) and len(item) == 2):
+        if not isinstance(item, StoredTensor) and not (
+            isinstance(item, tuple | list) and len(item) == 2
+        ):
             raise DataError(f"each {what} needs a name: pass a mapping, or (name, value) pairs")
-        name, value = (item.name, item) if isinstance(item, Tensor) else item
+        name, value = (item.name, item) if isinstance(item, StoredTensor) else item
         if name in found:
             raise DataError(f"{what} {name!r} appears more than once")
         found[name] = value
@@ -111,7 +115,7 @@ def _unique(items: Any, what: str) -> dict[str, Any]:
 
 def write_gguf(
     path: PathLike,
-    tensors: Mapping[str, Any] | Iterable[Tensor | tuple[str, Any]],
+    tensors: Mapping[str, Any] | Iterable[StoredTensor | tuple[str, Any]],
     metadata: Mapping[str, Any] | Iterable[tuple[str, Any]] = (),
 ) -> None:
     """Write a GGUF file, atomically and in constant memory. An existing file is replaced.

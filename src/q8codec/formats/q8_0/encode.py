@@ -1,10 +1,10 @@
 """Values to blocks, with the bytes of ggml's `quantize_row_q8_0_ref`."""
 
-from q8codec.kernels import steps
-from q8codec.kernels.floats import Float
-from q8codec.kernels.jit import kernel
-from q8codec.kernels.program import Group, Program
-from q8codec.kernels.vector import Vec
+from q8codec.formats.floats import Float
+from q8codec.formats.q8_0 import steps
+from q8codec.jit.kernel import kernel
+from q8codec.jit.program import Group, Program
+from q8codec.jit.vector import Vec
 
 _UNROLL = 4
 

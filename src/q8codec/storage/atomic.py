@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from q8codec.errors import FileError
-from q8codec.files.stores import InputFile, PathLike, file_error
+from q8codec.storage.stores import InputFile, PathLike, file_error
 
 _OPEN_FILES = "/proc/self/fd"
 _WRITE_BACK_BYTES = 8 << 20

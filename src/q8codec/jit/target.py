@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from llvmlite import binding
 
 from q8codec.errors import Q8Error
-from q8codec.kernels.vector import I32, I64, POINTER, VOID, intrinsic
+from q8codec.jit.vector import I32, I64, POINTER, VOID, intrinsic
 
 _DEFAULT_MXCSR = 0x1F80  # exceptions masked, round to nearest, subnormals kept
 _DEFAULT_FPCR = 0

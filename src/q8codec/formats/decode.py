@@ -1,8 +1,6 @@
 """Blocks to values, as ggml's `dequantize_row_q8_0` gives them."""
 
-from q8codec.block.layout import BLOCK_VALUES
-from q8codec.kernels import steps
-from q8codec.kernels.floats import (
+from q8codec.formats.floats import (
     FLOAT16,
     FP16_INFINITY,
     FP16_MAGNITUDE,
@@ -10,9 +8,11 @@ from q8codec.kernels.floats import (
     magnitude_bits,
     narrow,
 )
-from q8codec.kernels.jit import kernel
-from q8codec.kernels.program import Program
-from q8codec.kernels.target import finish_streaming
+from q8codec.formats.q8_0 import steps
+from q8codec.formats.q8_0.layout import BLOCK_VALUES
+from q8codec.jit.kernel import kernel
+from q8codec.jit.program import Program
+from q8codec.jit.target import finish_streaming
 
 _FP16_512 = 0x6000  # 128 times any smaller scale fits fp16
 

@@ -3,9 +3,9 @@
 import struct
 from typing import NamedTuple
 
-from q8codec.block.layout import FP16_OVERFLOW
-from q8codec.kernels.program import Address, Program
-from q8codec.kernels.vector import F16, F32, F64, I8, I16, I32, I64, Vec
+from q8codec.formats.q8_0.layout import FP16_OVERFLOW
+from q8codec.jit.program import Address, Program
+from q8codec.jit.vector import F16, F32, F64, I8, I16, I32, I64, Vec
 
 FP32_INFINITY = 0x7F800000
 FP16_INFINITY = 0x7C00

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array
-from q8codec.codec.ranges import copy_range
+from q8codec.codec.pieces import copy_range
 from q8codec.errors import FileError
 
 PathLike: TypeAlias = str | os.PathLike[str]

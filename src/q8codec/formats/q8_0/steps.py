@@ -1,14 +1,6 @@
 """The steps of spec/q8_0.md, shared by the kernels that encode, decode and check."""
 
-from q8codec.block.layout import (
-    BLOCK_BYTES,
-    BLOCK_VALUES,
-    CODES_OFFSET,
-    MAGNITUDE_LIMIT,
-    MAX_CODE,
-    SCALE_OFFSET,
-)
-from q8codec.kernels.floats import (
+from q8codec.formats.floats import (
     FP16_LEAST_NORMAL,
     FP32_INFINITY,
     Float,
@@ -18,8 +10,16 @@ from q8codec.kernels.floats import (
     magnitude_bits,
     to_fp16,
 )
-from q8codec.kernels.program import Address, Group, Program, Stream
-from q8codec.kernels.vector import F32, I8, I16, I32, I64, Vec, joined, maximum_of_each
+from q8codec.formats.q8_0.layout import (
+    BLOCK_BYTES,
+    BLOCK_VALUES,
+    CODES_OFFSET,
+    MAGNITUDE_LIMIT,
+    MAX_CODE,
+    SCALE_OFFSET,
+)
+from q8codec.jit.program import Address, Group, Program, Stream
+from q8codec.jit.vector import F32, I8, I16, I32, I64, Vec, joined, maximum_of_each
 
 GROUP = 16  # blocks taken together, so that one vector holds all their scales
 PREFETCH_BYTES = 8192

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from q8codec.kernels.target import Target, finish_streaming
-from q8codec.kernels.vector import (
+from q8codec.jit.target import Target, finish_streaming
+from q8codec.jit.vector import (
     BOOL,
     I8,
     I32,

@@ -11,7 +11,7 @@ from q8codec.cli.terminal import show, show_json, table
 def selftest(as_json: bool) -> None:
     """Prove on this CPU that the bytes are llama.cpp's."""
     from q8codec.codec.selftest import Goldens
-    from q8codec.kernels.target import host
+    from q8codec.jit.target import host
 
     goldens, target = Goldens(), host()
     cases, build = list(goldens.run()), goldens.manifest["llama.cpp"]

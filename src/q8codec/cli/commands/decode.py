@@ -1,4 +1,4 @@
-"""`q8 encode` and `q8 decode`."""
+"""`q8 decode`."""
 
 import re
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from q8codec.cli import options
-from q8codec.cli.terminal import progress_bar, show, show_json
+from q8codec.cli.summary import show_array
+from q8codec.cli.terminal import progress_bar
 
 
 def _parse_shape(_context: object, _parameter: object, text: str | None) -> list[int] | None:
@@ -19,30 +20,6 @@ def _parse_shape(_context: object, _parameter: object, text: str | None) -> list
         ]
     except ValueError:
         raise click.BadParameter(f"{text!r} is not a shape such as 4096,768") from None
-
-
-def _report(dest: str, shape: tuple[int, ...], as_json: bool, text: str) -> None:
-    if as_json:
-        show_json({"output": dest, "shape": shape})
-    else:
-        show(f"wrote {dest}: {text.format(','.join(map(str, shape)))}")
-
-
-@click.command()
-@click.argument("source")
-@click.argument("dest")
-@click.option("--pad", is_flag=True, help="Zero-fill each row to a multiple of 32.")
-@options.method
-@options.threads
-@options.force
-@options.as_json
-def encode(source: str, dest: str, as_json: bool, **settings: Any) -> None:
-    """Encode an npy file as bare Q8_0 blocks."""
-    from q8codec.models.raw import encode_file
-
-    with progress_bar("encoding") as progress:
-        shape = encode_file(source, dest, progress=progress, **settings)
-    _report(dest, shape, as_json, "Q8_0 blocks; decode them with --shape {}")
 
 
 @click.command()
@@ -62,4 +39,4 @@ def decode(source: str, dest: str, as_json: bool, **settings: Any) -> None:
 
     with progress_bar("decoding") as progress:
         shape = decode_file(source, dest, progress=progress, **settings)
-    _report(dest, shape, as_json, f"{settings['dtype']} values of shape {{}}")
+    show_array(dest, shape, as_json, f"{settings['dtype']} values of shape {{}}")

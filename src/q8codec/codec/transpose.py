@@ -1,9 +1,9 @@
 """Copies a column-major matrix into rows a square at a time; NumPy goes value by value."""
 
-from q8codec.kernels.floats import INTEGER_OF_SIZE
-from q8codec.kernels.jit import kernel
-from q8codec.kernels.program import Program
-from q8codec.kernels.vector import I64, transposed
+from q8codec.formats.floats import INTEGER_OF_SIZE
+from q8codec.jit.kernel import kernel
+from q8codec.jit.program import Program
+from q8codec.jit.vector import I64, transposed
 
 SQUARE = 16
 _COLUMNS_AHEAD = 2 * SQUARE

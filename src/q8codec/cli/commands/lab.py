@@ -15,7 +15,7 @@ from q8codec.cli.terminal import escaped, tell
 
 if TYPE_CHECKING:
     from q8codec.codec.arrays import Array
-    from q8codec.files.model import Model
+    from q8codec.files.model import StoredModel
     from q8codec.lab.scheme import Scheme
 
 _DEMO_OPTIONS = ("demo", "outliers", "outlier_size", "between", "seed")
@@ -26,7 +26,7 @@ def _any_given(names: Iterable[str]) -> bool:
     return any(origin(name) != ParameterSource.DEFAULT for name in names)
 
 
-def _tensor(model: "Model", name: str | None) -> tuple[str, "Array"]:
+def _tensor(model: "StoredModel", name: str | None) -> tuple[str, "Array"]:
     tensor = model.tensors[next(iter(model.tensors)) if name is None else name]
     if tensor.type == "Q8_0":
         tell(f"note: {tensor.place} is Q8_0 already, so Q8_0 will lose nothing more")
@@ -149,12 +149,12 @@ def lab(
     if name is not None and not source:
         raise click.UsageError("--tensor needs SOURCE.")
     from q8codec.errors import naming
-    from q8codec.files.atomic import require_replaceable
     from q8codec.files.sources import open_model
-    from q8codec.files.transfer import Layout, write_files
     from q8codec.lab.comparison import Comparison
     from q8codec.lab.page import page_of
     from q8codec.lab.ranking import rank_model
+    from q8codec.models.streamer import Layout, write_files
+    from q8codec.storage.atomic import require_replaceable
 
     _schemes(2, **choices)  # refuses bad options before any long work
     report: dict[str, Any] = {}

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from q8codec.block.layout import BLOCK_BYTES, BLOCK_VALUES, MAGNITUDE_LIMIT, MAX_CODE, Block
 from q8codec.errors import DataError
+from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES, MAGNITUDE_LIMIT, MAX_CODE, Block
 
 
 def round_half_away(value: float) -> int:

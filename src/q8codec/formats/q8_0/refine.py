@@ -3,17 +3,17 @@
 spec/q8_0.md states the search and why its guarantees hold.
 """
 
-from q8codec.block.layout import BLOCK_VALUES, CODE_REACH
-from q8codec.kernels import steps
-from q8codec.kernels.floats import (
+from q8codec.formats.floats import (
     FP16_INFINITY,
     Float,
     from_fp16,
     to_fp16,
 )
-from q8codec.kernels.jit import kernel
-from q8codec.kernels.program import Group, Program, Table
-from q8codec.kernels.vector import F32, I16, I32, Vec, lane_numbers
+from q8codec.formats.q8_0 import steps
+from q8codec.formats.q8_0.layout import BLOCK_VALUES, CODE_REACH
+from q8codec.jit.kernel import kernel
+from q8codec.jit.program import Group, Program, Table
+from q8codec.jit.vector import F32, I16, I32, Vec, lane_numbers
 
 CANDIDATES = 32
 STRIDE = 3  # neighbouring fp16 scales give much the same errors, so the search skips some

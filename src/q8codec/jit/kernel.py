@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 from llvmlite import binding, ir
 
 from q8codec.errors import Q8Error
-from q8codec.kernels.program import DONE, Address, Program
-from q8codec.kernels.target import Target, default_float_mode, host
-from q8codec.kernels.vector import I64, POINTER
+from q8codec.jit.program import DONE, Address, Program
+from q8codec.jit.target import Target, default_float_mode, host
+from q8codec.jit.vector import I64, POINTER
 
 Compiled: TypeAlias = Callable[..., int]
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_BYTES
-from q8codec.kernels import steps
-from q8codec.kernels.floats import FP16_INFINITY, FP16_MAGNITUDE, Float, magnitude_bits
-from q8codec.kernels.jit import kernel
-from q8codec.kernels.program import Group, Program, Stream, Variable
-from q8codec.kernels.vector import F64, I32, I64, Vec
+from q8codec.formats.floats import FP16_INFINITY, FP16_MAGNITUDE, Float, magnitude_bits
+from q8codec.formats.q8_0 import steps
+from q8codec.formats.q8_0.layout import BLOCK_BYTES
+from q8codec.jit.kernel import kernel
+from q8codec.jit.program import Group, Program, Stream, Variable
+from q8codec.jit.vector import F64, I32, I64, Vec
 
 _SUMS = 8
 # What the kernel writes. Blocks are numbered from its first; -1 stands for none.

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from q8codec.block.layout import BLOCK_VALUES
 from q8codec.codec.arrays import BYTE, Array, Shape
-from q8codec.kernels.floats import INTEGER_OF_SIZE
-from q8codec.kernels.transpose import SQUARE, transpose_matrix
+from q8codec.codec.transpose import SQUARE, transpose_matrix
+from q8codec.formats.floats import INTEGER_OF_SIZE
+from q8codec.formats.q8_0.layout import BLOCK_VALUES
 
 Box = tuple[slice, ...]
 
@@ -41,7 +41,7 @@ def boxes(shape: Shape, start: int, stop: int) -> Iterator[Box]:
             start = stop // inner * inner
 
 
-def pieces(run: Array, shape: Shape, start: int) -> Iterator[tuple[Box, Array]]:
+def boxed(run: Array, shape: Shape, start: int) -> Iterator[tuple[Box, Array]]:
     """Each box of the range that `run` holds, with its part of `run` in the box's shape."""
     used = 0
     for box in boxes(shape, start, start + run.size):
@@ -103,7 +103,7 @@ def copy_range(run: Array, array: Array, shape: Shape, start: int) -> None:
         return
     if array.shape != shape:
         run.view(BYTE).fill(0)
-    for box, piece in pieces(run, shape, start):
+    for box, piece in boxed(run, shape, start):
         source = array[box]
         copy_values(piece[..., : source.shape[-1]], source)
 
@@ -139,6 +139,6 @@ class Ranges:
 
     def write(self, start: int, run: Array) -> None:
         """Store a range, dropping its padding."""
-        for box, piece in pieces(run, self.shape, start):
+        for box, piece in boxed(run, self.shape, start):
             target = self.array[box]
             copy_values(target, piece[..., : target.shape[-1]])

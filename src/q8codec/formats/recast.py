@@ -1,6 +1,6 @@
 """One float format to another, rounding to nearest."""
 
-from q8codec.kernels.floats import (
+from q8codec.formats.floats import (
     FP32_INFINITY,
     Float,
     keeping_nan,
@@ -8,14 +8,14 @@ from q8codec.kernels.floats import (
     magnitude_bits,
     narrow,
 )
-from q8codec.kernels.jit import kernel
-from q8codec.kernels.program import Program, Stream
+from q8codec.jit.kernel import kernel
+from q8codec.jit.program import Program, Stream
 
 _LANES = 32
 
 
 @kernel(arrays=2)
-def convert_floats(program: Program, old: Float, new: Float) -> None:
+def recast_floats(program: Program, old: Float, new: Float) -> None:
     """(old values, new values, values). Stops at or before a finite value too large for `new`."""
     streams = Stream(program.arrays[0], old.size), Stream(program.arrays[1], new.size, written=True)
     with program.groups(_LANES, *streams) as (group, _):

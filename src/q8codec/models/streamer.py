@@ -14,10 +14,10 @@ from q8codec.codec.arrays import BYTE, Array
 from q8codec.codec.runs import Method, encode_run, encoder_for
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import Q8Error, placed
-from q8codec.files.atomic import Output, require_replaceable
-from q8codec.files.stores import InputFile
-from q8codec.files.tensor import SPAN_VALUES, Span, Tensor, swap_bytes
+from q8codec.files.tensor import PIECE_VALUES, Piece, StoredTensor, swap_bytes
 from q8codec.files.types import Q8_0, TensorType
+from q8codec.storage.atomic import Output, require_replaceable
+from q8codec.storage.stores import InputFile
 
 Progress: TypeAlias = Callable[[int, int], object]  # bytes read so far, and in all
 
@@ -29,7 +29,7 @@ class Buffers(threading.local):
     """Reused, so that their pages stay mapped and in the cache."""
 
     def __init__(self) -> None:
-        size = 3 * SPAN_VALUES * _WIDEST_VALUE
+        size = 3 * PIECE_VALUES * _WIDEST_VALUE
         # Mapped directly: NumPy would ask for huge pages, and small jobs would pay to zero them.
         memory = np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), BYTE)
         self.first, self.second, self.third = memory.reshape(3, -1)
@@ -39,7 +39,7 @@ class Buffers(threading.local):
 class Conversion:
     """A tensor, and the type to give it."""
 
-    tensor: Tensor
+    tensor: StoredTensor
     type: TensorType
     method: Method = "reference"
     finite_only: bool = False  # refuse NaN and infinity even in a plain copy
@@ -52,20 +52,20 @@ class Conversion:
     def offset_of(self, position: int) -> int:
         return self.type.bytes_in(position)
 
-    def convert(self, span: Span, buffers: Buffers, big_endian: bool) -> Array:
-        """The span's bytes in the new type and byte order. `buffers.third` is left alone."""
+    def convert(self, piece: Piece, buffers: Buffers, big_endian: bool) -> Array:
+        """The piece's bytes in the new type and byte order. `buffers.third` is left alone."""
         tensor, kind = self.tensor, self.type
-        data, is_big = tensor.read(span, buffers.first), tensor.big_endian
+        data, is_big = tensor.read(piece, buffers.first), tensor.big_endian
         if kind == tensor.type:
             if self.finite_only:
-                tensor.require_finite(data, span.first)
+                tensor.require_finite(data, piece.first)
         else:
-            source, data, is_big = data, buffers.second[: kind.bytes_in(span.size)], False
+            source, data, is_big = data, buffers.second[: kind.bytes_in(piece.size)], False
             if kind == Q8_0:
                 run, form = tensor.encodable(source)
-                encode_run(encoder_for(self.method), run, form, data, span.first, tensor.shape)
+                encode_run(encoder_for(self.method), run, form, data, piece.first, tensor.shape)
             elif kind.form:
-                tensor.to_floats(source, data, kind.form, span.first)
+                tensor.to_floats(source, data, kind.form, piece.first)
             else:
                 data.view(f"i{kind.block_bytes}")[:] = tensor.items(source)
         if is_big != big_endian:
@@ -83,7 +83,7 @@ class Layout(NamedTuple):
     big_endian: bool = False
 
 
-def workers_for(tensors: Sequence[Tensor], threads: int | None) -> int:
+def workers_for(tensors: Sequence[StoredTensor], threads: int | None) -> int:
     # Small tensors are mostly Python's time, where threads only queue for the GIL.
     large = [tensor for tensor in tensors if tensor.nbytes > 1 << 16]
     workers = thread_count(threads, sum(tensor.size for tensor in large) * _FILE_COST)
@@ -117,20 +117,20 @@ def write_files(
         require_replaceable(layout.path, inputs, force)
     outputs = [Output(layout.path, layout.size, force) for layout in layouts]
 
-    def tasks() -> Iterator[tuple[Output, bool, Conversion, int, Span]]:
+    def tasks() -> Iterator[tuple[Output, bool, Conversion, int, Piece]]:
         for output, layout in zip(outputs, layouts, strict=True):
             for conversion, offset in layout.placed:
-                for span in conversion.tensor.spans():
-                    yield output, layout.big_endian, conversion, offset, span
+                for piece in conversion.tensor.pieces():
+                    yield output, layout.big_endian, conversion, offset, piece
 
-    def move(task: tuple[Output, bool, Conversion, int, Span]) -> int:
-        output, big_endian, conversion, offset, span = task
+    def move(task: tuple[Output, bool, Conversion, int, Piece]) -> int:
+        output, big_endian, conversion, offset, piece = task
         try:
-            data = conversion.convert(span, buffers, big_endian)
+            data = conversion.convert(piece, buffers, big_endian)
         except Q8Error as error:
             raise placed(error, conversion.tensor.place) from None
-        output.write(data.data, offset + conversion.offset_of(span.first))
-        return conversion.tensor.type.bytes_in(span.size)
+        output.write(data.data, offset + conversion.offset_of(piece.first))
+        return conversion.tensor.type.bytes_in(piece.size)
 
     with ExitStack() as stack:
         for output, layout in zip(outputs, layouts, strict=True):

@@ -1,0 +1,39 @@
+"""`q8 dequantize`."""
+
+from typing import Any
+
+import click
+
+from q8codec.cli import options
+from q8codec.cli.summary import show_summary
+from q8codec.cli.terminal import progress_bar
+
+
+@click.command()
+@click.argument("source")
+@click.argument("dest")
+@options.dtype
+@click.option(
+    "--tensor",
+    "tensors",
+    multiple=True,
+    metavar="PATTERN",
+    help="Write only matching tensors. May be repeated.",
+)
+@click.option(
+    "--format", type=click.Choice(["safetensors", "gguf"]), help="Default: the ending of DEST."
+)
+@options.threads
+@options.force
+@options.as_json
+def dequantize(
+    source: str, dest: str, tensors: tuple[str, ...], as_json: bool, **settings: Any
+) -> None:
+    """Decode a GGUF model to safetensors or to an unquantized GGUF."""
+    from q8codec.models.dequantize import dequantize_model
+
+    with progress_bar("dequantizing") as progress:
+        summary = dequantize_model(
+            source, dest, tensors=tensors or None, progress=progress, **settings
+        )
+    show_summary(summary, "decoded", as_json)

@@ -1,0 +1,1 @@
+"""Each block format as one value: its Construct schema and its kernels."""

@@ -1,1 +1,0 @@
-"""Python that emits portable LLVM vector code. Kernels trust their arguments; codec/ checks."""

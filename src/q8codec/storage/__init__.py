@@ -1,0 +1,1 @@
+"""Bytes on disk: reading, atomic output, and finding a model in a folder or on the Hub."""
