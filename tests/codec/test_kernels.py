@@ -39,10 +39,10 @@ def target(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jit, "host", lambda: TARGETS[request.param])
         for kernel in KERNELS:
-            kernel.clear()
+            kernel.forget()
         yield
     for kernel in KERNELS:
-        kernel.clear()
+        kernel.forget()
 
 
 @st.composite
@@ -191,13 +191,13 @@ def test_no_kernel_leaves_its_buffers(at_end, form, dtype):
         assert check(x, packed).exact
         if not packed.ctypes.data % 16:
             packed[...] = 0
-            runs.encode_run(runs.encode_reference, x, form, packed, 0, x.shape, stream=True)
+            runs.encode_run("reference", x, form, packed, 0, x.shape, stream=True)
             np.testing.assert_array_equal(packed, encode(x))
         for stream in (False, True):
             runs.decode_run(packed, back, form, 0, stream)
             assert back.tobytes() == decode(packed, dtype=dtype).tobytes()
         bounds = guarded(np.zeros(count, "f4"), at_end)
-        bound_blocks[()](packed, bounds, count)
+        runs.bound_run(packed, bounds, 0)
         assert bounds.all()
         few, out = (
             guarded(x.ravel()[: count * 3], at_end),

@@ -11,11 +11,11 @@ from q8codec.formats.q8_0.check import check_blocks
 from q8codec.jit.target import Target
 
 VARIANTS = [
-    (runs.encode_reference, (FLOAT16, True)),
-    (runs.encode_refined, (FLOAT16, False)),
-    (runs.decode_blocks, (FLOAT16, True)),
-    (check_blocks, (FLOAT16,)),
-    (runs.recast_floats, (FLOAT32, FLOAT16)),
+    (runs.encode_reference, {"form": FLOAT16, "stream": True}),
+    (runs.encode_refined, {"form": FLOAT16, "stream": False}),
+    (runs.decode_blocks, {"form": FLOAT16, "stream": True}),
+    (check_blocks, {"form": FLOAT16}),
+    (runs.recast_floats, {"old": FLOAT32, "new": FLOAT16}),
 ]
 X86 = ["x86_64-unknown-linux-gnu", "x86_64-apple-darwin", "x86_64-pc-windows-msvc"]
 ARM = ["aarch64-unknown-linux-gnu", "arm64-apple-darwin"]
@@ -33,7 +33,7 @@ def test_kernels_are_vector_code_that_calls_only_the_c_library(triple, kernel, o
     except RuntimeError:
         pytest.skip("this llvmlite has no such back end")
     module, machine = kernel.lower(
-        options, Target(triple, "x86-64" if triple in X86 else "generic", "")
+        Target(triple, "x86-64" if triple in X86 else "generic", ""), **options
     )
     code = machine.emit_assembly(module)
     assert not re.findall(r"\w*(?:truncsfhf|extendhfsf|gnu_[fh]2[fh]|rintf|fmaf)\w*", code)

@@ -9,7 +9,7 @@ import numpy as np
 from q8codec.codec.arrays import Array, Shape, as_bytes, as_values, decoded_shape
 from q8codec.codec.decoding import byte_ranges
 from q8codec.codec.encoding import value_ranges
-from q8codec.codec.runs import unencodable
+from q8codec.codec.runs import require_buffers, unencodable
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.formats.floats import Float
 from q8codec.formats.q8_0.check import TOTALS, check_blocks
@@ -54,7 +54,10 @@ class Totals(NamedTuple):
 
 def check_run(run: Array, form: Float, packed: Array, first: int, shape: Shape) -> Totals:
     totals = np.empty(1, TOTALS)
-    stop = check_blocks[form,](run, packed, totals, run.size // BLOCK_VALUES)
+    count = require_buffers(run, BLOCK_VALUES * form.size, totals, 0)
+    if packed.nbytes < count * BLOCK_BYTES or not packed.flags.c_contiguous:
+        raise ValueError(f"the check needs {count} contiguous blocks")
+    stop = check_blocks.variant(form=form)(run, packed, totals, count)
     if stop != DONE:
         raise unencodable(run, form, stop, first, shape)
     return Totals(first // BLOCK_VALUES, *totals.item())

@@ -17,12 +17,15 @@ from q8codec.codec.arrays import (
     public_dtype,
 )
 from q8codec.codec.pieces import STAGED_COST, Ranges
-from q8codec.codec.runs import decode_run, padded_shape, require_finite_scales, worth_streaming
+from q8codec.codec.runs import (
+    bound_run,
+    decode_run,
+    padded_shape,
+    worth_streaming,
+)
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError
-from q8codec.formats.q8_0.check import bound_blocks
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
-from q8codec.jit.program import DONE
 
 
 def byte_ranges(packed: Array) -> Ranges:
@@ -96,6 +99,5 @@ def error_bound(data: Any) -> NDArray[np.float32]:
     step = source.step(BLOCK_BYTES)
     for start in range(0, source.size, step):
         part, block = source.read(start, start + step), start // BLOCK_BYTES
-        if bound_blocks[()](part, bounds.reshape(-1)[block:], part.size // BLOCK_BYTES) != DONE:
-            require_finite_scales(part, block)
+        bound_run(part, bounds.reshape(-1)[block:], block)
     return bounds

@@ -19,13 +19,12 @@ from q8codec.codec.arrays import (
     packed_shape,
 )
 from q8codec.codec.pieces import STAGED_COST, Box, Ranges, slabs
-from q8codec.codec.runs import Method, encode_run, encoder_for, padded_shape, worth_streaming
+from q8codec.codec.runs import Method, encode_run, padded_shape, require_method, worth_streaming
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError
 from q8codec.formats.floats import FLOAT32, Float
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
 from q8codec.formats.q8_0.steps import GROUP
-from q8codec.jit.kernel import Kernel
 
 _REFINED_COST = 32  # for thread_count
 
@@ -41,15 +40,16 @@ def value_ranges(values: Array) -> tuple[Ranges, Float]:
 @functools.lru_cache
 def _plan(
     shape: Shape, dtype: np.dtype[Any], pad: bool, method: str
-) -> tuple[Kernel, Shape, int, Float | None]:
-    """The kernel, the result's shape and size, and the format if rows can be loaded as they are."""
+) -> tuple[Shape, int, Float | None]:
+    """The result's shape and size, and the format if rows can be loaded as they are."""
     stored = packed_shape(shape, pad=pad)
     form = None if shape[-1] % BLOCK_VALUES else form_of(dtype)
-    return encoder_for(method), stored, math.prod(stored), form
+    require_method(method)
+    return stored, math.prod(stored), form
 
 
 def _encode_ranges(
-    encoder: Kernel, values: Array, packed: Array, workers: int, stream: bool = False
+    method: Method, values: Array, packed: Array, workers: int, stream: bool = False
 ) -> None:
     ranges, form = value_ranges(values)
     step = ranges.step(BLOCK_VALUES * (GROUP if stream else 1))  # whole groups stay aligned
@@ -57,13 +57,13 @@ def _encode_ranges(
     def encode_range(start: int) -> None:
         target = packed[start // BLOCK_VALUES * BLOCK_BYTES :]
         encode_run(
-            encoder, ranges.read(start, start + step), form, target, start, values.shape, stream
+            method, ranges.read(start, start + step), form, target, start, values.shape, stream
         )
 
     run_tasks(encode_range, range(0, ranges.size, step), workers)
 
 
-def _encode_slabs(encoder: Kernel, values: Array, packed: Array, workers: int) -> bool:
+def _encode_slabs(method: Method, values: Array, packed: Array, workers: int) -> bool:
     """False if the array does not need slabs, or has a bad value: ranges find the first one."""
 
     def encode_slab(box: Box) -> None:
@@ -71,7 +71,7 @@ def _encode_slabs(encoder: Kernel, values: Array, packed: Array, workers: int) -
         target = packed[(*box[:-1], slice(start, stop))]
         matrix = values[box].reshape(-1, box[-1].stop - box[-1].start)
         part = np.empty(target.size, BYTE)
-        _encode_ranges(encoder, matrix, part, 1)
+        _encode_ranges(method, matrix, part, 1)
         target[...] = part.reshape(target.shape)
 
     if boxes := slabs(values):
@@ -97,7 +97,7 @@ def encode(
     NaN, infinity and magnitudes of 8,321,040 or more raise a DataError that names the index.
     """
     values = as_values(x)
-    encoder, stored, size, form = _plan(values.shape, values.dtype, bool(pad), str(method))
+    stored, size, form = _plan(values.shape, values.dtype, bool(pad), str(method))
     if out is None:
         out = packed = np.empty(stored, BYTE)
         stream = False
@@ -108,7 +108,7 @@ def encode(
     cost = _REFINED_COST if method == "refined" else 1 if direct else STAGED_COST
     workers = thread_count(threads, values.size * cost)
     if form and direct and workers == 1:
-        encode_run(encoder, values, form, packed, 0, values.shape, stream)
-    elif not _encode_slabs(encoder, values, packed.reshape(stored), workers):
-        _encode_ranges(encoder, values, packed.reshape(-1), workers, stream)
+        encode_run(method, values, form, packed, 0, values.shape, stream)
+    elif not _encode_slabs(method, values, packed.reshape(stored), workers):
+        _encode_ranges(method, values, packed.reshape(-1), workers, stream)
     return out  # type: ignore[no-any-return]

@@ -60,15 +60,24 @@ def _is_column_major(array: Array) -> bool:
     )
 
 
+def _can_transpose(target: Array, source: Array) -> bool:
+    return (
+        _is_column_major(source)
+        and target.shape == source.shape
+        and target.strides[-1] == target.itemsize
+        and target.flags.writeable
+    )
+
+
 def copy_values(target: Array, source: Array) -> None:
     if target.dtype != source.dtype:
         with np.errstate(over="ignore"):  # the kernel refuses the infinity, and names it
             target[...] = source
-    elif _is_column_major(source) and target.strides[-1] == target.itemsize:
-        rows, columns = source.shape[-2:]
-        geometry = np.array([columns, source.strides[-1], target.strides[-2]], np.int64)
+    elif _can_transpose(target, source):
+        transpose = transpose_matrix.variant(size=source.itemsize)
+        geometry = *source.shape[-2:], source.strides[-1], target.strides[-2]
         for index in np.ndindex(source.shape[:-2]):
-            transpose_matrix[source.itemsize,](source[index], target[index], geometry, rows)
+            transpose(source[index], target[index], *geometry)
     elif source.dtype.kind == "V":  # bfloat16, which NumPy copies far faster as integers
         target.view(np.uint16)[...] = source.view(np.uint16)
     else:

@@ -1,7 +1,7 @@
 """Kernel calls on contiguous runs, and the errors for what the kernels refuse.
 
 A run starts at flat position `first` of an array of `shape`; errors use both to name the place.
-Callers make sure that the target is large enough.
+Kernels trust their arguments, so each function here checks its buffers first.
 """
 
 import math
@@ -12,7 +12,8 @@ import numpy as np
 from q8codec.codec.arrays import Array, Shape, blocks_in_row
 from q8codec.errors import DataError
 from q8codec.formats.decode import decode_blocks
-from q8codec.formats.floats import BFLOAT16, FP16_INFINITY, Float
+from q8codec.formats.floats import BFLOAT16, FLOAT32, FP16_INFINITY, Float
+from q8codec.formats.q8_0.check import bound_blocks
 from q8codec.formats.q8_0.encode import encode_reference
 from q8codec.formats.q8_0.layout import (
     BLOCK_BYTES,
@@ -24,7 +25,6 @@ from q8codec.formats.q8_0.layout import (
 from q8codec.formats.q8_0.refine import encode_refined
 from q8codec.formats.q8_0.steps import GROUP
 from q8codec.formats.recast import recast_floats
-from q8codec.jit.kernel import Kernel
 from q8codec.jit.program import DONE, STREAM_ALIGNMENT
 
 Method: TypeAlias = Literal["reference", "refined"]
@@ -40,10 +40,27 @@ _LARGER_THAN_CACHES = 32 << 20
 _NEARBY = GROUP * BLOCK_VALUES  # a kernel stops at most this far before the cause
 
 
-def encoder_for(method: str) -> Kernel:
+def require_method(method: str) -> None:
     if method not in _ENCODERS:
         raise DataError(f"method must be 'reference' or 'refined', not {method!r}")
-    return _ENCODERS[method]
+
+
+def require_buffers(
+    source: Array, unit: int, target: Array, size: int, stream: bool = False
+) -> int:
+    """The number of `unit`-byte items in `source`, if `target` has `size` bytes for each.
+
+    Raises ValueError, not a Q8Error: a wrong buffer is a fault of the program, not of its data.
+    """
+    count, extra = divmod(source.nbytes, unit)
+    flags = target.flags
+    if extra or not source.flags.c_contiguous:
+        raise ValueError(f"a kernel's input must be contiguous, in whole items of {unit} bytes")
+    if target.nbytes < count * size or not (flags.c_contiguous and flags.writeable):
+        raise ValueError(f"a kernel's output must be {count * size} contiguous, writable bytes")
+    if stream and target.ctypes.data % STREAM_ALIGNMENT:
+        raise ValueError(f"a streamed output must start on a multiple of {STREAM_ALIGNMENT} bytes")
+    return count
 
 
 def worth_streaming(out: Array) -> bool:
@@ -89,7 +106,7 @@ def unencodable(run: Array, form: Float, stop: int, first: int, shape: Shape) ->
 
 
 def encode_run(
-    encoder: Kernel,
+    method: str,
     run: Array,
     form: Float,
     packed: Array,
@@ -97,7 +114,8 @@ def encode_run(
     shape: Shape,
     stream: bool = False,
 ) -> None:
-    stop = encoder[form, stream](run, packed, run.size // BLOCK_VALUES)
+    count = require_buffers(run, BLOCK_VALUES * form.size, packed, BLOCK_BYTES, stream)
+    stop = _ENCODERS[method].variant(form=form, stream=stream)(run, packed, count)
     if stop != DONE:
         raise unencodable(run, form, stop, first, shape)
 
@@ -127,7 +145,8 @@ def require_finite_scales(packed: Array, first_block: int) -> None:
 
 
 def decode_run(packed: Array, run: Array, form: Float, first: int, stream: bool = False) -> None:
-    stop = decode_blocks[form, stream](packed, run, packed.size // BLOCK_BYTES)
+    count = require_buffers(packed, BLOCK_BYTES, run, BLOCK_VALUES * form.size, stream)
+    stop = decode_blocks.variant(form=form, stream=stream)(packed, run, count)
     if stop != DONE:
         number = first // BLOCK_VALUES + stop
         block = packed.reshape(-1)[stop * BLOCK_BYTES :][:BLOCK_BYTES]
@@ -136,8 +155,15 @@ def decode_run(packed: Array, run: Array, form: Float, first: int, stream: bool 
         raise DataError(f"block {number} holds {value:.9g}, which is too large for {form.name}")
 
 
+def bound_run(packed: Array, bounds: Array, first_block: int) -> None:
+    count = require_buffers(packed, BLOCK_BYTES, bounds, FLOAT32.size)
+    if bound_blocks.variant()(packed, bounds, count) != DONE:
+        require_finite_scales(packed, first_block)
+
+
 def recast_run(run: Array, old: Float, out: Array, new: Float, first: int, shape: Shape) -> None:
-    stop = recast_floats[old, new](run, out, run.size)
+    count = require_buffers(run, old.size, out, new.size)
+    stop = recast_floats.variant(old=old, new=new)(run, out, count)
     if stop != DONE:
         nearby = widened(run.reshape(-1)[stop : stop + _NEARBY], old)
         limit = np.uint32(new.overflow).view(np.float32)

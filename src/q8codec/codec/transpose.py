@@ -2,24 +2,32 @@
 
 from q8codec.formats.floats import INTEGER_OF_SIZE
 from q8codec.jit.kernel import kernel
-from q8codec.jit.program import Program
-from q8codec.jit.vector import I64, transposed
+from q8codec.jit.program import Address, Program
+from q8codec.jit.vector import Int64, transposed
 
 SQUARE = 16
 _COLUMNS_AHEAD = 2 * SQUARE
 
 
-@kernel(arrays=3)
-def transpose_matrix(program: Program, size: int) -> None:
-    """(source, target, [columns, source's column stride, target's row stride], rows).
+@kernel
+def transpose_matrix(
+    program: Program,
+    source: Address,
+    target: Address,
+    rows: Int64,
+    columns: Int64,
+    column_stride: Int64,
+    row_stride: Int64,
+    *,
+    size: int,
+) -> None:
+    """`column_stride` is the source's and `row_stride` the target's, both in bytes.
 
     Items are `size` bytes, and both sides are at least SQUARE.
     """
-    source, target, geometry = program.arrays
-    columns, column_stride, row_stride = ((geometry + 8 * i).load(I64) for i in range(3))
-    with program.loop(columns, SQUARE) as left, program.loop(program.count, SQUARE) as top:
+    with program.loop(columns, SQUARE) as left, program.loop(rows, SQUARE) as top:
         # The last square on each side moves back to overlap its neighbour.
-        column, row = left.minimum(columns - SQUARE), top.minimum(program.count - SQUARE)
+        column, row = left.minimum(columns - SQUARE), top.minimum(rows - SQUARE)
         starts = [source + (column + i) * column_stride + row * size for i in range(SQUARE)]
         for start in starts:
             (start + column_stride * _COLUMNS_AHEAD).prefetch(SQUARE * size)

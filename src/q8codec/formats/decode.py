@@ -11,18 +11,20 @@ from q8codec.formats.floats import (
 from q8codec.formats.q8_0 import steps
 from q8codec.formats.q8_0.layout import BLOCK_VALUES
 from q8codec.jit.kernel import kernel
-from q8codec.jit.program import Program
+from q8codec.jit.program import Address, Program
 from q8codec.jit.target import finish_streaming
+from q8codec.jit.vector import Int64
 
 _FP16_512 = 0x6000  # 128 times any smaller scale fits fp16
 
 
-@kernel(arrays=2)
-def decode_blocks(program: Program, form: Float, stream: bool) -> None:
-    """(packed, values, blocks). Stops at a block with a value that `form` cannot hold."""
-    packed, values = program.arrays
+@kernel
+def decode_blocks(
+    program: Program, packed: Address, values: Address, blocks: Int64, *, form: Float, stream: bool
+) -> None:
+    """Stops at a block with a value that `form` cannot hold."""
     suspect = _FP16_512 if form == FLOAT16 else FP16_INFINITY
-    with program.loop(program.count) as block:
+    with program.loop(blocks) as block:
         scale_bits = steps.load_scale_bits(packed, block)
         x = steps.decoded(program, scale_bits, steps.load_codes(packed, block))
         with (

@@ -1,9 +1,20 @@
 """Compiles a kernel on first use, and calls it without the GIL.
 
-A compiled kernel takes NumPy arrays and then a count, and returns DONE or a position.
+A kernel's signature says how it is called. After the Program come the run-time arguments: an
+`Address` for each NumPy array and an `Int64` for each integer. Keyword-only parameters are options,
+fixed when the code is compiled:
+
+    @kernel
+    def scale(program: Program, values: Address, count: Int64, *, form: Float) -> None: ...
+
+    stop = scale.variant(form=FLOAT32)(array, array.size)
+
+The call returns DONE, or the position that the body gave to `program.refuse`. It checks nothing.
 """
 
 import ctypes
+import functools
+import inspect
 import os
 import threading
 from collections.abc import Callable, Hashable
@@ -14,7 +25,7 @@ from llvmlite import binding, ir
 from q8codec.errors import Q8Error
 from q8codec.jit.program import DONE, Address, Program
 from q8codec.jit.target import Target, default_float_mode, host
-from q8codec.jit.vector import I64, POINTER
+from q8codec.jit.vector import I64, POINTER, Int64
 
 Compiled: TypeAlias = Callable[..., int]
 
@@ -32,26 +43,40 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-class Kernel(dict[tuple[Hashable, ...], Compiled]):
-    """A kernel's compiled variants: `kernel[options]` is the one for `body(program, *options)`."""
+def _data_pointer(builder: Any, array: Any) -> Any:
+    return (Address(builder, array) + _DATA_POINTER_OFFSET).load(POINTER).ir
 
-    def __init__(self, body: Callable[..., None], arrays: int) -> None:
-        self.body, self.arrays = body, arrays
 
-    def __missing__(self, options: tuple[Hashable, ...]) -> Compiled:
+class Kernel:
+    """A function that builds machine code, and the variants of it that have been compiled."""
+
+    def __init__(self, body: Callable[..., None]) -> None:
+        self.body = body
+        _, *parameters = inspect.signature(body, eval_str=True).parameters.values()
+        self._kinds = [p.annotation for p in parameters if p.kind is not p.KEYWORD_ONLY]
+        if not set(self._kinds) <= {Address, Int64}:
+            raise TypeError(f"{body.__name__}: a positional parameter is an Address or an Int64")
+        # Two caches: the inner one makes threads that race share one compilation, and the outer
+        # one answers later calls without the lock.
+        self._compile_once = functools.cache(self._compile)
+        self.variant = functools.cache(self._variant)
+
+    def _variant(self, **options: Hashable) -> Compiled:
         with _compiling:
-            if options not in self:
-                self[options] = self._compile(options, host())
-            return self[options]
+            return self._compile_once(host(), **options)
 
-    def lower(self, options: tuple[Hashable, ...], target: Target) -> tuple[Any, Any]:
+    def forget(self) -> None:
+        """Choose the variants afresh, so that tests can stand in for another CPU."""
+        self.variant.cache_clear()
+
+    def lower(self, target: Target, /, **options: Hashable) -> tuple[Any, Any]:
         """The LLVM module of one variant, and the machine that can emit it."""
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         machine = binding.Target.from_triple(target.triple).create_target_machine(
             cpu=target.cpu, features=target.features, opt=2, jit=True
         )
-        module = binding.parse_assembly(str(self._module(options, target)))
+        module = binding.parse_assembly(str(self._module(target, options)))
         module.verify()
         # Bodies are written as the vector code that should run, so one pass is enough:
         # it moves variables to registers.
@@ -61,43 +86,48 @@ class Kernel(dict[tuple[Hashable, ...], Compiled]):
         passes.run(module, binding.create_pass_builder(machine, options_for_passes))
         return module, machine
 
-    def _module(self, options: tuple[Hashable, ...], target: Target) -> Any:
+    def _module(self, target: Target, options: dict[str, Hashable]) -> Any:
         module = ir.Module()
         module.triple = target.triple
-        signature = ir.FunctionType(I64, [POINTER] * self.arrays + [I64])
+        signature = ir.FunctionType(
+            I64, [POINTER if kind is Address else I64 for kind in self._kinds]
+        )
 
         # A function of its own, so that no arithmetic moves across the change of float mode.
         body = ir.Function(module, signature, "body")
         body.linkage = "internal"
         body.attributes.add("noinline")
         program = Program(body, target)
-        self.body(program, *options)
+        arguments = zip(self._kinds, body.args, strict=True)
+        self.body(program, *(kind(program.builder, value) for kind, value in arguments), **options)
         program.builder.ret(I64(DONE))
 
         entry = ir.Function(module, signature, "entry")
         for function in (body, entry):
             function.attributes.add("nounwind")
         builder = ir.IRBuilder(entry.append_basic_block())
-        *arrays, count = entry.args
-        fields = [Address(builder, array) + _DATA_POINTER_OFFSET for array in arrays]
+        passed = [
+            _data_pointer(builder, value) if kind is Address else value
+            for kind, value in zip(self._kinds, entry.args, strict=True)
+        ]
         with default_float_mode(builder, target):
-            result = builder.call(body, [*(field.load(POINTER).ir for field in fields), count])
+            result = builder.call(body, passed)
         builder.ret(result)
         return module
 
-    def _compile(self, options: tuple[Hashable, ...], target: Target) -> Compiled:
+    def _compile(self, target: Target, /, **options: Hashable) -> Compiled:
         try:
             binding.check_jit_execution()
         except OSError as error:
             raise Q8Error(f"this system forbids the kernels' executable memory: {error}") from None
-        engine = binding.create_mcjit_compiler(*self.lower(options, target))
+        engine = binding.create_mcjit_compiler(*self.lower(target, **options))
         engine.finalize_object()
-        arguments = [ctypes.py_object] * self.arrays
-        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *arguments, ctypes.c_int64)
+        arguments = [ctypes.py_object if k is Address else ctypes.c_int64 for k in self._kinds]
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *arguments)
         compiled: Any = prototype(engine.get_function_address("entry"))
         engine.detach()  # the code must outlive every thread, even while Python shuts down
         return compiled  # type: ignore[no-any-return]
 
 
-def kernel(*, arrays: int) -> Callable[[Callable[..., None]], Kernel]:
-    return lambda body: Kernel(body, arrays)
+def kernel(body: Callable[..., None]) -> Kernel:
+    return Kernel(body)

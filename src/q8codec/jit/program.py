@@ -110,14 +110,11 @@ class Table(NamedTuple):
 
 
 class Program:
-    """What a kernel's body is given: its arrays, its item count, and control flow."""
+    """What a kernel's body is built with: constants, variables and control flow."""
 
     def __init__(self, function: Any, target: Target) -> None:
         self.target = target
         self.builder = ir.IRBuilder(function.append_basic_block())
-        *pointers, count = function.args
-        self.arrays = [Address(self.builder, pointer) for pointer in pointers]
-        self.count = Vec(self.builder, count)
 
     def constant(self, kind: Kind, value: float, lanes: int = 1) -> Vec:
         return constant(self.builder, kind, value, lanes)
@@ -159,11 +156,12 @@ class Program:
     @contextmanager
     def groups(
         self,
+        count: Vec,
         size: int,
         *streams: Stream,
         prepare: Callable[[Group], Sequence[Vec]] = lambda group: (),
     ) -> Iterator[tuple[Group, list[Table]]]:
-        """Loop over the items `size` at a time, giving each group and what `prepare` made of it.
+        """Loop over `count` items, `size` at a time: each group, and what `prepare` made of it.
 
         `prepare` runs one group ahead, so that the body hides the latency of its divisions.
         A short last group goes through zero-filled copies on the stack: one body serves every
@@ -172,14 +170,14 @@ class Program:
         pairs = [(s, self._allocate(ir.ArrayType(I8, size * s.unit))) for s in streams]
 
         def group_at(first: Vec) -> Group:
-            short = self.count - first < size
+            short = count - first < size
             return Group(
                 first,
                 [spare if s.past_cache else s.at(first).unless(short, spare) for s, spare in pairs],
             )
 
         def copy_if_short(first: Vec, written: bool) -> None:
-            left = self.count - first
+            left = count - first
             with self.when(left < size):
                 for stream, spare in pairs:
                     if stream.written and written:
@@ -189,13 +187,13 @@ class Program:
                         spare.copy_from(stream.at(first), left * stream.unit)
 
         def copy_past_cache(first: Vec, stream: Stream, spare: Address) -> None:
-            with self.when(self.count - first >= size, rarely=False):
+            with self.when(count - first >= size, rarely=False):
                 for offset in range(0, size * stream.unit, STREAM_ALIGNMENT):
                     piece = (spare + offset).load(I8, STREAM_ALIGNMENT)
                     (stream.at(first) + offset).store(piece, stream=True)
 
-        with self.loop(self.count + size, size) as ahead:
-            with self.when(ahead < self.count, rarely=False):
+        with self.loop(count + size, size) as ahead:
+            with self.when(ahead < count, rarely=False):
                 copy_if_short(ahead, written=False)
                 coming = [self.variable(vector) for vector in prepare(group_at(ahead))]
             tables = [Table(self._allocate(type_of(v.kind, v.lanes)), v.kind) for v in coming]

@@ -183,6 +183,10 @@ class Vec:
         return Vec(self.builder, chosen)
 
 
+class Int64(Vec):
+    """Marks a kernel's parameter as an integer that the caller passes."""
+
+
 def joined(scalars: Sequence[Vec]) -> Vec:
     builder = scalars[0].builder
     vector = ir.Constant(ir.VectorType(scalars[0].kind, len(scalars)), ir.Undefined)

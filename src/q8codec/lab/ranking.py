@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from q8codec.codec.arrays import Shape
 from q8codec.codec.checking import Tally, Totals, check_run
-from q8codec.codec.runs import encode_run, encoder_for
+from q8codec.codec.runs import encode_run
 from q8codec.codec.threads import run_tasks
 from q8codec.errors import DataError, naming
 from q8codec.files.model import StoredModel
@@ -37,7 +37,7 @@ def rank_model(model: StoredModel) -> list[Ranked]:
         with naming(tensor.place):
             run, form = tensor.encodable(tensor.read(piece, buffers.first))
             arguments = run, form, buffers.second, piece.first, tensor.shape
-            encode_run(encoder_for("reference"), *arguments)
+            encode_run("reference", *arguments)
             return tensor.name, check_run(*arguments)
 
     tasks = ((tensor, piece) for tensor in map(padded, tensors) for piece in tensor.pieces())

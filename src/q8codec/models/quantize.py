@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from q8codec.codec.runs import Method, encoder_for
+from q8codec.codec.runs import Method, require_method
 from q8codec.errors import DataError
 from q8codec.files.gguf.schema import SPLIT_KEYS, shard_name
 from q8codec.files.gguf.writer import gguf_layout, gguf_type_for
@@ -84,7 +84,7 @@ def quantize_model(
     `keep` holds shell-style patterns of tensors to leave in their type. An existing `dest` needs
     `force`. `progress(done, total)` is called with counts of source bytes.
     """
-    encoder_for(method)
+    require_method(method)
     dest = output_path(dest)
     if dest.suffix.lower() == ".safetensors":
         raise DataError(f"safetensors cannot hold Q8_0, so {dest} would be GGUF; name it .gguf")

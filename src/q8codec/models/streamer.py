@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array
-from q8codec.codec.runs import Method, encode_run, encoder_for
+from q8codec.codec.runs import Method, encode_run
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import Q8Error, placed
 from q8codec.files.tensor import PIECE_VALUES, Piece, StoredTensor, swap_bytes
@@ -63,7 +63,7 @@ class Conversion:
             source, data, is_big = data, buffers.second[: kind.bytes_in(piece.size)], False
             if kind == Q8_0:
                 run, form = tensor.encodable(source)
-                encode_run(encoder_for(self.method), run, form, data, piece.first, tensor.shape)
+                encode_run(self.method, run, form, data, piece.first, tensor.shape)
             elif kind.form:
                 tensor.to_floats(source, data, kind.form, piece.first)
             else:

@@ -6,8 +6,8 @@ from q8codec.formats.floats import FP16_INFINITY, FP16_MAGNITUDE, Float, magnitu
 from q8codec.formats.q8_0 import steps
 from q8codec.formats.q8_0.layout import BLOCK_BYTES
 from q8codec.jit.kernel import kernel
-from q8codec.jit.program import Group, Program, Stream, Variable
-from q8codec.jit.vector import F64, I32, I64, Vec
+from q8codec.jit.program import Address, Group, Program, Stream, Variable
+from q8codec.jit.vector import F64, I32, I64, Int64, Vec
 
 _SUMS = 8
 # What the kernel writes. Blocks are numbered from its first; -1 stands for none.
@@ -39,9 +39,17 @@ def _count(total: Variable, first: Variable, amount: Vec | int, block: Vec) -> N
     first.value = (first.value < 0).where(block, first.value)
 
 
-@kernel(arrays=3)
-def check_blocks(program: Program, form: Float) -> None:
-    """(values, packed, totals, blocks). Stops at or before a value that `encode` refuses."""
+@kernel
+def check_blocks(
+    program: Program,
+    values: Address,
+    packed: Address,
+    totals: Address,
+    blocks: Int64,
+    *,
+    form: Float,
+) -> None:
+    """Fills one record of TOTALS. Stops at or before a value that `encode` refuses."""
 
     def prepare(group: Group) -> tuple[Vec, Vec, Vec]:
         largest = steps.largest_magnitudes(program, group, form)
@@ -55,8 +63,8 @@ def check_blocks(program: Program, form: Float) -> None:
     counters = [program.variable(program.constant(I64, start)) for start in (0, 0, -1, 0, -1)]
     worst_block, violations, first_violation, differing, first_difference = counters
 
-    streams = steps.block_streams(program, form, written=False)
-    with program.groups(steps.GROUP, *streams, prepare=prepare) as (group, tables):
+    streams = steps.block_streams(values, packed, form, written=False)
+    with program.groups(blocks, steps.GROUP, *streams, prepare=prepare) as (group, tables):
         values, packed = group.addresses
         with program.loop(steps.GROUP) as block:
             scale, inverse, limit = (table.at(block) for table in tables)
@@ -81,14 +89,14 @@ def check_blocks(program: Program, form: Float) -> None:
 
     offsets = [field[1] for field in (TOTALS.fields or {}).values()]
     for offset, total in zip(offsets, [signal, noise, max_error, *counters], strict=True):
-        (program.arrays[2] + offset).store(total.value)
+        (totals + offset).store(total.value)
 
 
-@kernel(arrays=2)
-def bound_blocks(program: Program) -> None:
-    """(packed, float32 bounds, blocks). Stops at or before a scale that is not finite."""
-    streams = Stream(program.arrays[0], BLOCK_BYTES), Stream(program.arrays[1], 4, written=True)
-    with program.groups(steps.GROUP, *streams) as (group, _):
+@kernel
+def bound_blocks(program: Program, packed: Address, bounds: Address, blocks: Int64) -> None:
+    """A float32 for each block. Stops at or before a scale that is not finite."""
+    streams = Stream(packed, BLOCK_BYTES), Stream(bounds, 4, written=True)
+    with program.groups(blocks, steps.GROUP, *streams) as (group, _):
         packed, bounds = group.addresses
         stored = steps.load_group_scales(program, packed)
         with program.when((stored & FP16_MAGNITUDE >= FP16_INFINITY).any()):

@@ -3,21 +3,26 @@
 from q8codec.formats.floats import Float
 from q8codec.formats.q8_0 import steps
 from q8codec.jit.kernel import kernel
-from q8codec.jit.program import Group, Program
-from q8codec.jit.vector import Vec
+from q8codec.jit.program import Address, Group, Program
+from q8codec.jit.vector import Int64, Vec
 
 _UNROLL = 4
 
 
-@kernel(arrays=2)
-def encode_reference(program: Program, form: Float, stream: bool) -> None:
-    """(values, packed, blocks). Stops at or before a value that it refuses."""
+@kernel
+def encode_reference(
+    program: Program, values: Address, packed: Address, blocks: Int64, *, form: Float, stream: bool
+) -> None:
+    """Stops at or before a value that it refuses."""
 
     def prepare(group: Group) -> tuple[Vec, Vec]:
         return steps.reference_scales(program, steps.largest_magnitudes(program, group, form))
 
-    streams = steps.block_streams(program, form, written=True, past_cache=stream)
-    with program.groups(steps.GROUP, *streams, prepare=prepare) as (group, (scales, inverses)):
+    streams = steps.block_streams(values, packed, form, written=True, past_cache=stream)
+    with program.groups(blocks, steps.GROUP, *streams, prepare=prepare) as (
+        group,
+        (scales, inverses),
+    ):
         values, packed = group.addresses
         with program.loop(steps.GROUP, _UNROLL) as start:
             for block in (start + i for i in range(_UNROLL)):

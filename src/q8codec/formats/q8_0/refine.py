@@ -12,8 +12,8 @@ from q8codec.formats.floats import (
 from q8codec.formats.q8_0 import steps
 from q8codec.formats.q8_0.layout import BLOCK_VALUES, CODE_REACH
 from q8codec.jit.kernel import kernel
-from q8codec.jit.program import Group, Program, Table
-from q8codec.jit.vector import F32, I16, I32, Vec, lane_numbers
+from q8codec.jit.program import Address, Group, Program, Table
+from q8codec.jit.vector import F32, I16, I32, Int64, Vec, lane_numbers
 
 CANDIDATES = 32
 STRIDE = 3  # neighbouring fp16 scales give much the same errors, so the search skips some
@@ -46,16 +46,18 @@ def _best_scale(program: Program, values: Table, least: Vec, reference: Vec) -> 
     return program.table(candidates).at(winner)
 
 
-@kernel(arrays=2)
-def encode_refined(program: Program, form: Float, stream: bool) -> None:
-    """(values, packed, blocks). Stops at or before a value that it refuses."""
+@kernel
+def encode_refined(
+    program: Program, values: Address, packed: Address, blocks: Int64, *, form: Float, stream: bool
+) -> None:
+    """Stops at or before a value that it refuses."""
 
     def prepare(group: Group) -> tuple[Vec, Vec, Vec]:
         largest = steps.largest_magnitudes(program, group, form)
         return largest, _least_scale(program, largest), steps.reference_scales(program, largest)[0]
 
-    streams = steps.block_streams(program, form, written=True, past_cache=stream)
-    with program.groups(steps.GROUP, *streams, prepare=prepare) as (group, tables):
+    streams = steps.block_streams(values, packed, form, written=True, past_cache=stream)
+    with program.groups(blocks, steps.GROUP, *streams, prepare=prepare) as (group, tables):
         values, packed = group.addresses
         with program.loop(steps.GROUP) as block:
             largest, least, reference = (table.at(block) for table in tables)

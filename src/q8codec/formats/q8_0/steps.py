@@ -26,10 +26,9 @@ PREFETCH_BYTES = 8192
 
 
 def block_streams(
-    program: Program, form: Float, *, written: bool, past_cache: bool = False
+    values: Address, packed: Address, form: Float, *, written: bool, past_cache: bool = False
 ) -> tuple[Stream, Stream]:
-    """The kernel's first array as values, and its second as blocks."""
-    values, packed = program.arrays[:2]
+    """The values and their blocks, a block to an item. `written` is about the blocks."""
     return Stream(values, BLOCK_VALUES * form.size), Stream(
         packed, BLOCK_BYTES, written, past_cache
     )
