@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from q8codec.errors import DataError as DataError
     from q8codec.errors import FileError as FileError
     from q8codec.errors import Q8Error as Q8Error
-    from q8codec.files.gguf.writer import write_gguf as write_gguf
     from q8codec.files.model import Model as Model
     from q8codec.files.sources import open_gguf as open_gguf
     from q8codec.files.tensor import Tensor as Tensor
     from q8codec.formats.q8_0.layout import Block as Block
+    from q8codec.models.arrays import write_gguf as write_gguf
     from q8codec.models.dequantize import dequantize_model as dequantize_model
     from q8codec.models.quantize import quantize_model as quantize_model
     from q8codec.models.summary import Summary as Summary
@@ -32,7 +32,7 @@ _HOMES = {
     "codec.decoding": ["blocks", "decode", "error_bound"],
     "codec.encoding": ["encode"],
     "errors": ["DamagedFileError", "DataError", "FileError", "Q8Error"],
-    "files.gguf.writer": ["write_gguf"],
+    "models.arrays": ["write_gguf"],
     "files.model": ["Model"],
     "files.sources": ["open_gguf"],
     "files.tensor": ["Tensor"],

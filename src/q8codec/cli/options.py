@@ -6,7 +6,21 @@ CHECK_FAILED = 1
 
 force = click.option("--force", "-f", is_flag=True, help="Replace an existing output.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
-threads = click.option("--threads", type=int, metavar="N", help="Default: as many as pay.")
+threads = click.option(
+    "--threads", type=int, metavar="N", help="The number of threads. By default, up to 8."
+)
+dry_run = click.option(
+    "--dry-run", is_flag=True, help="List what would be done, and write nothing."
+)
+keep = click.option(
+    "--keep",
+    multiple=True,
+    metavar="PATTERN",
+    help="Leave matching tensors unquantized, such as 'blk.0.*'. May be repeated.",
+)
+split_size = click.option(
+    "--split-size", metavar="SIZE", help="Write shards of at most this size, such as 45G or 500M."
+)
 method = click.option(
     "--method",
     type=click.Choice(["reference", "refined"]),

@@ -4,6 +4,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from typing import TypeVar
 
 import numpy as np
@@ -43,49 +44,55 @@ def run_tasks(
     threads: int,
     collect: Callable[[Result], object] = lambda result: None,
 ) -> None:
-    """`collect` gets the results one at a time, in task order.
+    """Do every task, or raise. `collect` gets the results one at a time, in task order.
 
-    A failure stops new tasks, and that of the earliest task is raised.
+    Whatever a task or `collect` raises, on any thread, stops new tasks and reaches the caller.
+    Of several failures that is an interruption if there is one, and otherwise the earliest task's.
     """
     if threads == 1:
         for task in tasks:
             collect(work(task))
         return
-    queue, taking = enumerate(tasks), threading.Lock()
+    queue, turn = enumerate(tasks), threading.Lock()
     results: dict[int, Result] = {}
     failures: dict[int, Exception] = {}
     stop, collected = threading.Event(), 0
 
+    # Each thread takes task after task. A future for each would cost more than a small task does.
     def drain() -> None:
         nonlocal collected
         number = -1
         try:
             while not stop.is_set():
-                with taking:
-                    number, task = next(queue)
+                with turn:
+                    taken = next(queue, None)
+                if taken is None:
+                    return
+                number, task = taken
                 results[number] = work(task)
-                with taking:
+                with turn:
                     while collected in results:
                         collect(results.pop(collected))
                         collected += 1
-        except StopIteration:
-            pass
         except Exception as error:
             failures[number] = error
         finally:
             stop.set()
 
-    wanted = min(threads, operator.length_hint(tasks, threads))
-    helpers = [threading.Thread(target=drain) for _ in range(wanted - 1)]
-    try:
-        for helper in helpers:
-            helper.start()
+    helpers = min(threads, operator.length_hint(tasks, threads)) - 1
+    futures = []
+    # Leaving waits for the helpers, also after Ctrl-C: none may use a buffer once we return.
+    with ExitStack() as stack:
+        # The executor takes no work while Python shuts down. This thread then does it all.
+        with suppress(RuntimeError):
+            from concurrent.futures import ThreadPoolExecutor
+
+            executor = stack.enter_context(ThreadPoolExecutor(threads))
+            stack.callback(stop.set)
+            for _ in range(helpers):
+                futures.append(executor.submit(drain))
         drain()
-    finally:
-        # Also after Ctrl-C: no helper may still use a buffer or a file once we return.
-        stop.set()
-        for helper in helpers:
-            if helper.is_alive():
-                helper.join()
+    for future in futures:
+        future.result()
     if failures:
         raise failures[min(failures)]

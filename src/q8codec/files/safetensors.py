@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 from typing import Any
 
 from construct import Int64ul
@@ -11,10 +11,10 @@ from construct import Int64ul
 from q8codec.errors import DamagedFileError, DataError, FileError, naming
 from q8codec.files import limits
 from q8codec.files.identify import Format, identify
+from q8codec.files.layout import Layout, Listed
 from q8codec.files.model import StoredModel, placement_faults
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import PLAIN, TensorType
-from q8codec.models.streamer import Conversion, Layout
 from q8codec.storage.stores import InputFile
 
 _METADATA = "__metadata__"
@@ -131,34 +131,26 @@ def read_index(model: StoredModel, index: InputFile) -> None:
             raise DamagedFileError(f"{index.path} lists tensor {name!r}, but {shard} lacks it")
 
 
-def safetensors_layout(
-    path: Path, conversions: Sequence[Conversion], metadata: Mapping[str, str]
-) -> Layout:
-    # Widest first, so that each tensor is aligned without the gaps that the format forbids.
-    ordered = sorted(conversions, key=lambda conversion: -conversion.type.block_bytes)
+def safetensors_layout(tensors: Sequence[Listed], metadata: Mapping[str, str]) -> Layout:
     entries: dict[str, Any] = {_METADATA: dict(metadata)}
     for key, value in metadata.items():
         if not _is_unicode(key + value):
             raise DataError(f"the metadata {key!r} is not UTF-8, which safetensors needs")
-    starts, end = [], 0
-    for conversion in ordered:
-        tensor, kind = conversion.tensor, conversion.type
+    end = 0
+    # Widest first, so that each tensor is aligned without the gaps that the format forbids.
+    for tensor in sorted(tensors, key=lambda tensor: -tensor.type.block_bytes):
+        name, kind = tensor.name, tensor.type
         if kind not in _TYPES:
             raise DataError(
-                f"{tensor.place} is {kind}, which cannot be decoded and which safetensors lacks;"
+                f"tensor {name!r} is {kind}, which cannot be decoded and which safetensors lacks;"
                 " choose other tensors, or write GGUF"
             )
-        if tensor.name == _METADATA or not _is_unicode(tensor.name):
-            raise DataError(f"{tensor.place} has a name that safetensors cannot hold")
-        starts.append(end)
-        end += conversion.nbytes
-        entries[tensor.name] = {
-            "dtype": kind,
-            "shape": tensor.shape,
-            "data_offsets": (starts[-1], end),
-        }
+        if name == _METADATA or not _is_unicode(name):
+            raise DataError(f"tensor {name!r} has a name that safetensors cannot hold")
+        start, end = end, end + tensor.nbytes
+        entries[name] = {"dtype": kind, "shape": tensor.shape, "data_offsets": (start, end)}
     text = json.dumps(entries, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     header = _LENGTH.build(len(text)) + text
-    placed = [(c, len(header) + start) for c, start in zip(ordered, starts, strict=True)]
-    return Layout(path, header, placed, len(header) + end)
+    offsets = [len(header) + entries[tensor.name]["data_offsets"][0] for tensor in tensors]
+    return Layout(header, offsets, len(header) + end)

@@ -11,7 +11,8 @@ from q8codec.files.model import StoredModel
 from q8codec.files.sources import open_model
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.models.padding import padded
-from q8codec.models.streamer import Buffers, workers_for
+from q8codec.models.plan import Buffers
+from q8codec.models.streamer import workers_for
 from q8codec.storage.stores import PathLike
 
 

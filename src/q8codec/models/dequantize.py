@@ -13,8 +13,9 @@ from q8codec.files.safetensors import safetensors_layout
 from q8codec.files.sources import open_gguf
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, BY_FORM, F16, F32, Q8_0
+from q8codec.models.plan import PlannedFile, PlannedTensor
 from q8codec.models.stamp import SAFETENSORS_PREFIX, stamped_metadata
-from q8codec.models.streamer import Conversion, Progress, write_files
+from q8codec.models.streamer import Progress, write_files
 from q8codec.models.summary import Summary, summarise
 from q8codec.storage.atomic import output_path
 from q8codec.storage.stores import PathLike
@@ -62,11 +63,14 @@ def dequantize_model(
     with open_gguf(source) as model:
         names = model.tensors.keys() if tensors is None else model.tensors.matching(tensors)
         chosen = [tensor for name, tensor in model.tensors.items() if name in names]
-        kept = {tensor.name: reason_to_keep(tensor) for tensor in chosen}
-        conversions = [Conversion(t, t.type if kept[t.name] else kind) for t in chosen]
+        planned = []
+        for tensor in chosen:
+            kept = reason_to_keep(tensor)
+            planned.append(PlannedTensor(tensor.name, tensor.type if kept else kind, tensor, kept))
         if format == "gguf":
-            layout = gguf_layout(path, conversions, stamped_metadata(model, kind), model.big_endian)
+            layout = gguf_layout(planned, stamped_metadata(model, kind), model.big_endian)
         else:
-            layout = safetensors_layout(path, conversions, _safetensors_metadata(model))
-        write_files([layout], model.files, force=force, threads=threads, progress=progress)
-        return summarise(model, [layout], kept, [])
+            layout = safetensors_layout(planned, _safetensors_metadata(model))
+        files = [PlannedFile(path, planned, layout)]
+        write_files(files, model.files, force=force, threads=threads, progress=progress)
+        return summarise(files, model.files)

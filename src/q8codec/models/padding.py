@@ -7,7 +7,7 @@ from q8codec.codec.arrays import Array
 from q8codec.codec.pieces import boxed
 from q8codec.codec.runs import padded_shape
 from q8codec.files.tensor import Piece, StoredTensor
-from q8codec.models.streamer import Buffers, Conversion
+from q8codec.models.plan import Buffers, PlannedTensor
 from q8codec.storage.stores import Store
 
 
@@ -64,14 +64,18 @@ def padded(tensor: StoredTensor) -> StoredTensor:
 
 
 @dataclass(slots=True, kw_only=True)
-class Trimming(Conversion):
+class Trimming(PlannedTensor):
     rows: Rows
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.bytes_before(self.source.size)
 
     def offset_of(self, position: int) -> int:
         return self.rows.bytes_before(position)
 
-    def convert(self, piece: Piece, buffers: Buffers, big_endian: bool) -> Array:
-        data = Conversion.convert(self, piece, buffers, big_endian)
+    def produce(self, piece: Piece, buffers: Buffers, big_endian: bool) -> Array:
+        data = PlannedTensor.produce(self, piece, buffers, big_endian)
         bare = buffers.third[: self.rows.bytes_in(piece)]
         for source, target in self.rows.pairs(piece.first, data, bare):
             target[...] = source

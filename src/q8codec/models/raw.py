@@ -15,14 +15,21 @@ from q8codec.codec.arrays import (
 from q8codec.codec.runs import Method, padded_shape
 from q8codec.errors import DataError, FileError, naming
 from q8codec.files.identify import Format, describe
+from q8codec.files.layout import Layout
 from q8codec.files.numpy_files import npy_header
 from q8codec.files.sources import locate, open_model
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BY_FORM, Q8_0
 from q8codec.models.padding import Rows, Trimming, padded
-from q8codec.models.streamer import Conversion, Layout, Progress, write_files
+from q8codec.models.plan import PlannedFile, PlannedTensor
+from q8codec.models.streamer import Progress, write_files
 from q8codec.storage.atomic import output_path
 from q8codec.storage.stores import InputFile, PathLike
+
+
+def _file_of(dest: PathLike, header: bytes, tensor: PlannedTensor) -> PlannedFile:
+    layout = Layout(header, [len(header)], len(header) + tensor.nbytes)
+    return PlannedFile(output_path(dest), [tensor], layout)
 
 
 def encode_file(
@@ -44,9 +51,14 @@ def encode_file(
                 raise DataError(f"cannot encode {tensor.type} values from a file")
             require_encodable(tensor.type.dtype)
             packed_shape(shape, pad=pad)
-        conversion = Conversion(padded(tensor), Q8_0, method)
-        layout = Layout(output_path(dest), b"", [(conversion, 0)], conversion.nbytes)
-        write_files([layout], model.files, force=force, threads=threads, progress=progress)
+        planned = PlannedTensor(tensor.name, Q8_0, padded(tensor), method=method)
+        write_files(
+            [_file_of(dest, b"", planned)],
+            model.files,
+            force=force,
+            threads=threads,
+            progress=progress,
+        )
     return shape
 
 
@@ -87,10 +99,9 @@ def decode_file(
             shape = decoded_shape((size,), shape)
         stored = StoredTensor(file.path.stem, padded_shape(shape), Q8_0, size, file, offset)
         kind, header = BY_FORM[form], npy_header(shape, storage_dtype(form))
-        conversion = Conversion(stored, kind)
+        planned = PlannedTensor(stored.name, kind, stored)
         if stored.shape != shape:
-            conversion = Trimming(stored, kind, rows=Rows(shape[-1], form.size))
-        end = len(header) + kind.bytes_for(shape)
-        layout = Layout(output_path(dest), header, [(conversion, len(header))], end)
-        write_files([layout], [file], force=force, threads=threads, progress=progress)
+            planned = Trimming(stored.name, kind, stored, rows=Rows(shape[-1], form.size))
+        output = _file_of(dest, header, planned)
+        write_files([output], [file], force=force, threads=threads, progress=progress)
     return shape

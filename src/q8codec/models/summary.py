@@ -1,43 +1,77 @@
 """What a conversion did, or in a dry run would do."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from q8codec.codec.arrays import Shape
-from q8codec.files.model import StoredModel
-from q8codec.models.streamer import Conversion, Layout
+from q8codec.models.plan import PlannedFile, PlannedTensor
+from q8codec.storage.stores import InputFile
 
 
 class TensorSummary(NamedTuple):
+    """One tensor of an output, with its type and its size in bytes before and after.
+
+    `kept` says why it was not converted, and is None if it was.
+    """
+
     name: str
     shape: Shape
     source_type: str
     type: str
     source_bytes: int
     bytes: int
-    kept: str | None  # why it was not converted, if it was not
+    kept: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Summary:
+    """What a call wrote or, in a dry run, would write.
+
+    Attributes:
+        outputs: The file, or its shards in order.
+        source_bytes: The size of the source's files.
+        bytes: The size of the outputs.
+        tensors: A `TensorSummary` for each tensor, in the order of the output.
+        notes: What else you should know of the output, as sentences.
+
+    Example:
+        >>> summary = q8codec.quantize_model("fixtures/models/tiny-f16.gguf", "q8.gguf")
+        >>> summary
+        <Summary of q8.gguf: 107,072 bytes; tensors: 14 Q8_0, 5 F32>
+        >>> summary.tensors[1].name, summary.tensors[1].kept
+        ('output_norm.weight', 'a single row')
+    """
+
     outputs: list[Path]
     source_bytes: int
     bytes: int
     tensors: list[TensorSummary]
     notes: list[str]
 
+    def __repr__(self) -> str:
+        first, *others = self.outputs
+        files = f"{first} and {len(others)} more" if others else first
+        counts = Counter(tensor.type for tensor in self.tensors).most_common()
+        types = ", ".join(f"{count} {kind}" for kind, count in counts) or "none"
+        notes = "".join(f"\n note: {note}" for note in self.notes)
+        return f"<Summary of {files}: {self.bytes:,} bytes; tensors: {types}{notes}>"
+
+
+def _row(tensor: PlannedTensor) -> TensorSummary:
+    types, sizes = (tensor.source.type, tensor.type), (tensor.source.nbytes, tensor.nbytes)
+    return TensorSummary(tensor.name, tensor.shape, *types, *sizes, tensor.kept)
+
 
 def summarise(
-    model: StoredModel, layouts: Sequence[Layout], kept: dict[str, str | None], notes: Iterable[str]
+    files: Sequence[PlannedFile], inputs: Sequence[InputFile], notes: Iterable[str] = ()
 ) -> Summary:
-    def row(conversion: Conversion) -> TensorSummary:
-        tensor = conversion.tensor
-        types, sizes = (tensor.type, conversion.type), (tensor.nbytes, conversion.nbytes)
-        return TensorSummary(tensor.name, tensor.shape, *types, *sizes, kept.get(tensor.name))
-
-    rows = [row(conversion) for layout in layouts for conversion, _ in layout.placed]
-    source_bytes = sum(file.size for file in model.files)
-    size = sum(layout.size for layout in layouts)
-    return Summary([layout.path for layout in layouts], source_bytes, size, rows, list(notes))
+    return Summary(
+        outputs=[file.path for file in files],
+        source_bytes=sum(file.size for file in inputs),
+        bytes=sum(file.layout.size for file in files),
+        tensors=[_row(tensor) for file in files for tensor in file.tensors],
+        notes=list(notes),
+    )

@@ -20,7 +20,8 @@ from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import BF16, C64, F16, F32, Q8_0
 from q8codec.models.explain import explain_block
 from q8codec.models.ggml_rules import file_objections
-from q8codec.models.streamer import Buffers, Conversion, Progress, counting, workers_for
+from q8codec.models.plan import Buffers, PlannedTensor
+from q8codec.models.streamer import Progress, counting, workers_for
 from q8codec.storage.stores import PathLike
 
 Status: TypeAlias = Literal["exact", "within bound", "equal", "finite", "unchecked", "failed"]
@@ -71,7 +72,9 @@ def _first_unlike(
     """Where a tensor that was not packed differs from its source, converted to its type."""
     kind = tensor.type
     if kind == source.type or (kind in (F32, F16, BF16) and (source.form or source.type == Q8_0)):
-        unlike = data != Conversion(source, kind).convert(piece, buffers, tensor.big_endian)
+        unlike = data != PlannedTensor(tensor.name, kind, source).produce(
+            piece, buffers, tensor.big_endian
+        )
         offset = int(unlike.argmax()) // (kind.block_bytes or 1) * kind.block_values
     else:
         unlike = _numbers(tensor, data) != _numbers(source, source.read(piece, buffers.first))

@@ -28,42 +28,63 @@ def output_path(dest: PathLike) -> Path:
 
 def require_replaceable(path: Path, inputs: Iterable[InputFile], force: bool) -> None:
     try:
-        status = path.stat()
+        status = path.lstat()
     except FileNotFoundError as error:
         if not path.parent.exists():
             raise file_error("write", path, error) from None
-        if path.is_symlink() and not force:
-            raise _exists(path) from None
         return
     except (OSError, ValueError) as error:
         raise file_error("write", path, error) from None
     for file in inputs:
-        if os.path.samestat(status, file.status):
-            raise FileError(f"the output {path} is the input {file.path}")
+        with suppress(OSError):  # a link to nothing
+            if os.path.samestat(path.stat(), file.status):
+                raise FileError(f"the output {path} is the input {file.path}")
+    # Renaming would replace the link itself, and following it could replace a cache's shared file.
+    if stat.S_ISLNK(status.st_mode):
+        raise FileError(
+            f"cannot write {path}: it is a symbolic link to {os.readlink(path)};"
+            " name that file, or remove the link"
+        )
     if not stat.S_ISREG(status.st_mode):
         raise FileError(f"cannot write {path}: it is a folder, pipe or device, not a file")
     if not force:
         raise _exists(path)
 
 
-class Output:
-    """A file of known size that any thread may write at any offset. Gaps read as zeros."""
+def _copy_access(descriptor: int, old: os.stat_result) -> None:
+    """Give a replacement the old file's owner, group and permissions, as far as we may."""
+    if not hasattr(os, "fchown"):  # Windows
+        return
+    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+        with suppress(OSError):  # only root may give a file away
+            os.fchown(descriptor, owner, group)
+    mode = old.st_mode & 0o777
+    if os.fstat(descriptor).st_gid != old.st_gid:
+        # Our own group gets what everyone else had, and not the old group's rights.
+        mode = mode & ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    with suppress(OSError):  # FAT has no permissions
+        os.fchmod(descriptor, mode)
 
-    def __init__(self, path: Path, size: int, force: bool) -> None:
+
+class Output:
+    """A file of known size that any thread may write at any offset.
+
+    `planned` of its bytes must be written before it can get its name. The rest are zeros.
+    """
+
+    def __init__(self, path: Path, size: int, planned: int, force: bool) -> None:
         self.path, self._size, self._force = path, size, force
+        self._planned, self._written = planned, 0
         self._temporary = path.parent / f".{path.name[:40]}.{os.urandom(6).hex()}.part"
         self._descriptor, self._nameless = -1, False
-        self._seeking = threading.Lock()
+        self._lock = threading.Lock()
         self._written_back = 0
 
     def create(self) -> None:
         try:
             self._open()
-            with suppress(FileNotFoundError):  # a private file's replacement is private too
-                mode = stat.S_IMODE(self.path.stat().st_mode) & 0o777
-                if os.chmod in os.supports_fd:
-                    with suppress(OSError):  # FAT has no permissions
-                        os.chmod(self._descriptor, mode)
+            with suppress(FileNotFoundError):
+                _copy_access(self._descriptor, self.path.stat())
             self._reserve()
         except OSError as error:
             raise file_error(f"write {self._size:,} bytes to", self.path, error) from None
@@ -91,7 +112,7 @@ class Output:
     def _write_some(self, data: memoryview, offset: int) -> int:
         if hasattr(os, "pwrite"):
             return os.pwrite(self._descriptor, data, offset)
-        with self._seeking:
+        with self._lock:
             os.lseek(self._descriptor, offset, os.SEEK_SET)
             return os.write(self._descriptor, data)
 
@@ -100,6 +121,8 @@ class Output:
             while data:
                 count = self._write_some(data, offset)
                 data, offset = data[count:], offset + count
+                with self._lock:
+                    self._written += count
             self._start_write_back(offset)
         except OSError as error:
             raise file_error("write", self.path, error) from None
@@ -112,7 +135,13 @@ class Output:
             # Linux answers this advice by starting to write the range's dirty pages.
             os.posix_fadvise(self._descriptor, start, _WRITE_BACK_BYTES, os.POSIX_FADV_DONTNEED)
 
-    def sync(self) -> None:
+    def finish(self) -> None:
+        """Make sure that the file is whole and on the disk."""
+        if self._written != self._planned:
+            raise FileError(
+                f"cannot write {self.path}: the work stopped after {self._written:,}"
+                f" of {self._planned:,} bytes"
+            )
         try:
             os.fsync(self._descriptor)
         except OSError as error:

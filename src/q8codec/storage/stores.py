@@ -20,6 +20,11 @@ def file_error(action: str, path: PathLike, error: Exception) -> FileError:
     return FileError(f"cannot {action} {path}: {getattr(error, 'strerror', None) or error}")
 
 
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    """What tells a file from its replacement, or from itself after a write."""
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 class Store:
     """Bytes that can be read at any offset."""
 
@@ -91,6 +96,11 @@ class InputFile(Store):
         except (OSError, ValueError) as error:
             raise file_error("map", self.path, error) from None
         return self._mapped[offset : offset + size]
+
+    def require_unchanged(self) -> None:
+        """What was read from a file that another program was writing is no one version of it."""
+        if _version(os.fstat(self.stream.fileno())) != _version(self.status):
+            raise FileError(f"{self.path} was changed while it was open")
 
     def close(self) -> None:
         # The mapping goes with the last array that views it, so those handed out stay valid.

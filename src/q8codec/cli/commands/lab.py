@@ -149,11 +149,13 @@ def lab(
     if name is not None and not source:
         raise click.UsageError("--tensor needs SOURCE.")
     from q8codec.errors import naming
+    from q8codec.files.layout import Layout
     from q8codec.files.sources import open_model
     from q8codec.lab.comparison import Comparison
     from q8codec.lab.page import page_of
     from q8codec.lab.ranking import rank_model
-    from q8codec.models.streamer import Layout, write_files
+    from q8codec.models.plan import PlannedFile
+    from q8codec.models.streamer import write_files
     from q8codec.storage.atomic import require_replaceable
 
     _schemes(2, **choices)  # refuses bad options before any long work
@@ -174,7 +176,7 @@ def lab(
     report |= lab_report.facts(title, comparison, trace, collisions)
     if output:
         page = page_of(comparison, escaped(title))
-        write_files([Layout(output, page, [], len(page))], inputs, force=force)
+        write_files([PlannedFile(output, [], Layout(page, [], len(page)))], inputs, force=force)
     lab_report.print_report(report, top, as_json)
     if output:
         tell(f"wrote {output}")

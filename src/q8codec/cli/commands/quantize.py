@@ -31,15 +31,10 @@ def _llama_arguments(source: str, words: list[str], dry_run: bool) -> tuple[str,
 @click.command()
 @click.argument("source")
 @click.argument("words", nargs=-1, metavar="DEST [Q8_0]")
-@click.option(
-    "--keep",
-    multiple=True,
-    metavar="PATTERN",
-    help="Leave matching tensors as they are, such as 'blk.0.*'. May be repeated.",
-)
+@options.keep
 @click.option("--leave-output-tensor", is_flag=True, help="Leave output.weight as it is.")
 @click.option("--keep-split", is_flag=True, help="Write one shard for each of the source's.")
-@click.option("--dry-run", is_flag=True, help="List what would be done, and write nothing.")
+@options.dry_run
 @options.method
 @options.threads
 @options.force
