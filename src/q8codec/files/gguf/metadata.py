@@ -4,7 +4,8 @@ Decoded numbers and lists remember their GGUF type, so they are written back as 
 """
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from q8codec.files import limits
 from q8codec.files.gguf.schema import (
     ALIGNMENT_KEY,
     DEFAULT_ALIGNMENT,
+    LITTLE,
     Schema,
     ValueType,
     bytes_of,
@@ -184,6 +186,18 @@ def _item_type(items: Any) -> ValueType:
 def build_string(text: str | bytes, schema: Schema) -> bytes:
     data = bytes_of(text) if isinstance(text, str) else text
     return struct.pack(schema.length.fmtstr, len(data)) + data
+
+
+def stored_strings(strings: Iterable[str]) -> Stored:
+    """An array built a batch at a time, so that its strings need not all be in memory."""
+    length, remaining = struct.Struct(LITTLE.length.fmtstr), iter(strings)
+    built, count = [], 0
+    while batch := list(map(str.encode, islice(remaining, 4096))):
+        lengths = map(length.pack, map(len, batch))
+        built.append(b"".join(chain.from_iterable(zip(lengths, batch, strict=True))))
+        count += len(batch)
+    head = LITTLE.array_head.build({"type": ValueType.STRING, "count": count})
+    return Stored(ValueType.ARRAY, b"".join([head, *built]), LITTLE)
 
 
 def _build(value: Any, kind: ValueType, schema: Schema, depth: int = 1) -> bytes:

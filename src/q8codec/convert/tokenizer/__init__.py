@@ -1,0 +1,93 @@
+"""A Hugging Face tokenizer as the GGUF keys that make llama.cpp tokenize the same way.
+
+`source` gathers the files and `pipelines` recognises what they do. `vocabulary`, `special` and
+`templates` each write their keys, and `matching` refuses added tokens that GGUF cannot describe.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from q8codec.convert.tokenizer.matching import name_for_llama_cpp, require_same_matches
+from q8codec.convert.tokenizer.pipelines import Kind
+from q8codec.convert.tokenizer.reading import parsing, read_settings
+from q8codec.convert.tokenizer.schema import ModelConfig
+from q8codec.convert.tokenizer.source import read_source
+from q8codec.convert.tokenizer.special import special_keys
+from q8codec.convert.tokenizer.templates import read_templates, template_keys
+from q8codec.convert.tokenizer.vocabulary import vocabulary_keys
+from q8codec.errors import DataError
+
+__all__ = ["TOKENIZER_FILES", "tokenizer_metadata"]
+
+# Patterns for every file that is read. No model has them all.
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "generation_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/*.jinja",
+)
+MOST_TOKENS = 2_000_000
+
+
+def tokenizer_metadata(
+    folder: str | os.PathLike[str],
+    *,
+    vocabulary_size: int,
+    config: Mapping[str, Any],
+    architecture: str,
+    name: str | None = None,
+) -> dict[str, Any]:
+    """Every `tokenizer.*` key of a model's GGUF file.
+
+    Args:
+        folder: Holds the model's `TOKENIZER_FILES`.
+        vocabulary_size: The rows of the embedding. Those that have no token get a placeholder.
+        config: The content of config.json, with or without a `text_config`.
+        architecture: The value of `general.architecture`.
+        name: The model's name. If given, the result also has `general.name`, because llama.cpp
+            decides by that key whether Phi-3's special tokens take the white space after them.
+
+    Returns:
+        Values for the GGUF writer. The tokens and merges are already `Stored` bytes.
+
+    Raises:
+        FileError: The tokenizer is missing, damaged or past a limit.
+        DataError: llama.cpp would tokenize differently, or the tokenizer does not fit the model.
+    """
+    if not 0 < vocabulary_size <= MOST_TOKENS:
+        raise DataError(f"a vocabulary has 1 to {MOST_TOKENS:,} tokens, not {vocabulary_size:,}")
+    folder = Path(folder)
+    source = read_source(folder)
+    templates = read_templates(folder, source.config)
+    require_same_matches(source, templates.values())
+
+    model = _model_config(config)
+    generation = read_settings(folder / "generation_config.json", ModelConfig)
+    keys = special_keys(source, vocabulary_size, model, generation, templates.values())
+    gemma4 = architecture == "gemma4"
+    if gemma4 and source.pipeline.kind is Kind.SENTENCEPIECE and "bos_token_id" in keys:
+        keys["add_bos_token"] = True  # the model needs it, though its first tokenizers left it out
+    keys |= vocabulary_keys(source, vocabulary_size, adds_bos=keys["add_bos_token"], gemma4=gemma4)
+    cleans = source.config.clean_up_tokenization_spaces
+    if cleans is not None or source.pipeline.kind is Kind.BYTE_LEVEL:
+        keys["clean_spaces"] = bool(cleans)
+
+    metadata = {} if name is None else {"general.name": name_for_llama_cpp(name, source)}
+    ggml_keys = {f"tokenizer.ggml.{key}": value for key, value in sorted(keys.items())}
+    return metadata | ggml_keys | template_keys(templates)
+
+
+def _model_config(config: Mapping[str, Any]) -> ModelConfig:
+    inner = config.get("text_config")
+    stated = {key: value for key, value in config.items() if value is not None}
+    with parsing("config.json"):
+        return msgspec.convert((inner if isinstance(inner, dict) else {}) | stated, ModelConfig)

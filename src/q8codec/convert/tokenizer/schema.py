@@ -1,0 +1,131 @@
+"""The parts of Hugging Face's tokenizer files that decide how text is tokenized.
+
+Defaults are those of the `tokenizers` library, which older files rely on.
+"""
+
+from enum import IntEnum
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw, Struct
+
+TokenId = Annotated[int, Meta(ge=0)]
+
+
+class TokenType(IntEnum):
+    """As GGUF and SentencePiece both number them."""
+
+    NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
+
+
+class AddedToken(Struct):
+    """Text that is found in the input before the rest is split and merged."""
+
+    content: str
+    id: int = -1
+    special: bool = False
+    normalized: bool = False  # found in the normalized text, not the text as given
+    lstrip: bool = False  # takes the white space before it
+    rstrip: bool = False
+    single_word: bool = False
+
+
+class Step(Struct):
+    """A normalizer or a pre-tokenizer. Each type uses a few of the fields."""
+
+    type: str
+    normalizers: "list[Step]" = []
+    pretokenizers: "list[Step]" = []
+    pattern: dict[str, str] = {}
+    behavior: str = ""
+    invert: bool = False
+    content: str = ""
+    prepend: str = ""
+    replacement: str = ""
+    prepend_scheme: str = "always"
+    split: bool = True
+    add_prefix_space: bool = True
+    use_regex: bool = True
+    individual_digits: bool = False
+    clean_text: bool = True
+    handle_chinese_chars: bool = True
+    lowercase: bool = True
+    strip_accents: bool | None = None
+
+
+class TemplatePart(Struct):
+    id: str
+
+
+class TemplateTokens(Struct):
+    ids: list[TokenId]
+
+
+class PostProcessor(Struct):
+    """What goes around the tokens of a text."""
+
+    type: str
+    processors: "list[PostProcessor]" = []
+    single: list[dict[str, TemplatePart]] = []
+    special_tokens: dict[str, TemplateTokens] = {}
+    cls: tuple[str, TokenId] | None = None
+    sep: tuple[str, TokenId] | None = None
+
+
+class Model(Struct):
+    vocab: dict[str, TokenId] | list[Raw]  # only Unigram has a list
+    type: str | None = None
+    merges: Raw = Raw()  # left as JSON: half a million pairs would take 100 MiB as objects
+    dropout: float | None = None
+    unk_token: str | None = None
+    continuing_subword_prefix: str | None = None
+    end_of_word_suffix: str | None = None
+    byte_fallback: bool = False
+    ignore_merges: bool = False
+
+
+class TokenizerJson(Struct):
+    model: Model
+    added_tokens: list[AddedToken] = []
+    normalizer: Step | None = None
+    pre_tokenizer: Step | None = None
+    post_processor: PostProcessor | None = None
+
+
+class NamedTemplate(Struct):
+    name: str
+    template: str
+
+
+Mention = str | AddedToken | None
+
+
+class TokenizerConfig(Struct):
+    """tokenizer_config.json. special_tokens_map.json and chat_template.json hold parts of it."""
+
+    bos_token: Mention = None
+    eos_token: Mention = None
+    unk_token: Mention = None
+    sep_token: Mention = None
+    pad_token: Mention = None
+    cls_token: Mention = None
+    mask_token: Mention = None
+    additional_special_tokens: list[Mention] | None = None
+    extra_special_tokens: list[Mention] | dict[str, Mention] | None = None
+    added_tokens_decoder: dict[str, AddedToken] | None = None
+    add_bos_token: bool | None = None
+    add_eos_token: bool | None = None
+    add_prefix_space: bool | None = None
+    do_lower_case: bool | None = None
+    clean_up_tokenization_spaces: bool | None = None
+    chat_template: str | list[NamedTemplate] | dict[str, str] | None = None
+    auto_map: dict[str, Any] | list[Any] | None = None
+
+
+class ModelConfig(Struct):
+    """config.json and generation_config.json. Some give -1 for a token that they lack."""
+
+    bos_token_id: int | None = None
+    eos_token_id: int | list[int] | None = None
+    pad_token_id: int | None = None
+    suppress_tokens: list[int] | None = None
+    type_vocab_size: Annotated[int, Meta(ge=1, lt=1 << 31)] = 2

@@ -1,0 +1,44 @@
+"""Chat templates, from each place where a version of transformers keeps them."""
+
+import re
+from pathlib import Path
+
+from q8codec.convert.tokenizer.reading import is_present, read_settings, read_text
+from q8codec.convert.tokenizer.schema import TokenizerConfig
+from q8codec.errors import DataError
+
+KEY = "tokenizer.chat_template"
+DEFAULT = "default"
+
+
+def read_templates(folder: Path, config: TokenizerConfig) -> dict[str, str]:
+    """By name. Files of their own come first, then the tokenizer's, then the processor's."""
+    paths = {path.stem: path for path in sorted(folder.glob("additional_chat_templates/*.jinja"))}
+    if is_present(folder / "chat_template.jinja"):
+        paths = {DEFAULT: folder / "chat_template.jinja"} | paths
+    if paths:
+        return {name: read_text(path) for name, path in paths.items()}
+    found = (
+        config.chat_template
+        or read_settings(folder / "chat_template.json", TokenizerConfig).chat_template
+        or {}
+    )
+    if isinstance(found, list):
+        return {entry.name: entry.template for entry in found}
+    return {DEFAULT: found} if isinstance(found, str) else found
+
+
+def template_keys(templates: dict[str, str]) -> dict[str, str | list[str]]:
+    keys: dict[str, str | list[str]] = {}
+    names = []
+    for name, template in templates.items():
+        plain = re.sub("[^A-Za-z0-9]", "_", name)
+        key = KEY if name == DEFAULT else f"{KEY}.{plain}"
+        if key in keys or not 0 < len(plain) <= 200:
+            raise DataError(f"the chat template {name!r:.80} needs a short name of its own")
+        if "\0" in template:
+            raise DataError(f"the chat template {name!r} holds a NUL, where llama.cpp cuts it off")
+        keys[key] = template
+        if name != DEFAULT:
+            names.append(plain)
+    return keys | ({f"{KEY}s": names} if names else {})

@@ -1,0 +1,179 @@
+"""The list of tokens as llama.cpp wants it: one for each row of the embedding, each with a type."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from q8codec.convert.tokenizer.merges import read_merges, scores_from_merges
+from q8codec.convert.tokenizer.pipelines import SPACE, Kind, Prefix
+from q8codec.convert.tokenizer.schema import AddedToken, TokenType
+from q8codec.convert.tokenizer.source import Source
+from q8codec.errors import DamagedFileError, DataError
+from q8codec.files.gguf.metadata import stored_strings
+
+ADDED_SCORE, PADDING_SCORE = -1000.0, -10000.0  # as in llama.cpp's own files
+
+# Gemma 3's text models share a tokenizer with its larger ones, but have no row for images.
+IMAGE_PLACEHOLDER = "<image_soft_token>"
+# Markers that their models often do not flag as special, and that llama.cpp's files hide.
+HIDDEN = re.compile(r"<\|.*\|>|<\uff5c.*\uff5c>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\]")
+# Gemma 4's special tokens that llama.cpp must print, to find thoughts and tool calls in a reply.
+SHOWN = {
+    "<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>",
+    "<tool_response|>", '<|"|>',
+}  # fmt: skip
+
+
+def vocabulary_keys(source: Source, size: int, *, adds_bos: bool, gemma4: bool) -> dict[str, Any]:
+    """The keys under `tokenizer.ggml.` that hold the tokens and say how text becomes them."""
+    tokens, types = _by_id(source, size)
+    pipeline = source.pipeline
+    keys: dict[str, Any] = {"pre": pipeline.name}
+    if pipeline.kind is Kind.BYTE_LEVEL:
+        keys |= {"model": "gpt2", "merges": _merges(source)}
+        if pipeline.composes:
+            keys["normalizer.nfc"] = True
+    elif pipeline.kind is Kind.WORDPIECE:
+        keys |= {
+            "model": "bert",
+            "normalizer.lowercase": pipeline.lowercases,
+            "normalizer.strip_accents": pipeline.strips_accents,
+        }
+        # llama.cpp marks the start of a word, where WordPiece marks the rest.
+        for text, id in source.ids.items():
+            tokens[id] = text[2:] if text.startswith("##") else SPACE + text
+    else:
+        _mark_bytes(source, types)
+        prefixes_after_tokens = pipeline.prefix in (Prefix.ALWAYS, Prefix.WHERE_MISSING)
+        if prefixes_after_tokens or (source.pieces and not (gemma4 and source.json)):
+            keys |= {"model": "llama", "add_space_prefix": prefixes_after_tokens}
+            keys["scores"] = _scores(source, types)
+        else:
+            keys = _sentencepiece_as_merges(source, adds_bos)
+    for token in source.added.values():
+        if token.id < size:
+            tokens[token.id], types[token.id] = _added(token, source, merged="merges" in keys)
+    _require_distinct(tokens)
+    return keys | {"tokens": stored_strings(tokens), "token_type": types}
+
+
+def _by_id(source: Source, size: int) -> tuple[list[str], np.ndarray]:
+    new = {text: token.id for text, token in source.added.items() if text not in source.ids}
+    if new.get(IMAGE_PLACEHOLDER) == size:
+        del new[IMAGE_PLACEHOLDER]
+    texts: list[Any] = [None] * size
+    for ids in (source.ids, new):
+        for text, id in ids.items():
+            if id >= size:
+                raise DataError(
+                    f"the token {text!r:.80} has id {id:,}, but the embedding has only {size:,} "
+                    "rows. Use the tokenizer that the model was trained with, or call "
+                    "resize_token_embeddings(len(tokenizer)) and save the model again"
+                )
+            if texts[id] is not None:
+                raise DamagedFileError(
+                    f"the tokenizer's files give id {id:,} to both {texts[id]!r:.80} and "
+                    f"{text!r:.80}"
+                )
+            texts[id] = text
+    for text, id in new.items():
+        # The library gives a new token the next free id, whatever the file says.
+        if source.json and id and texts[id - 1] is None:
+            raise DamagedFileError(
+                f"the added token {text!r:.80} has id {id:,}, but no token has {id - 1:,}, so "
+                "transformers would renumber it. List a token for each id before it"
+            )
+    types = np.full(size, TokenType.NORMAL, np.int32)
+    for id in [id for id, text in enumerate(texts) if text is None]:
+        texts[id], types[id] = f"[PAD{id}]", TokenType.UNUSED
+    return texts, types
+
+
+def _merges(source: Source) -> object:
+    assert source.json
+    return stored_strings(read_merges(source.json.model.merges, source.ids))
+
+
+def _mark_bytes(source: Source, types: np.ndarray) -> None:
+    for byte in range(256):
+        name = f"<0x{byte:02X}>"
+        if name in source.ids:
+            types[source.ids[name]] = TokenType.BYTE
+        elif not (byte < 128 and chr(byte) in source.ids):
+            raise DataError(
+                f"the vocabulary has no token {name}, and llama.cpp fails on text that needs "
+                "it. Use a tokenizer that was trained with byte_fallback"
+            )
+
+
+def _scores(source: Source, types: np.ndarray) -> np.ndarray:
+    """Also takes the types that tokenizer.model gives its pieces."""
+    scores = np.where(types == TokenType.UNUSED, PADDING_SCORE, 0).astype(np.float32)
+    if pieces := source.pieces:
+        count, own = len(pieces.texts), np.array(pieces.types)
+        scores[:count] = pieces.scores
+        if np.isnan(scores).any():
+            raise DamagedFileError("tokenizer.model: a score is not a number")
+        # Bytes are marked by their names, and user-defined pieces are among the added tokens.
+        kept = np.isin(own, (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.UNUSED))
+        types[:count][kept] = own[kept]
+    else:
+        assert source.json
+        ordinary = {text: id for text, id in source.ids.items() if text not in source.added}
+        merges = read_merges(source.json.model.merges, source.ids)
+        for text, score in scores_from_merges(merges, ordinary).items():
+            scores[source.ids[text]] = score
+    scores[[token.id for token in source.added.values() if token.id < len(scores)]] = ADDED_SCORE
+    return scores
+
+
+def _sentencepiece_as_merges(source: Source, adds_bos: bool) -> dict[str, Any]:
+    """llama.cpp's BPE over characters, which follows tokenizer.json merge for merge.
+
+    Its "llama" tokenizer cannot put a space before the text without also putting one after
+    every special token, which would change each turn of a chat.
+    """
+    for text in source.ids:
+        if "\n" in text and text.strip("\n") and text not in source.added:
+            raise DataError(
+                f"the token {text!r:.80} joins a line break to other text, which llama.cpp would "
+                "keep apart. Convert from the model's tokenizer.model, without tokenizer.json"
+            )
+    # The two differ in that "gemma4" always starts a text with the BOS token.
+    keys: dict[str, Any] = (
+        {"model": "gemma4"} if adds_bos else {"model": "gpt2", "pre": "sarvam-moe"}
+    )
+    if source.pipeline.prefix is Prefix.FIRST:
+        keys["metaspace.prepend_scheme"] = "first"
+    return keys | {"merges": _merges(source), "add_space_prefix": False}
+
+
+def _added(token: AddedToken, source: Source, *, merged: bool) -> tuple[str, TokenType]:
+    """llama.cpp looks for an added token in the text as given, and prints it as it is stored."""
+    text = token.content
+    if text in SHOWN:
+        return text, TokenType.USER_DEFINED
+    if token.special or HIDDEN.fullmatch(text):
+        return text, TokenType.CONTROL
+    if source.pipeline.kind is Kind.SENTENCEPIECE and SPACE in text:
+        if merged and text in source.ids:
+            return text, TokenType.NORMAL  # the merges make it, under this name
+        if text in source.ids or (token.normalized and source.pipeline.normalizes_spaces):
+            text = text.replace(SPACE, " ")
+    return text, TokenType.USER_DEFINED
+
+
+def _require_distinct(tokens: list[str]) -> None:
+    """llama.cpp aborts on two tokens of one text, and ends a token at a NUL."""
+    if len(set(tokens)) < len(tokens):
+        [(text, _)] = Counter(tokens).most_common(1)
+        first = tokens.index(text)
+        raise DataError(
+            f"tokens {first:,} and {tokens.index(text, first + 1):,} would both be {text!r:.80} "
+            "in llama.cpp, which cannot load that. Rename one of them"
+        )
+    if "\0" in "".join(tokens):
+        text = next(text for text in tokens if "\0" in text)
+        raise DataError(f"the token {text!r:.80} holds a NUL, which llama.cpp cuts off. Rename it")
