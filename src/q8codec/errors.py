@@ -5,11 +5,22 @@ from contextlib import contextmanager
 
 
 class Q8Error(Exception):
-    """The base of all of q8codec's errors."""
+    """The base of every error that data or a file causes. Its message names the cause and place.
+
+    Example:
+        >>> try:
+        ...     q8codec.encode([float("nan")] * 32)
+        ... except q8codec.Q8Error as error:
+        ...     print(error)
+        cannot encode NaN at index 0
+    """
 
 
 class DataError(Q8Error, ValueError):
-    """A value, shape, dtype or argument that cannot be used."""
+    """A value, shape, dtype or argument that cannot be used.
+
+    For an unknown name it is also a `KeyError`, and for rows that do not exist an `IndexError`.
+    """
 
 
 class UnknownNameError(DataError, KeyError):

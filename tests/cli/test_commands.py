@@ -218,3 +218,19 @@ def test_a_terminal_gets_a_progress_bar_and_stdout_only_the_result(tmp_path):
     os.close(screen)
     assert b"quantizing" in shown
     assert process.communicate()[0].startswith(b"packed")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "words"),
+    [
+        (["inspect", "absent.gguf", "--json"], "FileError", "absent.gguf"),
+        (["inspect", "--json", "--nonsense"], "NoSuchOption", "--nonsense"),
+        (["quantize", "--json"], "MissingParameter", "SOURCE"),
+    ],
+)
+def test_with_json_an_error_is_json(q8, arguments, kind, words):
+    ran = q8(*arguments)
+    assert (ran.status, ran.json["ok"], ran.json["error_type"]) == (2, False, kind)
+    assert words in ran.json["error"]
+    assert words in ran.err
+    assert q8(*(word for word in arguments if word != "--json")).out == ""

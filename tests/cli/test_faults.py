@@ -118,23 +118,36 @@ def test_sigterm_during_start_up(start, originals, delay):
 
 
 SWALLOWED = """
-import signal, time, q8codec.cli, q8codec.cli.app
+import signal, q8codec.cli, q8codec.cli.app
 class Finalized:
     def __del__(self):
         signal.raise_signal(signal.SIGTERM)
+class Innocent:
+    def __del__(self):
+        pass
+def caught_and_dropped():
+    try:
+        signal.raise_signal(signal.SIGTERM)
+    except BaseException:
+        pass
 def run(_):
-    Finalized()
-    for _ in range(3000):
-        time.sleep(0.01)
-    print("ran on")
+    try:
+        %s
+        print("ran on")
+    finally:
+        print("cleaned up")
 q8codec.cli.app.run = run
 q8codec.cli.main()
 """
 
 
-def test_a_signal_that_lands_in_a_finalizer_still_stops_the_run():
-    done = subprocess.run([sys.executable, "-c", SWALLOWED], capture_output=True, text=True)
-    assert (done.returncode, done.stdout, done.stderr) == (143, "", "q8: interrupted\n")
+@pytest.mark.parametrize(
+    "swallower", ["Finalized()", "[Innocent(), Innocent(), Finalized()]", "caught_and_dropped()"]
+)
+def test_a_signal_that_is_swallowed_stops_the_very_next_call(swallower):
+    code = SWALLOWED % swallower
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (143, "cleaned up\n", "q8: interrupted\n")
 
 
 @WRITERS

@@ -80,3 +80,50 @@ def test_flush_to_zero_changes_nothing_and_is_left_on():
         libm.fesetenv(saved)
     assert still_flushing
     assert flushed == expected
+
+
+class Unusual(BaseException):
+    pass
+
+
+STOPS = [KeyboardInterrupt, SystemExit, StopIteration, GeneratorExit, Unusual, RuntimeError]
+
+
+@pytest.mark.parametrize("stop", STOPS)
+@pytest.mark.parametrize("on_helper", [False, True])
+@pytest.mark.parametrize("role", ["work", "collect"])
+def test_whatever_is_raised_on_any_thread_reaches_the_caller(stop, on_helper, role):
+    caller, raised, before = threading.current_thread(), stop(), threading.active_count()
+
+    def fail(_):
+        if (threading.current_thread() is not caller) == on_helper:
+            raise raised
+
+    def work(number):
+        time.sleep(0.001 * (number % 3))
+        return fail(number) if role == "work" else None
+
+    with pytest.raises(stop) as caught:
+        run_tasks(work, range(100_000), 2, fail if role == "collect" else bool)
+    assert (caught.value, threading.active_count()) == (raised, before)
+
+
+def test_an_interruption_outranks_an_earlier_error():
+    both_started = threading.Barrier(2)
+
+    def fail(number):
+        both_started.wait(60)
+        raise KeyboardInterrupt if number else ValueError
+
+    with pytest.raises(KeyboardInterrupt):
+        run_tasks(fail, range(2), 2)
+
+
+def test_threads_may_be_asked_for_while_python_shuts_down():
+    code = """
+import atexit, numpy as np, q8codec
+x = np.ones(4 << 20, "f4")
+expected = q8codec.encode(x, threads=1)
+atexit.register(lambda: print((q8codec.encode(x, threads=2) == expected).all()))
+"""
+    assert python(code) == "True\n"

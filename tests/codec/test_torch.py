@@ -44,3 +44,25 @@ def test_set_flush_denormal(torch):
         assert encode(x).tobytes() == expected
     finally:
         torch.set_flush_denormal(False)
+
+
+def test_an_out_that_would_be_left_unfilled_is_refused(torch):
+    negated = torch._neg_view(torch.zeros(64))
+    with pytest.raises(DataError, match="negates"):
+        decode(encode(normal(64)), out=negated)
+    assert np.array_equal(encode(torch._neg_view(torch.ones(32))), encode(-np.ones(32)))
+
+
+def test_a_parameter_is_never_changed_behind_autograds_back(torch):
+    packed, weight = encode(normal(64)), torch.nn.Parameter(torch.ones(64))
+    with pytest.raises(DataError, match="no_grad"):
+        decode(packed, out=weight)
+    for out in (weight, weight.detach()):
+        loss = (weight * weight).sum()
+        with torch.no_grad():
+            decode(packed, out=out)
+        assert np.array_equal(weight.detach(), decode(packed))
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+    with torch.inference_mode():
+        assert np.array_equal(decode(packed, out=torch.empty(64)), decode(packed))

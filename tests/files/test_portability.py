@@ -17,7 +17,7 @@ from q8codec import (
     verify_model,
     write_gguf,
 )
-from q8codec.codec.threads import available_cores
+from q8codec.codec.threads import thread_count
 from support import TINY, TINY_Q8, normal
 
 NOT_ON_MACOS = ["posix_fallocate", "posix_fadvise", "sched_getaffinity", "O_TMPFILE"]
@@ -71,7 +71,13 @@ def test_the_main_job(tmp_path):
         assert (tmp_path / "out").read_bytes() == TINY_Q8.read_bytes()
     assert verify_model(tmp_path / "out", TINY, threads=3).exact
     assert os.listdir(tmp_path) == ["out"]
-    assert available_cores() >= 1
+
+
+def test_default_threads_follow_the_cores_that_may_be_used(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 5)
+    if hasattr(os, "sched_getaffinity"):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 4})
+    assert thread_count(None, 1 << 40) == (3 if hasattr(os, "sched_getaffinity") else 5)
 
 
 def test_threads_share_a_file(tmp_path):

@@ -96,7 +96,7 @@ def test_metadata_and_alignment_are_kept_exactly(quantized, tmp_path):
         raw_gguf(tmp_path / "in", [f32("a.weight", X)], pairs, alignment=256)
     )
     assert b"".join(string(key) + value for key, value in pairs) in (tmp_path / "out").read_bytes()
-    assert model.tensors["a.weight"].offset % 256 == 0
+    assert model.tensors["a.weight"].raw.ctypes.data % 256 == 0
     assert notes == ["stock ggml will not load this file: a nested array ('nested')"]
 
 

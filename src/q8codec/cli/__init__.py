@@ -33,11 +33,13 @@ def main() -> NoReturn:
         interruption.watch()
         status = _run()
         interruption.ignore()
-    except BrokenPipeError:
-        status = _CLOSED_PIPE
-    except BaseException:  # an import can turn the interruption into another exception
-        if not interruption.received:
+    except BaseException as error:  # an import can turn the interruption into another exception
+        interruption.heeded = True
+        if isinstance(error, BrokenPipeError):
+            status = _CLOSED_PIPE
+        elif not interruption.received:
             raise
+    interruption.heeded = True
     if interruption.received:
         status = 128 + interruption.received
         with suppress(OSError):

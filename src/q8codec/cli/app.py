@@ -5,12 +5,14 @@ Commands import the library when they run, so that each pays only for what it us
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
+from itertools import takewhile
 
 import click
 
 from q8codec.cli import commands
-from q8codec.cli.terminal import tell
+from q8codec.cli.terminal import show_json, tell
 from q8codec.errors import Q8Error
 
 _COULD_NOT_RUN = 2
@@ -42,6 +44,19 @@ def q8() -> None:
     """
 
 
+def _report(error: Exception, arguments: Sequence[str]) -> None:
+    if isinstance(error, click.ClickException):
+        message = error.format_message()
+        error.show()
+    else:
+        message = "out of memory" if isinstance(error, MemoryError) else str(error)
+        tell(f"error: {message}")
+    # From the words themselves, because the error may be that they could not be parsed.
+    if "--json" in takewhile(lambda word: word != "--", arguments):
+        with suppress(OSError):  # stdout may be what failed
+            show_json({"ok": False, "error": message, "error_type": type(error).__name__})
+
+
 def run(arguments: Sequence[str]) -> int:
     # Not through click's main(), which would turn Ctrl-C and a closed pipe into status 1.
     try:
@@ -49,14 +64,9 @@ def run(arguments: Sequence[str]) -> int:
             q8.invoke(context)
     except click.exceptions.Exit as done:
         return done.exit_code
-    except click.ClickException as error:
-        error.show()
     except BrokenPipeError:
         raise
-    except (Q8Error, OSError) as error:
-        tell(f"error: {error}")
-    except MemoryError:
-        tell("error: out of memory")
-    else:
-        return 0
-    return _COULD_NOT_RUN
+    except (click.ClickException, Q8Error, OSError, MemoryError) as error:
+        _report(error, arguments)
+        return _COULD_NOT_RUN
+    return 0

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from q8codec.errors import DataError
+from q8codec.errors import DataError, Q8Error
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Float
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
 
@@ -41,7 +41,8 @@ _HINTS = {
 }
 
 
-def _from_torch(torch: Any, tensor: Any, role: str) -> Array:
+def _from_torch(tensor: Any, role: str) -> Array:
+    torch = sys.modules["torch"]
     if tensor.device.type != "cpu":
         raise DataError(f"{role} is on the {tensor.device} device; pass {role}.cpu()")
     try:
@@ -53,28 +54,57 @@ def _from_torch(torch: Any, tensor: Any, role: str) -> Array:
         raise DataError(f"{role} is a tensor that NumPy cannot view: {error}") from None
 
 
+def _is_torch(x: object) -> bool:
+    torch = sys.modules.get("torch")  # not imported here: whoever made a tensor already has
+    return torch is not None and isinstance(x, torch.Tensor)
+
+
+def _from_dlpack(x: Any, role: str) -> Array:
+    try:
+        return np.from_dlpack(x)
+    except (BufferError, TypeError, ValueError, RuntimeError) as error:
+        raise DataError(f"{role} is a DLPack array that NumPy cannot view: {error}") from None
+
+
 def as_array(x: Any, role: str) -> Array:
-    # Neither module is imported here: whoever made such an object already has.
-    torch, masked = sys.modules.get("torch"), sys.modules.get("numpy.ma")
-    if torch and isinstance(x, torch.Tensor):
-        return _from_torch(torch, x, role)
+    if _is_torch(x):
+        return _from_torch(x, role)
+    if hasattr(x, "__dlpack__") and not hasattr(x, "__array__"):
+        return _from_dlpack(x, role)
+    masked = sys.modules.get("numpy.ma")
     if masked and masked.is_masked(x):
         raise DataError(f"{role} has masked values, which cannot be stored; pass {role}.filled(0)")
     try:
         return np.asarray(x)
+    except Q8Error:
+        raise
     except (TypeError, ValueError, RuntimeError) as error:
         raise DataError(f"{role} is not an array of numbers: {error}") from None
 
 
 def _view_of(memory: Any, role: str) -> Array:
     """An array, a tensor or a buffer: nothing that NumPy would have to copy."""
-    if not isinstance(memory, np.ndarray) and not hasattr(memory, "data_ptr"):
-        try:
-            memory = memoryview(memory)
-        except (TypeError, ValueError):
-            kind = type(memory).__name__
-            raise DataError(f"{role} must be an array or an open buffer, not {kind}") from None
-    return as_array(memory, role)
+    if isinstance(memory, np.ndarray) or _is_torch(memory):
+        return as_array(memory, role)
+    if hasattr(memory, "__dlpack__"):
+        return _from_dlpack(memory, role)
+    try:
+        return as_array(memoryview(memory), role)
+    except (TypeError, ValueError):
+        kind = type(memory).__name__
+        raise DataError(f"{role} must be an array or an open buffer, not {kind}") from None
+
+
+def _claim_for_writing(tensor: Any) -> None:
+    """Kernels write behind PyTorch's back, so do what its own in-place operations do."""
+    torch = sys.modules["torch"]
+    if tensor.is_neg():
+        raise DataError("out is a view that negates its memory; pass out.resolve_neg()")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise DataError("out requires a gradient; fill it inside torch.no_grad()")
+    if not tensor.is_inference():
+        # A backward pass that saved the old values then fails, and does not use the new ones.
+        torch.autograd.graph.increment_version(tensor)
 
 
 def form_of(dtype: np.dtype[Any]) -> Float | None:
@@ -164,6 +194,8 @@ def as_output(out: Any, form: Float | None, size: int, source: Array) -> Array:
     owners = flags.owndata and source.flags.owndata and source is not target
     if not owners and np.may_share_memory(target, source):
         raise DataError("out overlaps the input")
+    if target is not out and _is_torch(out):
+        _claim_for_writing(out)
     return target
 
 

@@ -3,11 +3,12 @@
 import functools
 import math
 from contextlib import suppress
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from q8codec.codec.array_types import Out, Packed, Values
 from q8codec.codec.arrays import (
     BYTE,
     Array,
@@ -82,19 +83,56 @@ def _encode_slabs(method: Method, values: Array, packed: Array, workers: int) ->
     return False
 
 
+@overload
 def encode(
-    x: Any,
+    x: Values,
     *,
-    out: Any = None,
+    out: None = None,
     pad: bool = False,
     threads: int | None = None,
     method: Method = "reference",
-) -> NDArray[np.uint8]:
-    """Encode values of shape (..., n) as uint8 of shape (..., n / 32 * 34).
+) -> NDArray[np.uint8]: ...
+@overload
+def encode(
+    x: Values,
+    *,
+    out: Out,
+    pad: bool = False,
+    threads: int | None = None,
+    method: Method = "reference",
+) -> Out: ...
+def encode(
+    x: Values,
+    *,
+    out: Packed | None = None,
+    pad: bool = False,
+    threads: int | None = None,
+    method: Method = "reference",
+) -> Packed:
+    """Encode values as Q8_0, with 34 bytes for every 32 values of a row.
 
-    `method="reference"` gives llama.cpp's bytes; `"refined"` gives ordinary blocks with less
-    error. `pad=True` zero-fills each row to a multiple of 32. `out` is filled and returned.
-    NaN, infinity and magnitudes of 8,321,040 or more raise a DataError that names the index.
+    Args:
+        x: A NumPy array in any memory order, a PyTorch or DLPack array on the CPU, or a list.
+            float32, float16 and bfloat16 are read as they are. float64 and signed integers are
+            rounded to float32 first.
+        out: A C-contiguous uint8 array, tensor or buffer of the result's size, to fill. It may
+            not overlap `x`. After an error it is partly filled.
+        pad: Fill each row with zeros to a multiple of 32. Without it, other widths are refused.
+        threads: The number of threads, at most 256. By default, one for a small array and up to
+            8 for a large one. The bytes never depend on it.
+        method: "reference" gives llama.cpp's bytes. "refined" gives ordinary Q8_0 with less
+            error, more slowly.
+
+    Returns:
+        `out`, or for values of shape (..., n) a new uint8 array of shape (..., n / 32 * 34).
+
+    Raises:
+        DataError: A value is NaN or infinite, or has a magnitude of 8,321,040 or more; the message
+            gives its index. Or the shape, the dtype or another argument cannot be used.
+
+    Example:
+        >>> q8codec.encode(np.ones((4, 64))).shape
+        (4, 68)
     """
     values = as_values(x)
     stored, size, form = _plan(values.shape, values.dtype, bool(pad), str(method))
@@ -111,4 +149,4 @@ def encode(
         encode_run(method, values, form, packed, 0, values.shape, stream)
     elif not _encode_slabs(method, values, packed.reshape(stored), workers):
         _encode_ranges(method, values, packed.reshape(-1), workers, stream)
-    return out  # type: ignore[no-any-return]
+    return out

@@ -63,7 +63,7 @@ def placement_faults(tensors: list[StoredTensor], file_size: int) -> list[str]:
 
 
 class StoredModel:
-    """`metadata` and `tensors` are mappings. Close it, or use it in a `with` statement."""
+    """The library's own view of a model. Callers get it wrapped in a `Model`."""
 
     def __init__(self) -> None:
         self.format = ""
@@ -96,9 +96,3 @@ class StoredModel:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def __repr__(self) -> str:
-        return f"<{self.format} model of {len(self.tensors)} tensors>"
-
-
-Model = StoredModel

@@ -64,8 +64,3 @@ def open_model(source: PathLike, *formats: Format, allow_faults: bool = False) -
         model.close()
         raise
     return model
-
-
-def open_gguf(path: PathLike) -> StoredModel:
-    """Open a GGUF model by reading only its header. Any shard opens the whole of a split one."""
-    return open_model(path, Format.GGUF)

@@ -38,7 +38,7 @@ def swap_bytes(data: Array, kind: TensorType) -> None:
 
 
 class StoredTensor:
-    """`name`, `shape` (in NumPy's order), `type`, `nbytes`; `raw`, `decode()` and `[rows]`."""
+    """The library's own view of a tensor. Callers get it wrapped in a `Tensor`."""
 
     __slots__ = ("big_endian", "name", "nbytes", "offset", "shape", "store", "type")
 
@@ -54,9 +54,6 @@ class StoredTensor:
     ) -> None:
         self.name, self.shape, self.type = name, shape, type
         self.nbytes, self.store, self.offset, self.big_endian = nbytes, store, offset, big_endian
-
-    def __repr__(self) -> str:
-        return f"Tensor({self.name!r}, shape={self.shape}, type={self.type})"
 
     @property
     def place(self) -> str:
@@ -133,15 +130,15 @@ class StoredTensor:
         dtype = self.type.dtype
         return dtype is not None and (not self.type.form or dtype.itemsize > FLOAT32.size)
 
-    def _empty(self, shape: Shape, form: Float) -> Array:
+    def decoded_dtype(self, form: Float = FLOAT32) -> np.dtype[Any]:
         self.items(np.empty(0, BYTE))  # refuses other types before their shape is trusted
-        return np.empty(shape, self.type.dtype if self._keeps_dtype else public_dtype(form))
+        return np.dtype(self.type.dtype) if self._keeps_dtype else public_dtype(form)
 
     def decode(self, dtype: Any = np.float32, *, threads: int | None = None) -> Array:
         """Q8_0, F32, F16 or BF16 values as `dtype`. Integers and F64 keep their own."""
         form, workers = output_form(dtype), thread_count(threads, self.size * _DECODE_COST)
         with naming(self.place):
-            values = self._empty(self.shape, form)
+            values = np.empty(self.shape, self.decoded_dtype(form))
             flat = values.reshape(-1)
 
             def fill(piece: Piece) -> None:
@@ -170,11 +167,8 @@ class StoredTensor:
                 f"{self.place} of shape {self.shape} has no such rows: {error}"
             ) from None
         try:
-            values = self._empty((*data.shape[:-1], self.shape[-1]), FLOAT32)
+            values = np.empty((*data.shape[:-1], self.shape[-1]), self.decoded_dtype())
             self._fill(values, data, FLOAT32, 0)
         except DataError as error:
             raise placed(error, f"{self.place}, in the rows chosen") from None
         return values
-
-
-Tensor = StoredTensor

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from q8codec.codec.array_types import Values
 from q8codec.codec.arrays import BYTE, as_array, as_bytes, decoded_shape
 from q8codec.errors import DamagedFileError, DataError
 from q8codec.files import limits
@@ -13,6 +14,7 @@ from q8codec.files.gguf.writer import gguf_layout, gguf_type_for
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import Q8_0, type_of_dtype
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_DTYPE
+from q8codec.models.opened import Tensor
 from q8codec.models.plan import PlannedFile, PlannedTensor
 from q8codec.models.streamer import write_files
 from q8codec.storage.atomic import output_path
@@ -22,9 +24,8 @@ _PACKED = {BYTE, BLOCK_DTYPE}
 
 
 def _as_tensor(name: str, value: Any) -> StoredTensor:
-    if isinstance(value, StoredTensor):
-        fields = value.shape, value.type, value.nbytes, value.store, value.offset, value.big_endian
-        return StoredTensor(name, *fields)
+    if isinstance(value, Tensor):
+        return value._stored
     if isinstance(value, bytes):
         raise DataError(f"tensor {name!r} is bytes, with no shape: pass a uint8 array of its rows")
     array = value if type(value) is np.ndarray else as_array(value, f"tensor {name!r}")
@@ -46,11 +47,9 @@ def _as_tensor(name: str, value: Any) -> StoredTensor:
 def _unique(items: Any, what: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for item in items.items() if isinstance(items, Mapping) else items:
-        if not isinstance(item, StoredTensor) and not (
-            isinstance(item, tuple | list) and len(item) == 2
-        ):
+        if not isinstance(item, Tensor) and not (isinstance(item, tuple | list) and len(item) == 2):
             raise DataError(f"each {what} needs a name: pass a mapping, or (name, value) pairs")
-        name, value = (item.name, item) if isinstance(item, StoredTensor) else item
+        name, value = (item.name, item) if isinstance(item, Tensor) else item
         if name in found:
             raise DataError(f"{what} {name!r} appears more than once")
         found[name] = value
@@ -59,20 +58,37 @@ def _unique(items: Any, what: str) -> dict[str, Any]:
 
 def write_gguf(
     path: PathLike,
-    tensors: Mapping[str, Any] | Iterable[StoredTensor | tuple[str, Any]],
-    metadata: Mapping[str, Any] | Iterable[tuple[str, Any]] = (),
+    tensors: Mapping[str, Values] | Iterable[Tensor | tuple[str, Values]],
+    metadata: Mapping[str, object] | Iterable[tuple[str, object]] = (),
 ) -> None:
     """Write a GGUF file, atomically and in constant memory. An existing file is replaced.
 
-    A tensor is an array, Q8_0 bytes from `encode` or `blocks`, or a tensor of an open file.
-    The file is little-endian, unless `metadata` is that of a big-endian file.
+    Args:
+        path: The file to write.
+        tensors: Names and tensors. A tensor is an array of values, Q8_0 bytes from `encode` or
+            `blocks`, or a `Tensor` or its `raw` bytes, which keep their type.
+        metadata: Keys and values. A value from an open model keeps its GGUF type, and a NumPy
+            value has that of its dtype. The file is little-endian, unless this is the metadata
+            of a big-endian file.
+
+    Raises:
+        DataError: GGUF cannot hold a name, a value or a tensor, or `open_gguf` could not read the
+            result.
+        FileError: The file cannot be written, or is one that a tensor comes from.
+
+    Example:
+        >>> weight = q8codec.encode(np.ones((4, 32)))
+        >>> q8codec.write_gguf("one.gguf", {"fc.weight": weight}, {"general.name": "one"})
+        >>> with q8codec.open_gguf("one.gguf") as model:
+        ...     model.tensors["fc.weight"]
+        Tensor('fc.weight', shape=(4, 32), type=Q8_0)
     """
     entries = entries_of(metadata) if isinstance(metadata, Mapping) else _unique(metadata, "key")
     big_endian = any(isinstance(v, Stored) and v.schema.big_endian for v in entries.values())
     try:
-        named = [_as_tensor(name, value) for name, value in _unique(tensors, "tensor").items()]
+        named = {name: _as_tensor(name, x) for name, x in _unique(tensors, "tensor").items()}
     except DamagedFileError as error:  # the reader's limits; here the arguments pass them
         raise DataError(str(error)) from None
-    planned = [PlannedTensor(tensor.name, gguf_type_for(tensor), tensor) for tensor in named]
+    planned = [PlannedTensor(name, gguf_type_for(tensor), tensor) for name, tensor in named.items()]
     file = PlannedFile(output_path(path), planned, gguf_layout(planned, entries, big_endian))
-    write_files([file], list({t.store.file for t in named if t.store.file}), force=True)
+    write_files([file], list({t.store.file for t in named.values() if t.store.file}), force=True)

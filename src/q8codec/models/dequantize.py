@@ -8,9 +8,10 @@ import numpy as np
 from q8codec.codec.arrays import output_form
 from q8codec.errors import DataError
 from q8codec.files.gguf.writer import gguf_layout
+from q8codec.files.identify import Format
 from q8codec.files.model import StoredModel
 from q8codec.files.safetensors import safetensors_layout
-from q8codec.files.sources import open_gguf
+from q8codec.files.sources import open_model
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, BY_FORM, F16, F32, Q8_0
 from q8codec.models.plan import PlannedFile, PlannedTensor
@@ -60,7 +61,7 @@ def dequantize_model(
             return f"already {kind}" if tensor.type == kind else None
         return "a type that cannot be decoded" if tensor.type.dtype is None else "not quantized"
 
-    with open_gguf(source) as model:
+    with open_model(source, Format.GGUF) as model:
         names = model.tensors.keys() if tensors is None else model.tensors.matching(tensors)
         chosen = [tensor for name, tensor in model.tensors.items() if name in names]
         planned = []

@@ -62,7 +62,7 @@ def encode_file(
     return shape
 
 
-def _is_a_container(file: InputFile) -> bool:
+def is_a_container(file: InputFile) -> bool:
     kind = describe(file)
     if kind == Format.SAFETENSORS:  # it has no magic, and sparse blocks can start as it does
         with suppress(FileError), open_model(file.path):
@@ -88,7 +88,7 @@ def decode_file(
             raise FileError(
                 f"the offset {offset:,} is past the end of {source} ({file.size:,} bytes)"
             )
-        if not offset and _is_a_container(file):
+        if not offset and is_a_container(file):
             raise FileError(
                 f"{source} is {describe(file)}, not bare blocks: give --offset, or dequantize it"
             )

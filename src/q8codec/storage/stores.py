@@ -4,8 +4,9 @@ import mmap
 import os
 import stat
 import threading
+import weakref
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -43,6 +44,9 @@ class Store:
         """As `read`, but without a copy where that is possible."""
         return self.read(offset, size)
 
+    def close(self) -> None:
+        """Let go of any file that this store opened."""
+
 
 class InputFile(Store):
     """Reads use system calls, which report a file that shrinks; a mapping would crash on one."""
@@ -56,6 +60,9 @@ class InputFile(Store):
             self.stream = open(path, "rb", buffering=0)  # noqa: SIM115
         except (OSError, ValueError) as error:
             raise file_error("read", path, error) from None
+        self._close_stream = weakref.finalize(self, self.stream.close)
+        self._close_stream.atexit = False  # other exit handlers may still read
+        self._absolute_path = self.path.absolute()
         self.status = os.fstat(self.stream.fileno())
         self.size = self.status.st_size
         self._seeking = threading.Lock()
@@ -105,7 +112,46 @@ class InputFile(Store):
     def close(self) -> None:
         # The mapping goes with the last array that views it, so those handed out stay valid.
         self._mapped = None
-        self.stream.close()
+        self._close_stream()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Reopened, (self._absolute_path, _version(self.status))
+
+
+class _Reopened(Store):
+    """The copy of an InputFile.
+
+    It opens the file when it is first read, and not while it is unpickled: an error at that point
+    would kill a pool's worker and leave the caller waiting for ever.
+    """
+
+    def __init__(self, path: Path, version: tuple[int, int, int]) -> None:
+        self._path, self._version = path, version
+        self._opened: InputFile | None = None
+        self._closed = False
+
+    @property
+    def file(self) -> InputFile:  # type: ignore[override]
+        if self._closed:
+            raise FileError(f"cannot read {self._path}: its model is closed")
+        opened = self._opened = self._opened or InputFile(self._path)
+        if _version(os.fstat(opened.stream.fileno())) != self._version:
+            raise FileError(f"{self._path} has changed since its model was opened")
+        return opened
+
+    def read_into(self, buffer: Array, offset: int) -> None:
+        self.file.read_into(buffer, offset)
+
+    def view(self, offset: int, size: int) -> Array:
+        return self.file.view(offset, size)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._opened:
+            self._opened.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Reopened, (self._path, self._version)
 
 
 class ArrayStore(Store):

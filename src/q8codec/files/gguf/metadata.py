@@ -15,6 +15,7 @@ from q8codec.errors import DataError
 from q8codec.files import limits
 from q8codec.files.gguf.schema import (
     ALIGNMENT_KEY,
+    BIG,
     DEFAULT_ALIGNMENT,
     LITTLE,
     Schema,
@@ -44,6 +45,9 @@ class Stored(NamedTuple):
     type: ValueType
     data: bytes | memoryview
     schema: Schema
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.type, bytes(self.data), self.schema.big_endian)
 
     @property
     def item_type(self) -> ValueType | None:
@@ -89,6 +93,10 @@ class Stored(NamedTuple):
             end = start + length.unpack_from(data, end)[0]
             strings.append(text_of(data[start:end]))
         return strings, end
+
+
+def _unpickled(kind: ValueType, data: bytes, big_endian: bool) -> Stored:
+    return Stored(kind, data, BIG if big_endian else LITTLE)
 
 
 class Metadata(Mapping[str, Any]):

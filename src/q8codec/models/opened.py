@@ -1,0 +1,187 @@
+"""`open_gguf`, and the `Model` and `Tensor` that it gives to callers."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from types import EllipsisType
+from typing import Any, Self, SupportsIndex, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from q8codec.codec.array_types import FloatType, SupportsArray
+from q8codec.errors import DataError
+from q8codec.files.identify import Format
+from q8codec.files.model import StoredModel, unknown_name
+from q8codec.files.sources import open_model
+from q8codec.files.tensor import StoredTensor
+from q8codec.files.types import TensorType
+from q8codec.storage.stores import PathLike, Store
+
+_Index: TypeAlias = SupportsIndex | slice | Sequence[int] | SupportsArray | EllipsisType
+
+
+class Tensor:
+    """A tensor of an open model. Nothing is read until you ask for its values or bytes.
+
+    `len(tensor)` and `np.asarray(tensor)` work as they do on an array. A tensor can be pickled:
+    the copy opens the file when it first reads, and raises `FileError` if the file has changed.
+
+    Example:
+        >>> with q8codec.open_gguf("fixtures/models/tiny-q8.gguf") as model:
+        ...     tensor = model.tensors["token_embd.weight"]
+        ...     print(tensor.type, tensor.shape, tensor.raw.shape, tensor[[3, 7]].shape)
+        Q8_0 (256, 64) (256, 68) (2, 64)
+    """
+
+    __slots__ = ("_stored",)
+
+    def __init__(self, stored: StoredTensor) -> None:
+        self._stored = stored
+
+    @property
+    def name(self) -> str:
+        """The name in the file."""
+        return self._stored.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the values in NumPy's order, which is the reverse of ggml's."""
+        return self._stored.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return len(self._stored.shape)
+
+    @property
+    def type(self) -> TensorType:
+        """The stored type, as a string such as "Q8_0". `type.id` is GGML's number for it."""
+        return self._stored.type
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of the decoded values: float32, except for integers and F64."""
+        return self._stored.decoded_dtype()
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the stored bytes."""
+        return self._stored.nbytes
+
+    @property
+    def raw(self) -> NDArray[np.uint8]:
+        """The stored bytes, mapped and read-only, in the shape (..., bytes in a row).
+
+        They stay valid after the model is closed.
+        """
+        return self._stored.raw
+
+    def decode(self, dtype: FloatType = np.float32, *, threads: int | None = None) -> NDArray[Any]:
+        """Read and decode the whole tensor.
+
+        Args:
+            dtype: float32, float16 or bfloat16. Integers and F64 keep their own dtype.
+            threads: The number of threads. By default, one for a small tensor and up to 8.
+
+        Returns:
+            A new array of this tensor's shape.
+
+        Raises:
+            DataError: The type cannot be decoded, a block holds a value that is not finite, or a
+                value is too large for `dtype`.
+            FileError: The file is closed, or cannot be read.
+
+        Example:
+            >>> with q8codec.open_gguf("fixtures/models/tiny-q8.gguf") as model:
+            ...     model.tensors["output.weight"].decode("float16").dtype
+            dtype('float16')
+        """
+        return self._stored.decode(dtype, threads=threads)
+
+    def __getitem__(self, rows: _Index | tuple[_Index, ...]) -> NDArray[Any]:
+        """Decode only these rows: an index, a slice, a list or an array, or a tuple of them."""
+        return self._stored[rows]
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"tensor {self.name!r} is a single number, and has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True  # so that `if model.tensors.get(name)` holds for empty tensors too
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise DataError(f"tensor {self.name!r} must be decoded, so it cannot be viewed")
+        return np.asarray(self.decode(), dtype)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, shape={self.shape}, type={self.type})"
+
+
+class _Tensors(dict[str, Tensor]):
+    def __missing__(self, name: str) -> Tensor:
+        raise unknown_name("tensor", name, self)
+
+
+class Model:
+    """An open GGUF model. Close it, or use it in a `with` statement.
+
+    It can be pickled and copied, as its tensors and its metadata can. A copy is closed separately.
+
+    Attributes:
+        metadata: The keys and their values. Values remember their GGUF types for `write_gguf`.
+        tensors: Each `Tensor` by its name, in the order of the file.
+
+    Example:
+        >>> with q8codec.open_gguf("fixtures/models/tiny-q8.gguf") as model:
+        ...     model, model.metadata["llama.block_count"]
+        (<GGUF model of 19 tensors>, 2)
+    """
+
+    __slots__ = ("__weakref__", "_files", "metadata", "tensors")
+
+    def __init__(self, stored: StoredModel) -> None:
+        self.metadata: Mapping[str, Any] = stored.metadata
+        self.tensors: Mapping[str, Tensor] = _Tensors(
+            zip(stored.tensors, map(Tensor, stored.tensors.values()), strict=True)
+        )
+        self._files: Sequence[Store] = stored.files
+
+    def close(self) -> None:
+        """Close the model's files. Its metadata, and arrays already taken from it, stay valid."""
+        for file in self._files:
+            file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)  # sharing the files would let one close the other
+
+    def __repr__(self) -> str:
+        return f"<GGUF model of {len(self.tensors)} tensors>"
+
+
+def open_gguf(path: PathLike) -> Model:
+    """Open a GGUF model by reading only its header.
+
+    Args:
+        path: A file, any shard of a split model, a folder, or an `hf://` address.
+
+    Returns:
+        The whole model, with the tensors of all its shards.
+
+    Raises:
+        DamagedFileError: The file breaks GGUF's rules or is cut short, or a shard is missing.
+        FileError: The file cannot be found or read, or is not GGUF.
+
+    Example:
+        >>> with q8codec.open_gguf("fixtures/models/tiny-q8.gguf") as model:
+        ...     model.tensors["output.weight"]
+        Tensor('output.weight', shape=(256, 64), type=Q8_0)
+    """
+    return Model(open_model(path, Format.GGUF))
