@@ -79,3 +79,29 @@ def test_refined_cuts_the_error_of_real_weights_by_a_tenth():
     refined = check(x, encode(x, method="refined", threads=2))
     assert (refined.ok, refined.exact) == (True, False)
     assert refined.rmse < 0.9 * check(x, encode(x)).rmse
+
+
+def test_a_coarse_scale_does_not_excuse_its_own_error():
+    x = normal(40, 32)
+    report = check(x, block_bytes(np.full(40, 100, "f2").view("u2"), 0))
+    assert (report.ok, report.first_violation) == (False, 0)
+    assert report.violations > 0.9 * x.size
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("least", [1.0, 1.5, 2.0**-9, 300.0])
+def test_scales_pass_up_to_twice_the_least(least, sign):
+    def nearest_codes(scale):
+        x = np.array([127.49, 1.0001, 1.2501, 1.5001] + [0] * 28, "f4") * np.float32(least)
+        scale = np.float16(sign * scale * least)
+        return check(x, block_bytes(scale.view("u2"), np.rint(x / np.float32(scale))))
+
+    assert [nearest_codes(scale).ok for scale in (1, 1.5, 2, 2.5, 3)] == [True] * 3 + [False] * 2
+
+
+@pytest.mark.parametrize(("scale", "judged_as"), [(1, 1), (1.5, 1.5), (2, 2), (64, 2)])
+def test_the_verdict_turns_at_the_bound(scale, judged_as):
+    bound = error_bound(block_bytes(np.float16(judged_as).view("u2"), 0)).item()
+    packed = block_bytes(np.float16(scale).view("u2"), [round(127 / scale)] + [0] * 31)
+    for error, violations in [(bound, 0), (np.nextafter(np.float32(bound), np.inf), 1)]:
+        assert check(np.array([127.49, error] + [0] * 30, "f4"), packed).violations == violations

@@ -13,6 +13,7 @@ from hypothesis.extra.numpy import arrays
 
 from q8codec import DataError, blocks, check, decode, encode, error_bound
 from q8codec.codec import runs
+from q8codec.codec.comparing import FloatRun, compare_runs
 from q8codec.codec.pieces import transpose_matrix
 from q8codec.codec.selftest import Goldens
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
@@ -196,6 +197,8 @@ def test_no_kernel_leaves_its_buffers(at_end, form, dtype):
         for stream in (False, True):
             runs.decode_run(packed, back, form, 0, stream)
             assert back.tobytes() == decode(packed, dtype=dtype).tobytes()
+        part = FloatRun(guarded(x.ravel()[: count * 7], at_end), form)
+        assert compare_runs(part, part, 64).total.signal > 0
         bounds = guarded(np.zeros(count, "f4"), at_end)
         runs.bound_run(packed, bounds, 0)
         assert bounds.all()

@@ -6,6 +6,7 @@ import pytest
 from llvmlite import binding
 
 from q8codec.codec import runs
+from q8codec.formats.compare import sum_errors
 from q8codec.formats.floats import FLOAT16, FLOAT32
 from q8codec.formats.q8_0.check import check_blocks
 from q8codec.jit.target import Target
@@ -15,6 +16,7 @@ VARIANTS = [
     (runs.encode_refined, {"form": FLOAT16, "stream": False}),
     (runs.decode_blocks, {"form": FLOAT16, "stream": True}),
     (check_blocks, {"form": FLOAT16}),
+    (sum_errors, {"source_form": FLOAT16, "stored_form": FLOAT32, "wide": False}),
     (runs.recast_floats, {"old": FLOAT32, "new": FLOAT16}),
 ]
 X86 = ["x86_64-unknown-linux-gnu", "x86_64-apple-darwin", "x86_64-pc-windows-msvc"]

@@ -2,19 +2,28 @@
 
 import numpy as np
 
-from q8codec.formats.floats import FP16_INFINITY, FP16_MAGNITUDE, Float, magnitude_bits
+from q8codec.formats.compare import SUM_LANES, squares
+from q8codec.formats.floats import (
+    FP16_INFINITY,
+    FP16_LEAST_NORMAL,
+    FP16_MAGNITUDE,
+    FP32_INFINITY,
+    Float,
+    float_bits,
+    from_fp16,
+    magnitude_bits,
+)
 from q8codec.formats.q8_0 import steps
 from q8codec.formats.q8_0.layout import BLOCK_BYTES
 from q8codec.jit.kernel import kernel
 from q8codec.jit.program import Address, Group, Program, Stream, Variable
-from q8codec.jit.vector import F64, I32, I64, Int64, Vec
+from q8codec.jit.vector import F32, F64, I32, I64, Int64, Vec
 
-_SUMS = 8
 # What the kernel writes. Blocks are numbered from its first; -1 stands for none.
 TOTALS = np.dtype(
     [
-        ("signal", np.float64, (_SUMS,)),
-        ("noise", np.float64, (_SUMS,)),
+        ("signal", np.float64, (SUM_LANES,)),
+        ("noise", np.float64, (SUM_LANES,)),
         ("max_error", np.float32),
         ("worst_block", np.int64),
         ("violations", np.int64),
@@ -25,13 +34,19 @@ TOTALS = np.dtype(
 )
 
 
-def _add_squares(total: Variable, x: Vec) -> None:
-    # In float64, where the square of a float32 is exact and cannot underflow.
-    parts = [quarter.to(F64) for half in x.halves() for quarter in half.halves()]
-    squares = parts[0] * parts[0]
-    for part in parts[1:]:
-        squares = part.exact_product_plus(part, squares)
-    total.value += squares
+def _bound(scale: Vec) -> Vec:
+    """How far a soundly encoded value can be from its original. spec/q8_0.md derives it."""
+    power_of_two = (scale.view(I32) & FP32_INFINITY).maximum(float_bits(FP16_LEAST_NORMAL))
+    spacing = power_of_two.view(F32) * 2.0**-10
+    return scale * 0.5 + spacing * 63.75 + scale * 2.0**-15
+
+
+def _allowed_error(program: Program, stored_bits: Vec, largest: Vec) -> Vec:
+    """The bound of the stored scale, unless that is coarser than the source block justifies."""
+    stored = abs(from_fp16(program, stored_bits))
+    coarsest = from_fp16(program, steps.least_scale(program, largest)) * 2
+    # A stored NaN or infinity gives way to `coarsest`, and its errors are above every bound.
+    return _bound((stored < coarsest).where(stored, coarsest))
 
 
 def _count(total: Variable, first: Variable, amount: Vec | int, block: Vec) -> None:
@@ -54,11 +69,10 @@ def check_blocks(
     def prepare(group: Group) -> tuple[Vec, Vec, Vec]:
         largest = steps.largest_magnitudes(program, group, form)
         stored = steps.load_group_scales(program, group.addresses[1])
-        # Under a scale that is not finite, every error is above this bound.
-        limits = (stored & FP16_MAGNITUDE < FP16_INFINITY).where(steps.bound(program, stored), 0)
+        limits = _allowed_error(program, stored, largest)
         return *steps.reference_scales(program, largest), limits.view(I32)
 
-    signal, noise = (program.variable(program.constant(F64, 0, _SUMS)) for _ in range(2))
+    signal, noise = (program.variable(program.constant(F64, 0, SUM_LANES)) for _ in range(2))
     max_error = program.variable(program.constant(I32, 0))
     counters = [program.variable(program.constant(I64, start)) for start in (0, 0, -1, 0, -1)]
     worst_block, violations, first_violation, differing, first_difference = counters
@@ -77,8 +91,8 @@ def check_blocks(
                 _count(differing, first_difference, 1, group.first + block)
 
             error = x - steps.decoded(program, stored, codes)
-            _add_squares(signal, x)
-            _add_squares(noise, error)
+            signal.value += squares(x, F64)
+            noise.value += squares(error, F64)
             size = magnitude_bits(error)
             with program.when((size > limit.minimum(max_error.value)).any()):
                 with program.when((size > limit).any()):
@@ -101,4 +115,4 @@ def bound_blocks(program: Program, packed: Address, bounds: Address, blocks: Int
         stored = steps.load_group_scales(program, packed)
         with program.when((stored & FP16_MAGNITUDE >= FP16_INFINITY).any()):
             program.refuse(group.first)
-        bounds.store(steps.bound(program, stored))
+        bounds.store(_bound(abs(from_fp16(program, stored))))

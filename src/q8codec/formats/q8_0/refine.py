@@ -7,10 +7,9 @@ from q8codec.formats.floats import (
     FP16_INFINITY,
     Float,
     from_fp16,
-    to_fp16,
 )
 from q8codec.formats.q8_0 import steps
-from q8codec.formats.q8_0.layout import BLOCK_VALUES, CODE_REACH
+from q8codec.formats.q8_0.layout import BLOCK_VALUES
 from q8codec.jit.kernel import kernel
 from q8codec.jit.program import Address, Group, Program, Table
 from q8codec.jit.vector import F32, I16, I32, Int64, Vec, lane_numbers
@@ -19,12 +18,6 @@ CANDIDATES = 32
 STRIDE = 3  # neighbouring fp16 scales give much the same errors, so the search skips some
 HEAD_START = 1 - 2.0**-10  # for the reference's scale; more than the costs' rounding errors
 _UNROLL = 4
-
-
-def _least_scale(program: Program, largest: Vec) -> Vec:
-    """The bits of the least fp16 scale with which no value passes the last code."""
-    nearest = to_fp16(program, largest / CODE_REACH)
-    return (from_fp16(program, nearest) * CODE_REACH > largest).where(nearest, nearest + 1)
 
 
 def _best_scale(program: Program, values: Table, least: Vec, reference: Vec) -> Vec:
@@ -54,7 +47,11 @@ def encode_refined(
 
     def prepare(group: Group) -> tuple[Vec, Vec, Vec]:
         largest = steps.largest_magnitudes(program, group, form)
-        return largest, _least_scale(program, largest), steps.reference_scales(program, largest)[0]
+        return (
+            largest,
+            steps.least_scale(program, largest),
+            steps.reference_scales(program, largest)[0],
+        )
 
     streams = steps.block_streams(values, packed, form, written=True, past_cache=stream)
     with program.groups(blocks, steps.GROUP, *streams, prepare=prepare) as (group, tables):

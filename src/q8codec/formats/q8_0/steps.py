@@ -1,7 +1,6 @@
 """The steps of spec/q8_0.md, shared by the kernels that encode, decode and check."""
 
 from q8codec.formats.floats import (
-    FP16_LEAST_NORMAL,
     FP32_INFINITY,
     Float,
     float_bits,
@@ -13,6 +12,7 @@ from q8codec.formats.floats import (
 from q8codec.formats.q8_0.layout import (
     BLOCK_BYTES,
     BLOCK_VALUES,
+    CODE_REACH,
     CODES_OFFSET,
     MAGNITUDE_LIMIT,
     MAX_CODE,
@@ -67,6 +67,12 @@ def reference_scales(program: Program, largest: Vec) -> tuple[Vec, Vec]:
     return to_fp16(program, step), (inverse.view(I32) < FP32_INFINITY).where(inverse, 0)
 
 
+def least_scale(program: Program, largest: Vec) -> Vec:
+    """The bits of the least fp16 scale with which no value passes the last code."""
+    nearest = to_fp16(program, largest / CODE_REACH)
+    return (from_fp16(program, nearest) * CODE_REACH > largest).where(nearest, nearest + 1)
+
+
 def round_to_codes(scaled: Vec) -> Vec:
     """Round halves away from zero.
 
@@ -95,11 +101,3 @@ def load_codes(packed: Address, block: Vec) -> Vec:
 
 def decoded(program: Program, scale_bits: Vec, codes: Vec) -> Vec:
     return codes.to(F32) * from_fp16(program, scale_bits)
-
-
-def bound(program: Program, scale_bits: Vec) -> Vec:
-    """How far a decoded value can be from its original, for a finite scale."""
-    scale = abs(from_fp16(program, scale_bits))
-    power_of_two = (scale.view(I32) & FP32_INFINITY).maximum(float_bits(FP16_LEAST_NORMAL))
-    spacing = power_of_two.view(F32) * 2.0**-10
-    return scale * 0.5 + spacing * 63.75 + scale * 2.0**-15

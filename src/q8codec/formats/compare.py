@@ -1,0 +1,75 @@
+"""The error of one run of floats against another, summed over each of their blocks."""
+
+from q8codec.formats.floats import Float, load_floats, magnitude_bits
+from q8codec.jit.kernel import kernel
+from q8codec.jit.program import Address, Program, Stream
+from q8codec.jit.vector import F32, F64, I32, Int64, Kind, Vec
+
+LANES = 32
+SUM_LANES = 8
+_SUM_BYTES = 8
+
+
+def squares(x: Vec, kind: Kind) -> Vec:
+    """The squares of LANES values, added into SUM_LANES lanes of F32 or F64.
+
+    In F64 the square of a float32 is exact, and can neither overflow nor underflow.
+    """
+    parts = [quarter for half in x.halves() for quarter in half.halves()]
+    if kind != x.kind:
+        parts = [part.to(kind) for part in parts]
+    total = parts[0] * parts[0]
+    for part in parts[1:]:
+        total = part.exact_product_plus(part, total) if kind == F64 else total + part * part
+    return total
+
+
+def _fold(x: Vec) -> Vec:
+    return Vec.__add__(*x.halves())
+
+
+def _both_sums(a: Vec, b: Vec) -> Vec:
+    """Two lanes: the sum of a's lanes, and of b's."""
+    a, b = _fold(a), _fold(b)
+    return _fold(a.shuffle([0, 4, 2, 6], b) + a.shuffle([1, 5, 3, 7], b))
+
+
+@kernel
+def sum_errors(
+    program: Program,
+    source: Address,
+    stored: Address,
+    sums: Address,
+    max_error: Address,
+    count: Int64,
+    block_shift: Int64,
+    *,
+    source_form: Float,
+    stored_form: Float,
+    wide: bool,
+) -> None:
+    """Two float64 sums for each block: the squares of the source, and those of the errors.
+
+    A block is `1 << block_shift` values, and at least LANES; the last may be short.
+    `max_error` gets one float32. Unless `wide`, a block is summed in float32, which is faster.
+    """
+    kind = F64 if wide else F32
+    nothing = program.constant(kind, 0, SUM_LANES)
+    signal, noise = program.variable(nothing), program.variable(nothing)
+    largest = program.variable(program.constant(I32, 0, LANES // 4))
+
+    streams = Stream(source, source_form.size), Stream(stored, stored_form.size)
+    with program.groups(count, LANES, *streams) as (group, _):
+        x = load_floats(program, group.addresses[0], source_form, LANES)
+        error = x - load_floats(program, group.addresses[1], stored_form, LANES)
+        signal.value += squares(x, kind)
+        noise.value += squares(error, kind)
+        half = Vec.maximum(*magnitude_bits(error).halves())
+        largest.value = largest.value.maximum(Vec.maximum(*half.halves()))
+
+        block, end = group.first >> block_shift, group.first + LANES
+        with program.when((end >> block_shift > block) | (end >= count), rarely=False):
+            both = _both_sums(signal.value, noise.value)
+            (sums + block * (2 * _SUM_BYTES)).store(both if wide else both.to(F64))
+            signal.value = noise.value = nothing
+    max_error.store(largest.value.reduce("smax"))
