@@ -2,14 +2,17 @@
 
 import ctypes
 import functools
+import itertools
 import json
 import os
 import subprocess
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 PEERS = Path(os.environ.get("Q8_PEERS", Path.home() / ".cache/q8-peers"))
+NEWER_TYPES = ("Q2_0", "F8_E4M3")  # which b9222 does not have
 
 
 def installed(relative):
@@ -56,11 +59,50 @@ def quantize(values):
     return packed
 
 
-def dequantize(data):
-    packed = np.ascontiguousarray(data)
-    x = np.empty((*packed.shape[:-1], packed.shape[-1] // 34 * 32), np.float32)
-    row_call(library().dequantize_row_q8_0, packed, x, x.size)()
+@functools.cache
+def newer_library():
+    """The newer llama.cpp's, compiled for this CPU."""
+    return ctypes.CDLL(str(installed("native/bin/libggml-base.so")))
+
+
+class BlockType(NamedTuple):
+    id: int
+    values: int
+    bytes: int
+    library: ctypes.CDLL
+    dequantize_row: Any
+
+
+@functools.cache
+def block_type(name, newer=False):
+    """What ggml says of a type: b9222, unless the type is newer or `newer` is asked for."""
+    ggml = newer_library() if newer or name in NEWER_TYPES else library()
+    ggml.ggml_type_name.restype = ctypes.c_char_p
+    id = next(i for i in itertools.count() if ggml.ggml_type_name(i).decode().upper() == name)
+    row_function = getattr(ggml, f"dequantize_row_{ggml.ggml_type_name(id).decode()}")
+    return BlockType(id, ggml.ggml_blck_size(id), ggml.ggml_type_size(id), ggml, row_function)
+
+
+def dequantize(data, name="Q8_0", newer=False):
+    packed, kind = np.ascontiguousarray(data), block_type(name, newer)
+    x = np.empty((*packed.shape[:-1], packed.shape[-1] // kind.bytes * kind.values), np.float32)
+    row_call(kind.dequantize_row, packed, x, x.size)()
     return x
+
+
+def quantize_as(values, name):
+    """Rows of values in any type, as llama-quantize makes them when all columns matter alike."""
+    x, kind = np.ascontiguousarray(values, np.float32), block_type(name)
+    rows, width = x.shape
+    packed = np.zeros((rows, width // kind.values * kind.bytes), np.uint8)
+    if name == "Q8_K":  # a type for activations, which ggml_quantize_chunk does not take
+        row_call(kind.library.quantize_row_q8_K_ref, x, packed, x.size)()
+        return packed
+    importance = np.ones(width, np.float32)
+    source, target, weights = (ctypes.c_void_p(a.ctypes.data) for a in (x, packed, importance))
+    sizes = map(ctypes.c_int64, (0, rows, width))
+    kind.library.ggml_quantize_chunk(kind.id, source, target, *sizes, weights)
+    return packed
 
 
 class _InitParams(ctypes.Structure):

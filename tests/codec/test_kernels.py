@@ -19,6 +19,7 @@ from q8codec.codec.selftest import Goldens
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.q8_0.check import bound_blocks, check_blocks
+from q8codec.formats.q8_0.decode import q8_0
 from q8codec.jit import kernel as jit
 from q8codec.jit.target import host
 from support import block_bytes, normal
@@ -26,7 +27,7 @@ from support import block_bytes, normal
 BF16 = ml_dtypes.bfloat16
 KERNELS = [
     runs.encode_reference, runs.encode_refined, runs.decode_blocks, runs.recast_floats,
-    check_blocks, bound_blocks, transpose_matrix,
+    runs.scan_blocks, check_blocks, bound_blocks, transpose_matrix,
 ]  # fmt: skip
 TARGETS = {"host": host()}
 if host().is_x86:
@@ -195,7 +196,7 @@ def test_no_kernel_leaves_its_buffers(at_end, form, dtype):
             runs.encode_run("reference", x, form, packed, 0, x.shape, stream=True)
             np.testing.assert_array_equal(packed, encode(x))
         for stream in (False, True):
-            runs.decode_run(packed, back, form, 0, stream)
+            runs.decode_run(q8_0, packed, back, form, 0, stream)
             assert back.tobytes() == decode(packed, dtype=dtype).tobytes()
         part = FloatRun(guarded(x.ravel()[: count * 7], at_end), form)
         assert compare_runs(part, part, 64).total.signal > 0

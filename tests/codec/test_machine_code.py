@@ -9,12 +9,13 @@ from q8codec.codec import runs
 from q8codec.formats.compare import sum_errors
 from q8codec.formats.floats import FLOAT16, FLOAT32
 from q8codec.formats.q8_0.check import check_blocks
+from q8codec.formats.q8_0.decode import q8_0
 from q8codec.jit.target import Target
 
 VARIANTS = [
     (runs.encode_reference, {"form": FLOAT16, "stream": True}),
     (runs.encode_refined, {"form": FLOAT16, "stream": False}),
-    (runs.decode_blocks, {"form": FLOAT16, "stream": True}),
+    (runs.decode_blocks, {"format": q8_0, "form": FLOAT16, "stream": True, "careful": False}),
     (check_blocks, {"form": FLOAT16}),
     (sum_errors, {"source_form": FLOAT16, "stored_form": FLOAT32, "wide": False}),
     (runs.recast_floats, {"old": FLOAT32, "new": FLOAT16}),

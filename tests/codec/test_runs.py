@@ -6,12 +6,13 @@ import pytest
 from q8codec.codec import runs
 from q8codec.codec.checking import check_run
 from q8codec.formats.floats import FLOAT16, FLOAT32
+from q8codec.formats.q8_0.decode import q8_0
 from q8codec.jit.kernel import kernel
 
 # Each call, with the bytes of its input and of its output.
 CALLS = {
     "encode": (lambda a, b: runs.encode_run("reference", a, FLOAT32, b, 0, (64,)), 256, 68),
-    "decode": (lambda a, b: runs.decode_run(a, b, FLOAT32, 0), 68, 256),
+    "decode": (lambda a, b: runs.decode_run(q8_0, a, b, FLOAT32, 0), 68, 256),
     "recast": (lambda a, b: runs.recast_run(a, FLOAT16, b, FLOAT32, 0, (64,)), 128, 256),
     "bound": (lambda a, b: runs.bound_run(a, b, 0), 68, 8),
     "check": (lambda a, b: check_run(a, FLOAT32, b, 0, (64,)), 256, 68),
@@ -41,7 +42,7 @@ def test_wrong_buffers_are_refused(name):
 
 def test_a_streamed_output_must_be_aligned():
     with pytest.raises(ValueError, match="multiple of 16"):
-        runs.decode_run(zeros(34), zeros(132)[4:], FLOAT32, 0, stream=True)
+        runs.decode_run(q8_0, zeros(34), zeros(132)[4:], FLOAT32, 0, stream=True)
 
 
 def test_a_kernels_arguments_must_say_what_they_are():

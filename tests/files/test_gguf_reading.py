@@ -135,15 +135,15 @@ def test_only_the_rows_asked_for_are_decoded(tmp_path):
 
 def test_other_types_block_only_their_own_tensor(tmp_path):
     tensors = [
-        ("q4", (32,), 2, range(18)),
+        ("q8_1", (32,), 9, range(36)),
         ("new", (5,), 99, range(50)),
         f32("f", X),
         ("last", (1,), 4, b"z"),
     ]
     with open_gguf(raw_gguf(tmp_path / "m", tensors)) as f:
-        assert [t.type for t in f.tensors.values()] == ["Q4_0", "UNKNOWN_99", "F32", "UNKNOWN_4"]
+        assert [t.type for t in f.tensors.values()] == ["Q8_1", "UNKNOWN_99", "F32", "UNKNOWN_4"]
         np.testing.assert_array_equal(f.tensors["f"].decode(), X)
-        for name in ("q4", "new"):
+        for name in ("q8_1", "new"):
             with pytest.raises(DataError, match=f"tensor '{name}': cannot decode"):
                 f.tensors[name].decode()
         write_gguf(tmp_path / "copy", f.tensors, f.metadata)

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from q8codec.errors import DataError, Q8Error
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Float
-from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
+from q8codec.formats.format import BlockFormat
+from q8codec.formats.q8_0.decode import q8_0
+from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -128,13 +130,13 @@ def as_values(x: Any) -> Array:
     return values
 
 
-def as_bytes(data: Any) -> Array:
+def as_bytes(data: Any, format: BlockFormat = q8_0) -> Array:
     """Packed blocks as uint8, keeping their shape if they have one."""
     packed = data if type(data) is np.ndarray else _view_of(data, "data")
     if packed.dtype == BYTE and packed.ndim:
         return packed
     # Wide signed integers are what a list of bytes becomes: one byte in each, not eight.
-    if packed.dtype.kind not in "uS" and packed.dtype not in (BLOCK_DTYPE, np.int8):
+    if packed.dtype.kind not in "uS" and packed.dtype not in (format.dtype, np.int8):
         hint = "astype(np.uint8) makes bytes" if packed.dtype.kind == "i" else "values need encode"
         raise DataError(f"data must be packed bytes, not {packed.dtype}; {hint}")
     packed = np.atleast_1d(packed)
@@ -199,8 +201,8 @@ def as_output(out: Any, form: Float | None, size: int, source: Array) -> Array:
     return target
 
 
-def blocks_in_row(width: int) -> int:
-    return -(-width // BLOCK_VALUES)
+def blocks_in_row(width: int, format: BlockFormat = q8_0) -> int:
+    return -(-width // format.block_values)
 
 
 def packed_shape(shape: Shape, *, pad: bool) -> Shape:
@@ -214,21 +216,23 @@ def packed_shape(shape: Shape, *, pad: bool) -> Shape:
     return (*shape[:-1], blocks_in_row(shape[-1]) * BLOCK_BYTES)
 
 
-def _whole_blocks(size: int, what: str) -> int:
-    count, extra = divmod(size, BLOCK_BYTES)
+def _whole_blocks(size: int, what: str, format: BlockFormat) -> int:
+    count, extra = divmod(size, format.block_bytes)
     if extra:
         raise DataError(
-            f"{what} {size:,} bytes, not a multiple of a block's {BLOCK_BYTES}:"
+            f"{what} {size:,} bytes, not a multiple of a block's {format.block_bytes}:"
             f" {extra} are left over after {count:,} blocks"
         )
     return count
 
 
-def decoded_shape(stored: Shape, asked: int | Sequence[int] | None = None) -> Shape:
+def decoded_shape(
+    stored: Shape, asked: int | Sequence[int] | None = None, format: BlockFormat = q8_0
+) -> Shape:
     """The shape of the values in bytes of shape `stored`. One dimension asked for may be -1."""
     if asked is None:
         what = "a row of the data is" if len(stored) > 1 else "the data is"
-        return (*stored[:-1], _whole_blocks(stored[-1], what) * BLOCK_VALUES)
+        return (*stored[:-1], _whole_blocks(stored[-1], what, format) * format.block_values)
     try:
         shape = [operator.index(n) for n in (asked if np.iterable(asked) else [asked])]
     except TypeError:
@@ -237,16 +241,18 @@ def decoded_shape(stored: Shape, asked: int | Sequence[int] | None = None) -> Sh
         raise DataError(f"shape must be one or more sizes, of which one may be -1, not {asked}")
     if len(shape) > _NUMPY_RANK or math.prod(filter(None, shape)) > MOST_VALUES:
         raise DataError(f"shape {asked} is more than NumPy can hold")
-    count = _whole_blocks(math.prod(stored), "the data is")
+    count = _whole_blocks(math.prod(stored), "the data is", format)
     if -1 in shape:
         free = shape.index(-1)
         shape[free] = 1
-        known = math.prod(shape[:-1]) * blocks_in_row(shape[-1])
-        shape[free] = count // max(known, 1) * (BLOCK_VALUES if free == len(shape) - 1 else 1)
-    needed = math.prod(shape[:-1]) * blocks_in_row(shape[-1])
+        known = math.prod(shape[:-1]) * blocks_in_row(shape[-1], format)
+        shape[free] = (
+            count // max(known, 1) * (format.block_values if free == len(shape) - 1 else 1)
+        )
+    needed = math.prod(shape[:-1]) * blocks_in_row(shape[-1], format)
     if needed != count:
         raise DataError(
-            f"shape {asked} needs {needed * BLOCK_BYTES:,} bytes,"
-            f" but the data is {count * BLOCK_BYTES:,}"
+            f"shape {asked} needs {needed * format.block_bytes:,} bytes,"
+            f" but the data is {count * format.block_bytes:,}"
         )
     return tuple(shape)

@@ -9,18 +9,18 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from q8codec.codec.arrays import Array, Shape, blocks_in_row
+from q8codec.codec.arrays import BYTE, Array, Shape, blocks_in_row
 from q8codec.errors import DataError
-from q8codec.formats.decode import decode_blocks
-from q8codec.formats.floats import BFLOAT16, FLOAT32, FP16_INFINITY, Float
+from q8codec.formats.decode import decode_blocks, scan_blocks
+from q8codec.formats.floats import BFLOAT16, FLOAT32, Float
+from q8codec.formats.format import BlockFormat
 from q8codec.formats.q8_0.check import bound_blocks
+from q8codec.formats.q8_0.decode import q8_0
 from q8codec.formats.q8_0.encode import encode_reference
 from q8codec.formats.q8_0.layout import (
     BLOCK_BYTES,
-    BLOCK_DTYPE,
     BLOCK_VALUES,
     MAGNITUDE_LIMIT,
-    Block,
 )
 from q8codec.formats.q8_0.refine import encode_refined
 from q8codec.formats.q8_0.steps import GROUP
@@ -36,6 +36,7 @@ _INFINITY_BITS = {
     "float32": 0xFF << 23,
     "float64": 0x7FF << 52,
 }
+_NO_OUTPUT = np.empty(0, BYTE)
 _LARGER_THAN_CACHES = 32 << 20
 _NEARBY = GROUP * BLOCK_VALUES  # a kernel stops at most this far before the cause
 
@@ -76,8 +77,8 @@ def index_text(position: int, shape: Shape) -> str:
     return f"index {index[0] if len(index) == 1 else index}"
 
 
-def padded_shape(shape: Shape) -> Shape:
-    return (*shape[:-1], blocks_in_row(shape[-1]) * BLOCK_VALUES)
+def padded_shape(shape: Shape, format: BlockFormat = q8_0) -> Shape:
+    return (*shape[:-1], blocks_in_row(shape[-1], format) * format.block_values)
 
 
 def widened(run: Array, form: Float) -> Array:
@@ -132,33 +133,53 @@ def require_finite_values(run: Array, form: Float, first: int, shape: Shape) -> 
         raise DataError(f"{_name_of(values[offset])} at {index_text(first + offset, shape)}")
 
 
-def require_finite_scales(packed: Array, first_block: int) -> None:
-    scales = packed.reshape(-1).view(BLOCK_DTYPE)["scale"]
-    exponents = scales.view("u2") & FP16_INFINITY
-    if exponents.max(initial=0) == FP16_INFINITY:
-        block = int(exponents.argmax())
-        number = first_block + block
-        raise DataError(
-            f"block {number} (at byte {number * BLOCK_BYTES}) has the scale {scales[block]}:"
-            " the data is damaged, or is not Q8_0"
-        )
+def _undecodable(
+    format: BlockFormat, packed: Array, stop: int, first_block: int, form: Float
+) -> DataError:
+    """Why a careful kernel stopped, which it does at most `blocks_at_once` before the cause."""
+    rows = packed.reshape(-1).view(BYTE).reshape(-1, format.block_bytes)
+    decode = decode_blocks.variant(format=format, form=FLOAT32, stream=False, careful=True)
+    values = np.empty(format.block_values, np.float32)
+    for number, block in enumerate(rows[stop:][: format.blocks_at_once], first_block + stop):
+        if decode(block, values, 1) != DONE:
+            record = block.view(format.dtype)[0]
+            floats = [name for name in record.dtype.names if record[name].dtype.kind == "f"]
+            bad = [f"the {name} {record[name]}" for name in floats if not np.isfinite(record[name])]
+            return DataError(
+                f"block {number} (at byte {number * format.block_bytes}) has"
+                f" {bad[0] if bad else 'a value that is not finite'}:"
+                f" the data is damaged, or is not {format.name}"
+            )
+    value = values[np.abs(values).argmax()]
+    return DataError(f"block {number} holds {value:.9g}, which is too large for {form.name}")
 
 
-def decode_run(packed: Array, run: Array, form: Float, first: int, stream: bool = False) -> None:
-    count = require_buffers(packed, BLOCK_BYTES, run, BLOCK_VALUES * form.size, stream)
-    stop = decode_blocks.variant(form=form, stream=stream)(packed, run, count)
-    if stop != DONE:
-        number = first // BLOCK_VALUES + stop
-        block = packed.reshape(-1)[stop * BLOCK_BYTES :][:BLOCK_BYTES]
-        require_finite_scales(block, number)
-        value = max(Block.parse(block).values, key=abs)
-        raise DataError(f"block {number} holds {value:.9g}, which is too large for {form.name}")
+def require_finite_blocks(format: BlockFormat, packed: Array, first_block: int) -> None:
+    """Raise what `decode_run` to float32 would, at little more than the cost of reading scales."""
+    count = require_buffers(packed, format.block_bytes, _NO_OUTPUT, 0)
+    for careful in (False, True):
+        stop = scan_blocks.variant(format=format, careful=careful)(packed, count)
+        if stop == DONE:
+            return
+    raise _undecodable(format, packed, stop, first_block, FLOAT32)
+
+
+def decode_run(
+    format: BlockFormat, packed: Array, run: Array, form: Float, first: int, stream: bool = False
+) -> None:
+    size = format.block_values * form.size
+    count = require_buffers(packed, format.block_bytes, run, size, stream)
+    for careful in (False, True):
+        decode = decode_blocks.variant(format=format, form=form, stream=stream, careful=careful)
+        if (stop := decode(packed, run, count)) == DONE:
+            return
+    raise _undecodable(format, packed, stop, first // format.block_values, form)
 
 
 def bound_run(packed: Array, bounds: Array, first_block: int) -> None:
     count = require_buffers(packed, BLOCK_BYTES, bounds, FLOAT32.size)
     if bound_blocks.variant()(packed, bounds, count) != DONE:
-        require_finite_scales(packed, first_block)
+        require_finite_blocks(q8_0, packed, first_block)
 
 
 def recast_run(run: Array, old: Float, out: Array, new: Float, first: int, shape: Shape) -> None:

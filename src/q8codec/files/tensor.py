@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array, Shape, output_form, public_dtype
-from q8codec.codec.runs import decode_run, recast_run, require_finite_scales, require_finite_values
+from q8codec.codec.runs import decode_run, recast_run, require_finite_blocks, require_finite_values
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError, Q8Error, RowError, naming, placed
-from q8codec.files.types import Q8_0, TensorType
+from q8codec.files.types import TensorType
 from q8codec.formats.floats import FLOAT32, Float
-from q8codec.formats.q8_0.layout import BLOCK_DTYPE, BLOCK_VALUES
+from q8codec.formats.format import BlockFormat
 from q8codec.storage.stores import Store
 
 # Values read at a time: few enough to stay in the cache from the read to the write.
@@ -29,8 +29,8 @@ class Piece(NamedTuple):
 
 def swap_bytes(data: Array, kind: TensorType) -> None:
     """Change the byte order of whole blocks, in place."""
-    if kind == Q8_0:
-        data.view(BLOCK_DTYPE)["scale"].byteswap(inplace=True)
+    if kind.format:
+        kind.format.swap_bytes(data)
     elif kind.dtype is not None:
         data.view(kind.dtype if kind.dtype.kind == "c" else f"u{kind.block_bytes}").byteswap(True)
     else:
@@ -89,35 +89,44 @@ class StoredTensor:
         return data
 
     def items(self, data: Array) -> Array:
-        """Stored bytes as a run for the kernels: plain values, or Q8_0 in their byte order."""
+        """Stored bytes as a run for the kernels: plain values, or blocks in their byte order."""
         if self.type.dtype is not None:
             return data.view(
                 self.type.dtype.newbyteorder(">") if self.big_endian else self.type.dtype
             )
-        if self.type != Q8_0:
-            raise DataError(f"cannot decode {self.type}; its bytes can only be copied")
+        format = self._format
         if self.big_endian:
             data = data.copy()
-            swap_bytes(data, Q8_0)
+            format.swap_bytes(data)
         return data
 
-    def encodable(self, data: Array) -> tuple[Array, Float]:
-        """Stored plain values, in a format that the kernels load."""
+    @property
+    def _format(self) -> BlockFormat:
+        if not self.type.format:
+            raise DataError(f"cannot decode {self.type}; its bytes can only be copied")
+        return self.type.format
+
+    def encodable(self, data: Array, first: int = 0) -> tuple[Array, Float]:
+        """Stored values in a format that the kernels load. Blocks are decoded to float32."""
+        if format := self.type.format:
+            values = np.empty(data.size // format.block_bytes * format.block_values, np.float32)
+            self.to_floats(data, values, FLOAT32, first)
+            return values, FLOAT32
         run, form = self.items(data), self.form
         return (run, form) if form else (run.astype(np.float32), FLOAT32)
 
     def require_finite(self, data: Array, first: int) -> None:
-        """The test that llama.cpp makes of Q8_0 and of floats."""
+        """Refuse NaN and infinity, in floats and in every type of block that is decoded."""
         if self.form:
             require_finite_values(self.items(data), self.form, first, self.shape)
-        elif self.type == Q8_0:
-            require_finite_scales(self.items(data), first // BLOCK_VALUES)
+        elif format := self.type.format:
+            require_finite_blocks(format, self.items(data), first // format.block_values)
 
     def to_floats(self, data: Array, out: Array, form: Float, first: int) -> None:
         if self.form:
             recast_run(self.items(data), self.form, out, form, first, self.shape)
         else:
-            decode_run(self.items(data), out, form, first)
+            decode_run(self._format, self.items(data), out, form, first)
 
     def _fill(self, out: Array, data: Array, form: Float, first: int) -> None:
         if self._keeps_dtype:
@@ -135,7 +144,7 @@ class StoredTensor:
         return np.dtype(self.type.dtype) if self._keeps_dtype else public_dtype(form)
 
     def decode(self, dtype: Any = np.float32, *, threads: int | None = None) -> Array:
-        """Q8_0, F32, F16 or BF16 values as `dtype`. Integers and F64 keep their own."""
+        """Quantized, F32, F16 or BF16 values as `dtype`. Integers and F64 keep their own."""
         form, workers = output_form(dtype), thread_count(threads, self.size * _DECODE_COST)
         with naming(self.place):
             values = np.empty(self.shape, self.decoded_dtype(form))

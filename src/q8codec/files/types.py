@@ -1,5 +1,6 @@
 """Tensor types: GGML's, and those that only safetensors or NumPy have."""
 
+import functools
 import math
 from typing import Any, Self
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from q8codec.codec.arrays import OPAQUE_BFLOAT16, Shape, form_of
 from q8codec.formats.floats import BFLOAT16, Float
-from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
+from q8codec.formats.format import BlockFormat
+from q8codec.formats.registry import FORMAT_IDS, format_named
 
 
 class TensorType(str):
@@ -32,12 +34,24 @@ class TensorType(str):
     def name(self) -> str:
         return str(self)
 
+    @property
+    def format(self) -> BlockFormat | None:  # type: ignore[override]  # hides str.format
+        """How to decode the type's blocks. None for plain numbers, and for types not decoded."""
+        return format_named(self) if self in FORMAT_IDS else None
+
     def bytes_for(self, shape: Shape) -> int:
         return math.prod(shape) // self.block_values * self.block_bytes
 
     def bytes_in(self, items: int) -> int:
         """Items are values or, in a type of unknown size, bytes."""
         return items // self.block_values * (self.block_bytes or 1)
+
+
+@functools.cache
+def block_type(name: str) -> TensorType:
+    """The type of a block format, such as "Q4_K"."""
+    format = format_named(name)
+    return TensorType(format.name, format.id, format.block_values, format.block_bytes)
 
 
 def _plain(name: str, id: int | None, dtype: Any) -> TensorType:
@@ -49,22 +63,12 @@ BF16 = _plain("BF16", 30, OPAQUE_BFLOAT16)
 I8, I16, I32, I64 = (_plain(f"I{8 << i}", 24 + i, f"<i{1 << i}") for i in range(4))
 U8, U16, U32, U64 = (_plain(f"U{8 << i}", None, f"<u{1 << i}") for i in range(4))
 BOOL, C64 = _plain("BOOL", None, "?"), _plain("C64", None, "<c8")
-Q8_0 = TensorType("Q8_0", 8, BLOCK_VALUES, BLOCK_BYTES)
+Q8_0 = block_type("Q8_0")
 PLAIN = (F32, F16, BF16, F64, I8, I16, I32, I64, U8, U16, U32, U64, BOOL, C64)
 
-# name: (id, values in a block, bytes in a block)
-_COPIED_RAW = {
-    "Q4_0": (2, 32, 18), "Q4_1": (3, 32, 20), "Q5_0": (6, 32, 22), "Q5_1": (7, 32, 24),
-    "Q8_1": (9, 32, 36), "Q2_K": (10, 256, 84), "Q3_K": (11, 256, 110), "Q4_K": (12, 256, 144),
-    "Q5_K": (13, 256, 176), "Q6_K": (14, 256, 210), "Q8_K": (15, 256, 292),
-    "IQ2_XXS": (16, 256, 66), "IQ2_XS": (17, 256, 74), "IQ3_XXS": (18, 256, 98),
-    "IQ1_S": (19, 256, 50), "IQ4_NL": (20, 32, 18), "IQ3_S": (21, 256, 110),
-    "IQ2_S": (22, 256, 82), "IQ4_XS": (23, 256, 136), "IQ1_M": (29, 256, 56),
-    "TQ1_0": (34, 256, 54), "TQ2_0": (35, 256, 66), "MXFP4": (39, 32, 17), "NVFP4": (40, 64, 36),
-    "Q1_0": (41, 128, 18), "Q2_0": (42, 64, 18), "F8_E4M3": (43, 1, 1),
-}  # fmt: skip
-_GGML = [*PLAIN, Q8_0, *(TensorType(name, *facts) for name, facts in _COPIED_RAW.items())]
-_BY_ID = {kind.id: kind for kind in _GGML if kind.id is not None}
+# Q8_1 is for activations. ggml has no decoder for it, so it can only be copied.
+_BY_ID = {kind.id: kind for kind in (*PLAIN, TensorType("Q8_1", 9, 32, 36))}
+_FORMAT_NAMES = {id: name for name, id in FORMAT_IDS.items()}
 _BY_DTYPE = {kind.dtype: kind for kind in PLAIN}
 BY_FORM = {kind.form: kind for kind in PLAIN if kind.form}
 
@@ -73,6 +77,8 @@ HELD_BY = {BOOL: I8, U8: I16, U16: I32, U32: I64}
 
 
 def type_with_id(id: int) -> TensorType:
+    if id in _FORMAT_NAMES:
+        return block_type(_FORMAT_NAMES[id])
     return _BY_ID.get(id) or TensorType(f"UNKNOWN_{id}", id)
 
 

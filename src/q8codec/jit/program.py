@@ -105,8 +105,8 @@ class Table(NamedTuple):
     home: Address
     kind: Kind
 
-    def at(self, lane: Vec) -> Vec:
-        return (self.home + lane * (bits_of(self.kind) // 8)).load(self.kind)
+    def at(self, lane: Vec | int, lanes: int = 1) -> Vec:
+        return (self.home + lane * (bits_of(self.kind) // 8)).load(self.kind, lanes)
 
 
 class Program:
@@ -115,6 +115,7 @@ class Program:
     def __init__(self, function: Any, target: Target) -> None:
         self.target = target
         self.builder = ir.IRBuilder(function.append_basic_block())
+        self._data: dict[bytes, Address] = {}
 
     def constant(self, kind: Kind, value: float, lanes: int = 1) -> Vec:
         return constant(self.builder, kind, value, lanes)
@@ -130,6 +131,27 @@ class Program:
 
     def table(self, vector: Vec) -> Table:
         return Table(self.variable(vector).home, vector.kind)
+
+    def spill(self, vector: Vec) -> Table:
+        """A table that stays in memory even when it is read at fixed places.
+
+        A load can broadcast or widen lanes for nothing, where a register would need shuffles.
+        """
+        home = self._allocate(vector.ir.type)
+        home.store(vector)
+        # An empty instruction that LLVM must assume reads and changes the table.
+        self.builder.asm(ir.FunctionType(VOID, [POINTER]), "", "r,~{memory}", [home.ir], True)
+        return Table(home, vector.kind)
+
+    def data(self, contents: bytes) -> Address:
+        """Read-only bytes that are part of the kernel."""
+        if contents not in self._data:
+            array = ir.Constant(ir.ArrayType(I8, len(contents)), bytearray(contents))
+            home = ir.GlobalVariable(self.builder.module, array.type, f"data{len(self._data)}")
+            home.initializer, home.global_constant, home.linkage = array, True, "private"
+            home.type, home.align = POINTER, CACHE_LINE
+            self._data[contents] = Address(self.builder, home)
+        return self._data[contents]
 
     def when(self, condition: Vec, *, rarely: bool = True) -> AbstractContextManager[Any]:
         return self.builder.if_then(condition.ir, likely=False if rarely else None)  # type: ignore[no-any-return]

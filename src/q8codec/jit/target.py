@@ -22,10 +22,13 @@ class Target(NamedTuple):
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
     @property
     def converts_fp16(self) -> bool:
         """Without F16C, LLVM would call helpers that the process may not have."""
-        return not self.is_x86 or "+f16c" in self.features.split(",")
+        return not self.is_x86 or self.has("f16c")
 
 
 def host() -> Target:

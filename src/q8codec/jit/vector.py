@@ -4,6 +4,7 @@ Float operations carry no fast-math flags: each rounds once, the same on every C
 Integers are signed, except in `>>` and `zero_extend`.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -39,9 +40,17 @@ def constant(builder: Any, kind: Kind, value: float, lanes: int = 1) -> "Vec":
     return Vec(builder, ir.Constant(type_of(kind, lanes), [scalar] * lanes))
 
 
-def _integers(values: Iterable[int]) -> Any:
-    items = [I32(value) for value in values]
-    return ir.Constant(ir.VectorType(I32, len(items)), items)
+# Shared, since a new object for each lane would take much of the time that compiling takes.
+_integer = functools.cache(ir.Constant)
+
+
+def _integers(values: Iterable[int], kind: Kind = I32) -> Any:
+    items = [_integer(kind, value) for value in values]
+    return ir.Constant(ir.VectorType(kind, len(items)), items)
+
+
+def constants(builder: Any, kind: Kind, values: Iterable[int]) -> "Vec":
+    return Vec(builder, _integers(values, kind))
 
 
 def lane_numbers(builder: Any, lanes: int) -> "Vec":
@@ -124,17 +133,28 @@ class Vec:
         second = self if other is None else other
         return Vec(self.builder, self.builder.shuffle_vector(self.ir, second.ir, _integers(lanes)))
 
+    def repeat(self, times: int) -> "Vec":
+        """Each lane `times` times over, as NumPy's `repeat` gives them."""
+        if self.lanes == 1:
+            return self.broadcast(times)
+        return self.shuffle(lane // times for lane in range(self.lanes * times))
+
+    def parts(self, count: int) -> list["Vec"]:
+        size = self.lanes // count
+        return [self.shuffle(range(first, first + size)) for first in range(0, self.lanes, size)]
+
     def halves(self) -> tuple["Vec", "Vec"]:
-        middle = self.lanes // 2
-        return self.shuffle(range(middle)), self.shuffle(range(middle, self.lanes))
+        low, high = self.parts(2)
+        return low, high
 
     def _cast(self, instruction: str, kind: Kind) -> "Vec":
         emit = getattr(self.builder, instruction)
         return Vec(self.builder, emit(self.ir, type_of(kind, self.lanes)))
 
     def view(self, kind: Kind) -> "Vec":
-        """The same bits as another kind of the same width."""
-        return self._cast("bitcast", kind)
+        """The same bits as another kind. With a narrower one, the lowest bits come first."""
+        lanes = self.lanes * bits_of(self.kind) // bits_of(kind)
+        return Vec(self.builder, self.builder.bitcast(self.ir, type_of(kind, lanes)))
 
     def zero_extend(self, kind: Kind) -> "Vec":
         return self._cast("zext", kind)
@@ -193,6 +213,22 @@ def joined(scalars: Sequence[Vec]) -> Vec:
     for lane, scalar in enumerate(scalars):
         vector = builder.insert_element(vector, scalar.ir, I32(lane))
     return Vec(builder, vector)
+
+
+def concatenated(*vectors: Vec) -> Vec:
+    if len(vectors) == 1:
+        return vectors[0]
+    middle = len(vectors) // 2
+    a, b = concatenated(*vectors[:middle]), concatenated(*vectors[middle:])
+    size = max(a.lanes, b.lanes)  # a shuffle needs two vectors of one size
+    wide_a, wide_b = (v.shuffle(lane % v.lanes for lane in range(size)) for v in (a, b))
+    return wide_a.shuffle([*range(a.lanes), *range(size, size + b.lanes)], wide_b)
+
+
+def interleaved(a: Vec, b: Vec, span: int) -> Vec:
+    """`span` lanes of a, then `span` lanes of b, and so on."""
+    starts = (first + side for first in range(0, a.lanes, span) for side in (0, a.lanes))
+    return a.shuffle((start + lane for start in starts for lane in range(span)), b)
 
 
 def _exchange(a: Vec, b: Vec, width: int) -> tuple[Vec, Vec]:

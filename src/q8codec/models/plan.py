@@ -65,7 +65,7 @@ class PlannedTensor:
         else:
             stored, data, is_big = data, buffers.second[: kind.bytes_in(piece.size)], False
             if kind == Q8_0:
-                run, form = source.encodable(stored)
+                run, form = source.encodable(stored, piece.first)
                 encode_run(self.method, run, form, data, piece.first, source.shape)
             elif kind.form:
                 source.to_floats(stored, data, kind.form, piece.first)

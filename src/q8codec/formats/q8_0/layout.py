@@ -10,21 +10,15 @@ byte 0       2                                   34
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 from construct import Array, ConstructError, Float16l, Int8sl, Struct
 
 from q8codec.errors import DataError
+from q8codec.formats.schema import dtype_of
 
 SCHEMA = Struct("scale" / Float16l, "codes" / Array(32, Int8sl))
 
 
-def _numpy_type(field: Any) -> np.dtype[Any]:
-    if isinstance(field, Array):
-        return np.dtype((_numpy_type(field.subcon), (field.count,)))
-    return np.dtype(str(field.fmtstr))
-
-
-BLOCK_DTYPE = np.dtype([(field.name, _numpy_type(field.subcon)) for field in SCHEMA.subcons])
+BLOCK_DTYPE = dtype_of(SCHEMA)
 BLOCK_BYTES: int = BLOCK_DTYPE.itemsize
 BLOCK_VALUES: int = BLOCK_DTYPE["codes"].shape[0]
 _FIELDS: Any = BLOCK_DTYPE.fields

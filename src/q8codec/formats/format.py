@@ -1,0 +1,48 @@
+"""A block format as one value, like a row of ggml's type traits."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from q8codec.formats.reader import BlockReader
+from q8codec.formats.schema import dtype_of, swap_fields
+
+
+class BlockFormat:
+    """A GGML type that stores `block_values` values in each record of `schema`.
+
+    `decode` builds the part of the decode kernel that turns one block into values. A type whose
+    blocks are too small to fill a vector is handed `blocks_at_once` of them.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        id: int,
+        block_values: int,
+        schema: Any,
+        decode: Callable[[BlockReader], None],
+        blocks_at_once: int = 1,
+    ) -> None:
+        self.name, self.id, self.block_values = name, id, block_values
+        self.schema, self.decode, self.blocks_at_once = schema, decode, blocks_at_once
+        self.dtype = dtype_of(schema)
+        self.block_bytes: int = self.dtype.itemsize
+
+    def __repr__(self) -> str:
+        return f"BlockFormat({self.name}: {self.block_values} values in {self.block_bytes} bytes)"
+
+    def swap_bytes(self, data: NDArray[np.uint8]) -> None:
+        """Change the byte order of whole blocks, in place."""
+        swap_fields(data.view(self.dtype))
+
+
+def block_format(
+    *, id: int, values: int, schema: Any, blocks_at_once: int = 1
+) -> Callable[[Callable[[BlockReader], None]], BlockFormat]:
+    """Makes a format of its decode steps. The function's name, in capitals, is the type's."""
+    return lambda decode: BlockFormat(
+        decode.__name__.upper(), id, values, schema, decode, blocks_at_once
+    )
