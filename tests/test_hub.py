@@ -117,7 +117,7 @@ def test_only_the_files_needed_are_fetched_and_then_work_offline(hub, address, n
         ("a/model@v9", {}, "no such revision"),
         ("a/model/absent.gguf", {}, "no such file"),
         ("a/model", {"HF_HUB_OFFLINE": "1"}, "not in the cache"),
-        ("model", {}, "hf://owner/name"),
+        ("gpt2", {}, "hf://owner/name"),
     ],
 )
 def test_messages(hub, address, variables, words):

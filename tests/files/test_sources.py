@@ -94,8 +94,8 @@ def test_a_folder_of_linked_shards(tmp_path, encoding):
             (name, "outside")
             for name in ["../a", "/etc/a", "x/../../a", "..\\a", "C:a", "\\\\host\\share\\a"]
         ),
-        ("absent.safetensors", "absent.safetensors: No such file"),
-        ("nul\0", "cannot read"),
+        ("absent.safetensors", "is missing: .*absent.safetensors"),
+        ("nul\0", "is missing"),
         ("a.safetensors", "lists tensor 'b', but a.safetensors lacks it"),
         (5, "not a shard index"),
     ],
@@ -113,7 +113,6 @@ def test_index_refusals(tmp_path, shard, words):
         ([], "has no safetensors"),
         (["pytorch_model.bin"], "pickle"),
         (["a.gguf", "b.gguf"], "name one: a.gguf, b.gguf"),
-        (["model-00001-of-00002.safetensors"], "no shard index"),
     ],
 )
 def test_folders_without_one_model(tmp_path, names, words):

@@ -3,19 +3,30 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from construct import Int64ul
 
-from q8codec.errors import DamagedFileError, DataError, FileError, naming
+from q8codec.errors import DamagedFileError, DataError, naming
 from q8codec.files import limits
-from q8codec.files.identify import Format, identify
 from q8codec.files.layout import Layout, Listed
 from q8codec.files.model import StoredModel, placement_faults
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import PLAIN, TensorType
+from q8codec.storage.folders import Folder
+from q8codec.storage.identify import Format, identify
+from q8codec.storage.json_files import count_items, parse_object
+from q8codec.storage.shards import (
+    Index,
+    fetch_shards,
+    index_listing,
+    numbered_shards,
+    refuse_slice,
+    series_of,
+)
 from q8codec.storage.stores import InputFile
+from q8codec.storage.weights import is_usual_name
 
 _METADATA = "__metadata__"
 _LENGTH = Int64ul
@@ -38,15 +49,8 @@ def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _read_json(file: InputFile, start: int, size: int) -> dict[str, Any]:
     limits.require_within(size, limits.JSON_BYTES, "the size of the JSON")
     text = file.read(start, size).tobytes()
-    items = sum(map(text.count, (b",", b"[", b"{")))
-    limits.require_within(items, limits.JSON_ITEMS, "the number of JSON items")
-    try:
-        parsed = json.loads(text, object_pairs_hook=_without_conflicts)
-    except (ValueError, RecursionError) as error:
-        raise DamagedFileError(f"the JSON is damaged: {error}") from None
-    if not isinstance(parsed, dict):
-        raise DamagedFileError("the JSON is not an object")
-    return parsed
+    limits.require_within(count_items(text), limits.JSON_ITEMS, "the number of JSON items")
+    return parse_object(text, _without_conflicts)
 
 
 def _is_unicode(text: str) -> bool:
@@ -96,39 +100,41 @@ def _read_header(file: InputFile) -> tuple[list[StoredTensor], dict[str, str]]:
     return tensors, metadata
 
 
-def read_safetensors(model: StoredModel, file: InputFile) -> None:
+def _opened(model: StoredModel, path: Path) -> InputFile:
+    """The file that the source named is open already."""
+    named = model.files[0]
+    return named if path == named.path else model.add_file(InputFile(path))
+
+
+def _add_file(model: StoredModel, file: InputFile) -> None:
+    identify(file, Format.SAFETENSORS)
     with naming(file.path):
         tensors, metadata = _read_header(file)
     model.metadata = {**metadata, **model.metadata}
     model.add_tensors(tensors, file)
 
 
-def weight_map(index: InputFile) -> dict[str, str]:
-    """Tensor names to shard names, all inside the index's folder.
-
-    Names are judged as written, not resolved: the Hugging Face cache links every file elsewhere.
-    """
-    with naming(index.path):
-        shards = _read_json(index, 0, index.size).get("weight_map")
-        if not isinstance(shards, dict) or not all(isinstance(s, str) for s in shards.values()):
-            raise FileError("this JSON is not a shard index: it has no weight_map of file names")
-        for shard in set(shards.values()):
-            path = PureWindowsPath(shard)  # which takes both kinds of slash, and drives
-            if path.anchor or ".." in path.parts:
-                raise DamagedFileError(f"the shard {shard!r} is outside the index's folder")
-    return shards
-
-
-def read_index(model: StoredModel, index: InputFile) -> None:
-    shards = weight_map(index)
-    for name in sorted(set(shards.values())):
-        with naming(f"a shard of {index.path.name}"):
-            file = model.add_file(InputFile(index.path.parent / name))
-        identify(file, Format.SAFETENSORS)
-        read_safetensors(model, file)
-    for name, shard in shards.items():
+def read_indexed(model: StoredModel, index: Index, folder: Folder) -> None:
+    """Read every tensor of the index's shards, whether or not the index lists it."""
+    hint = f"; {index.path.name} lists it, so the download is incomplete or the index is stale"
+    for path in fetch_shards(folder, index.shards(folder), hint):
+        _add_file(model, _opened(model, path))
+    for name, shard in index.shard_of.items():
         if name not in model.tensors:
             raise DamagedFileError(f"{index.path} lists tensor {name!r}, but {shard} lacks it")
+
+
+def read_safetensors(model: StoredModel, file: InputFile, folder: Folder) -> None:
+    """Read the file and, if an index or its name says that it is a shard, the other shards."""
+    name = file.path.name
+    refuse_slice(folder, name)
+    name_suffices = is_usual_name(name) or series_of(name) is not None
+    if index := index_listing(folder, name, skip_damaged=name_suffices):
+        model.add_file(InputFile(index.path))  # so that no output replaces it
+        read_indexed(model, index, folder)
+    else:
+        for path in fetch_shards(folder, numbered_shards(folder, name)):
+            _add_file(model, _opened(model, path))
 
 
 def safetensors_layout(tensors: Sequence[Listed], metadata: Mapping[str, str]) -> Layout:

@@ -1,65 +1,91 @@
 """Opens a model from a file, a folder or Hugging Face, whatever its format."""
 
-import gc
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
 
+from q8codec.errors import FileError
 from q8codec.files.gguf.reader import read_gguf
-from q8codec.files.identify import Format, identify
 from q8codec.files.model import StoredModel
 from q8codec.files.numpy_files import read_npy, read_npz
-from q8codec.files.safetensors import read_index, read_safetensors
-from q8codec.files.weights import choose_weights
-from q8codec.storage.stores import InputFile, PathLike, file_error
-
-HUB_PREFIX = "hf://"
-_READERS = {
-    Format.GGUF: read_gguf,
-    Format.SAFETENSORS: read_safetensors,
-    Format.INDEX: read_index,
-    Format.NPY: read_npy,
-    Format.NPZ: read_npz,
-}
+from q8codec.files.quantized import refuse_quantized_config, refuse_quantized_tensors
+from q8codec.files.safetensors import read_indexed, read_safetensors
+from q8codec.storage.identify import Format, identify
+from q8codec.storage.locating import Location, find_model
+from q8codec.storage.shards import is_index_name, read_index
+from q8codec.storage.stores import InputFile, PathLike
+from q8codec.storage.weights import refuse_part
 
 
 def locate(source: PathLike) -> Path:
-    """The file that a source stands for."""
-    if isinstance(source, str) and source.startswith(HUB_PREFIX):
-        from q8codec.files.hub import fetch
+    """The one file that a source stands for, whatever it holds."""
+    folder, name, _ = find_model(source)
+    return folder.fetch(name)
 
-        return fetch(source.removeprefix(HUB_PREFIX))
-    if not os.path.isdir(source):
-        return Path(source)
+
+def _refuse_accessory(model: StoredModel, place: str) -> None:
+    """The choice of a file went by its name, and its keys may say otherwise."""
+    kind = model.metadata.get("general.type")
+    if kind == "imatrix":
+        what = "an importance matrix"
+    elif kind in ("mmproj", "clip-vision") or "clip.projector_type" in model.metadata:
+        what = "a projector"
+    else:
+        return
+    raise FileError(f"{place} is {what}, not a model; name it if you mean it")
+
+
+def _open(location: Location, formats: Collection[Format], allow_faults: bool) -> StoredModel:
+    folder, name, chosen = location
+    refuse_part(name, folder.place(name))
+    model = StoredModel()
     try:
-        return Path(source, choose_weights(os.listdir(source), str(source)))
-    except OSError as error:
-        raise file_error("read", source, error) from None
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """A header makes many objects and no cycles; looking for some took a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+        file = model.add_file(InputFile(folder.fetch(name)))
+        kind = identify(file, *formats)
+        model.format = Format.SAFETENSORS if kind == Format.INDEX else kind
+        match kind:
+            case Format.GGUF:
+                read_gguf(model, file, folder)
+                if chosen:
+                    _refuse_accessory(model, folder.place(name))
+            case Format.SAFETENSORS:
+                read_safetensors(model, file, folder)
+            case Format.INDEX:
+                read_indexed(model, read_index(file.path), folder)
+            case Format.NPY:
+                read_npy(model, file)
+            case Format.NPZ:
+                read_npz(model, file)
+        if not allow_faults:
+            model.require_sound()
+    except BaseException:
+        model.close()
+        raise
+    return model
 
 
 def open_model(source: PathLike, *formats: Format, allow_faults: bool = False) -> StoredModel:
-    model = StoredModel()
+    """Open the whole model that a source stands for, if it is in one of the formats (any, if none).
+
+    With `allow_faults`, damage that still lets the header be read is listed in `faults`.
+    """
+    accepted = formats or tuple(Format)
+    return _open(find_model(source, accepted), accepted, allow_faults)
+
+
+def open_unquantized(source: PathLike) -> StoredModel:
+    """As `open_model`, for work that takes the tensors to be weights.
+
+    Raises:
+        DataError: The source is a GPTQ, AWQ, MLX or similar checkpoint. GGUF and FP8 pass.
+    """
+    location = find_model(source)
+    # The config comes first, as it can save downloading the weights.
+    if location.name.lower().endswith(".safetensors") or is_index_name(location.name):
+        refuse_quantized_config(location.folder, source)
+    model = _open(location, tuple(Format), allow_faults=False)
     try:
-        file = model.add_file(InputFile(locate(source)))
-        kind = identify(file, *(formats or Format))
-        model.format = Format.SAFETENSORS if kind == Format.INDEX else kind
-        with _no_garbage_collection():
-            _READERS[kind](model, file)
-        if not allow_faults:
-            model.require_sound()
+        if model.format != Format.GGUF:
+            refuse_quantized_tensors(model.tensors, source)
     except BaseException:
         model.close()
         raise

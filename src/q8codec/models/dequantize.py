@@ -8,7 +8,6 @@ import numpy as np
 from q8codec.codec.arrays import output_form
 from q8codec.errors import DataError
 from q8codec.files.gguf.writer import gguf_layout
-from q8codec.files.identify import Format
 from q8codec.files.model import StoredModel
 from q8codec.files.safetensors import safetensors_layout
 from q8codec.files.sources import open_model
@@ -19,6 +18,7 @@ from q8codec.models.stamp import SAFETENSORS_PREFIX, stamped_metadata
 from q8codec.models.streamer import Progress, write_files
 from q8codec.models.summary import Summary, summarise
 from q8codec.storage.atomic import output_path
+from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike
 
 FORMATS = ("safetensors", "gguf")

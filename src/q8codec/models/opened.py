@@ -10,11 +10,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from q8codec.codec.array_types import FloatType, SupportsArray
 from q8codec.errors import DataError
-from q8codec.files.identify import Format
 from q8codec.files.model import StoredModel, unknown_name
 from q8codec.files.sources import open_model
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import TensorType
+from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike, Store
 
 _Index: TypeAlias = SupportsIndex | slice | Sequence[int] | SupportsArray | EllipsisType

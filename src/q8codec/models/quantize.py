@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from q8codec.codec.runs import Method, require_method
 from q8codec.errors import DataError
 from q8codec.files.gguf.writer import gguf_layout, gguf_type_for
-from q8codec.files.identify import Format
 from q8codec.files.model import StoredModel
 from q8codec.files.safetensors import MINIFLOATS
-from q8codec.files.sources import open_model
+from q8codec.files.sources import open_unquantized
 from q8codec.files.types import Q8_0
 from q8codec.models.ggml_rules import content_objections
 from q8codec.models.plan import PlannedFile, PlannedTensor
@@ -17,6 +16,7 @@ from q8codec.models.stamp import stamped_metadata
 from q8codec.models.streamer import Progress, write_files
 from q8codec.models.summary import Summary, summarise
 from q8codec.models.write import gguf_path, shard_files
+from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike
 
 _NEEDS_CONVERTER = (
@@ -68,7 +68,7 @@ def quantize_model(
     """
     require_method(method)
     path = gguf_path(dest)
-    with open_model(source) as model:
+    with open_unquantized(source) as model:
         _refuse_minifloats(model)
         selection = _selection(model, keep, leave_output_tensor)
         planned = {}

@@ -14,7 +14,6 @@ from q8codec.codec.arrays import (
 )
 from q8codec.codec.runs import Method, padded_shape
 from q8codec.errors import DataError, FileError, naming
-from q8codec.files.identify import Format, describe
 from q8codec.files.layout import Layout
 from q8codec.files.numpy_files import npy_header
 from q8codec.files.sources import locate, open_model
@@ -24,6 +23,7 @@ from q8codec.models.padding import Rows, Trimming, padded
 from q8codec.models.plan import PlannedFile, PlannedTensor
 from q8codec.models.streamer import Progress, write_files
 from q8codec.storage.atomic import output_path
+from q8codec.storage.identify import Format, describe
 from q8codec.storage.stores import InputFile, PathLike
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from q8codec.files.gguf.metadata import Stored, entries_of
 from q8codec.files.gguf.schema import SPLIT_KEYS, ValueType
-from q8codec.files.identify import Format
 from q8codec.files.model import StoredModel
 from q8codec.files.types import BF16, F16, F32, Q8_0, TensorType
+from q8codec.storage.identify import Format
 
 SAFETENSORS_PREFIX = "safetensors.metadata."
 _QUANTIZATION_VERSION = 2

@@ -13,7 +13,6 @@ from q8codec.codec.decoding import decode
 from q8codec.codec.runs import index_text, widened
 from q8codec.codec.threads import run_tasks
 from q8codec.errors import DamagedFileError, DataError, naming
-from q8codec.files.identify import Format
 from q8codec.files.model import StoredModel
 from q8codec.files.sources import open_model
 from q8codec.files.tensor import Piece, StoredTensor
@@ -22,6 +21,7 @@ from q8codec.models.explain import explain_block
 from q8codec.models.ggml_rules import file_objections
 from q8codec.models.plan import Buffers, PlannedTensor
 from q8codec.models.streamer import Progress, counting, workers_for
+from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike
 
 Status: TypeAlias = Literal["exact", "within bound", "equal", "finite", "unchecked", "failed"]

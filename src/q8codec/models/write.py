@@ -9,12 +9,13 @@ import numpy as np
 
 from q8codec.errors import DataError
 from q8codec.files.gguf.metadata import Stored, alignment_of
-from q8codec.files.gguf.schema import DEFAULT_ALIGNMENT, LITTLE, SPLIT_KEYS, aligned, shard_name
+from q8codec.files.gguf.schema import DEFAULT_ALIGNMENT, LITTLE, SPLIT_KEYS, aligned
 from q8codec.files.gguf.writer import gguf_layout, stored_entries, tensor_record
 from q8codec.models.plan import PlannedFile, PlannedTensor
 from q8codec.models.streamer import Progress, write_files
 from q8codec.models.summary import Summary, summarise
 from q8codec.storage.atomic import output_path
+from q8codec.storage.shards import shard_path
 from q8codec.storage.stores import InputFile, PathLike
 
 _SIZE = re.compile(r"\s*(\d{1,18}(?:\.\d+)?)\s*(?:([KMGT])(I)?)?B?\s*")
@@ -74,7 +75,7 @@ def shard_files(
     for number, tensors in enumerate(shards):
         keys = _split_keys(number, count, total) if count > 1 else {}
         layout = gguf_layout(tensors, keys if number else {**metadata, **keys}, big_endian)
-        path = dest.parent / shard_name(dest.name.removesuffix(".gguf"), number, count)
+        path = shard_path(dest, number, count)
         files.append(PlannedFile(path, tensors, layout))
     return files
 

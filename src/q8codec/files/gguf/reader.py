@@ -4,15 +4,15 @@ from q8codec.errors import DamagedFileError, FileError, naming
 from q8codec.files.gguf.header import Header, read_header
 from q8codec.files.gguf.metadata import Metadata, TypedInt
 from q8codec.files.gguf.schema import (
-    SHARD_NAME,
     SPLIT_COUNT,
     SPLIT_KEYS,
     SPLIT_NUMBER,
     SPLIT_TENSORS,
-    shard_name,
 )
-from q8codec.files.identify import Format, identify
 from q8codec.files.model import StoredModel
+from q8codec.storage.folders import Folder
+from q8codec.storage.identify import Format, identify
+from q8codec.storage.shards import fetch_shards, numbered_shards, shard_name
 from q8codec.storage.stores import InputFile
 
 
@@ -27,19 +27,16 @@ def _integer(header: Header, key: str) -> int | None:
     return int(value) if isinstance(value, TypedInt) else None
 
 
-def _shards(model: StoredModel, named: Header, count: int) -> list[Header]:
+def _shards(model: StoredModel, named: Header, count: int, folder: Folder) -> list[Header]:
     path = named.file.path
-    match = SHARD_NAME.fullmatch(path.name)
-    if not match or int(match[3]) != count or not 1 <= int(match[2]) <= count:
+    names = numbered_shards(folder, path.name)
+    if len(names) != count:
         raise FileError(
             f"{path} is one of {count} shards, but the others cannot be found:"
             f" shards are named like {shard_name('model', 0, count)}"
         )
     headers = []
-    for number in range(count):
-        shard = path.with_name(shard_name(match[1], number, count))
-        if not shard.exists():
-            raise DamagedFileError(f"shard {number + 1} of {count} is missing: {shard}")
+    for number, shard in enumerate(fetch_shards(folder, names)):
         header = named if shard == path else _read(model.add_file(InputFile(shard)))
         if (_integer(header, SPLIT_NUMBER), _integer(header, SPLIT_COUNT)) != (number, count):
             raise DamagedFileError(f"{shard} is not shard {number + 1} of {count}, say its keys")
@@ -50,10 +47,23 @@ def _shards(model: StoredModel, named: Header, count: int) -> list[Header]:
     return headers
 
 
-def read_gguf(model: StoredModel, file: InputFile) -> None:
+def _require_alone(name: str, folder: Folder) -> None:
+    """A merged file may keep a shard's name, but beside other shards it is only a part."""
+    if sum(map(folder.has, numbered_shards(folder, name))) > 1:
+        raise DamagedFileError(
+            f"{folder.place(name)} is named as one of several shards, but its {SPLIT_COUNT} does"
+            " not say so; rename it if it is a whole model"
+        )
+
+
+def read_gguf(model: StoredModel, file: InputFile, folder: Folder) -> None:
     header = _read(file)
     count = _integer(header, SPLIT_COUNT) or 1
-    model.headers = _shards(model, header, count) if count > 1 else [header]
+    if count > 1:
+        model.headers = _shards(model, header, count, folder)
+    else:
+        _require_alone(file.path.name, folder)
+        model.headers = [header]
     first = model.headers[0]
     # The split keys describe files. Kept, they would make a copy of the model claim to be a shard.
     hidden = SPLIT_KEYS if count > 1 else ()

@@ -6,7 +6,6 @@ Vocabularies and tensor lists are too long for Construct to walk, so the reader 
 do that with `struct`, in formats taken from the fields here.
 """
 
-import re
 from enum import IntEnum
 
 from construct import Const, FormatField, PrefixedArray, Struct
@@ -19,7 +18,6 @@ DEFAULT_ALIGNMENT = 32
 ALIGNMENT_KEY = "general.alignment"
 SPLIT_NUMBER, SPLIT_COUNT, SPLIT_TENSORS = "split.no", "split.count", "split.tensors.count"
 SPLIT_KEYS = (SPLIT_NUMBER, SPLIT_COUNT, SPLIT_TENSORS)
-SHARD_NAME = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf", re.DOTALL)
 
 
 class ValueType(IntEnum):
@@ -66,8 +64,3 @@ def bytes_of(text: str) -> bytes:
 
 def aligned(offset: int, alignment: int) -> int:
     return -(-offset // alignment) * alignment
-
-
-def shard_name(prefix: str, number: int, count: int) -> str:
-    """`number` counts from 0, as `split.no` does."""
-    return f"{prefix}-{number + 1:05}-of-{count:05}.gguf"

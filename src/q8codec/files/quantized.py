@@ -1,0 +1,130 @@
+"""Recognises checkpoints that another tool has quantized.
+
+Their tensors are packed codes and scales, which only that tool's kernels turn into weights. FP8
+checkpoints are not among them, since each of their values is a weight but for its scale.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from q8codec.errors import DataError, FileError
+from q8codec.files.tensor import StoredTensor
+from q8codec.storage.folders import Folder
+from q8codec.storage.json_files import read_json
+
+
+class _Sign(NamedTuple):
+    """Two tensors of one layer that show a scheme, by how their names end."""
+
+    scheme: str
+    codes: str
+    companion: str
+    integer: bool = True  # whether the codes must have an integer type
+
+
+# The first that matches names the scheme.
+_SIGNS = [
+    _Sign("GPTQ", "qweight", "g_idx"),
+    _Sign("GPTQ or AWQ", "qweight", "qzeros"),
+    _Sign("GPTQ or AWQ", "qweight", "scales"),
+    _Sign("SVDQuant", "qweight", "wscales"),
+    _Sign("EXL2", "q_weight", "q_scale"),
+    _Sign("EXL3", "trellis", "suh"),
+    _Sign("EXL3", "trellis", "su"),
+    _Sign("bitsandbytes", "weight", "weight.absmax", integer=False),
+    _Sign("bitsandbytes", "weight", "SCB"),
+    _Sign("compressed-tensors", "weight_packed", "weight_scale"),
+    _Sign("compressed-tensors", "bitmask", "compressed"),
+    _Sign("HQQ", "W_q", "scale", integer=False),
+    _Sign("MXFP4", "blocks", "scales"),
+    _Sign("MLX", "weight", "scales"),
+    _Sign("NVFP4", "weight", "weight_scale_2"),
+    _Sign("AQLM", "codes", "codebooks"),
+    _Sign("Quanto", "weight._data", "weight._scale", integer=False),
+    _Sign("torchao", "weight_qdata", "weight_scale", integer=False),
+    _Sign("Marlin", ".B", ".s"),
+    _Sign("integers with scales", "weight", "weight_scale"),
+    _Sign("integers with scales", "weight", "weight_scales"),
+    _Sign("integers with scales", "weight", "weight_scale_inv"),
+    _Sign("integers with scales", "weight", "scale"),
+]
+_ENDINGS = tuple(sign.codes for sign in _SIGNS)
+# Codes whose scales have a name that no sign knows.
+_PACKED_NAME = re.compile(r"(.*\.)?(qweight|q_weight|weight_packed|W_q)")
+_CODE_TYPES = {"I8", "U8", "I16", "U16", "I32", "U32"}
+
+_SCHEME_NAMES = {
+    "gptq": "GPTQ", "awq": "AWQ", "hqq": "HQQ", "exl2": "EXL2", "exl3": "EXL3", "mxfp4": "MXFP4",
+    "aqlm": "AQLM", "bitnet": "BitNet",
+}  # fmt: skip
+
+
+def _refusal(place: object, scheme: str, evidence: str) -> DataError:
+    return DataError(
+        f"{place} is already quantized ({scheme}), as {evidence}; q8codec cannot unpack that,"
+        " so start from the model's BF16, F16 or F32 weights"
+    )
+
+
+def refuse_quantized_tensors(tensors: Mapping[str, StoredTensor], place: object) -> None:
+    for name, tensor in tensors.items():
+        if not name.endswith(_ENDINGS):
+            continue
+        integer = tensor.type in _CODE_TYPES
+        for sign in _SIGNS:
+            if name.endswith(sign.codes) and (integer or not sign.integer):
+                companion = name.removesuffix(sign.codes) + sign.companion
+                if companion in tensors:
+                    raise _refusal(place, sign.scheme, f"{name!r} and {companion!r} show")
+        if integer and _PACKED_NAME.fullmatch(name):
+            raise _refusal(place, "packed integers", f"{name!r} shows")
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    """The JSON objects among the values of an object."""
+    return [v for v in value.values() if isinstance(v, dict)] if isinstance(value, dict) else []
+
+
+def _leaves_weights_as_floats(settings: dict[str, Any]) -> bool:
+    """Whether the weights are FP8, or only activations are quantized."""
+    method = str(settings.get("quant_method")).lower()
+    if method == "compressed-tensors":
+        weights = [group.get("weights") for group in _objects(settings.get("config_groups"))]
+        kinds = [(w.get("type"), w.get("num_bits")) for w in weights if isinstance(w, dict)]
+        return bool(settings.get("kv_cache_scheme") or settings.get("config_groups")) and all(
+            kind == ("float", 8) for kind in kinds
+        )
+    if method == "quark":
+        weights = [group.get("weight") for group in _objects(settings)]
+        return any(isinstance(w, dict) and "fp8" in str(w.get("dtype")) for w in weights)
+    return "fp8" in method or str(settings.get("quant_algo")).lower().startswith("fp8")
+
+
+def _scheme(settings: dict[str, Any]) -> str:
+    if method := settings.get("quant_method"):
+        return _SCHEME_NAMES.get(str(method).lower(), f"{method!s:.40}")
+    if settings.get("load_in_4bit") or settings.get("load_in_8bit"):
+        return "bitsandbytes"
+    return f"{settings.get('quant_algo', 'an unnamed scheme')!s:.40}"
+
+
+def _schemes(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each key that says that the weights are quantized, and the scheme that it names."""
+    for part in [config, *_objects(config)]:  # a multimodal model has a config for each part
+        if isinstance(part.get("quantization"), dict) and "bits" in part["quantization"]:
+            yield "quantization", "MLX"
+        for key in ("quantization_config", "compression_config"):
+            settings = part.get(key)
+            if settings and isinstance(settings, dict) and not _leaves_weights_as_floats(settings):
+                yield key, _scheme(settings)
+
+
+def refuse_quantized_config(folder: Folder, place: object) -> None:
+    """A config that is absent or cannot be read says nothing; the tensors are judged anyway."""
+    try:
+        config = read_json(folder.fetch("config.json")) if folder.has("config.json") else {}
+    except FileError:
+        return
+    for key, scheme in _schemes(config):
+        raise _refusal(place, scheme, f"{key!r} in its config.json says")

@@ -1,0 +1,73 @@
+"""A folder of a model's files. The code that finds a model does not know where the folder is."""
+
+import os
+from abc import ABC, abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from q8codec.storage.stores import file_error
+
+
+class Listing(NamedTuple):
+    """The names in a folder."""
+
+    files: list[str]
+    folders: list[str]
+
+
+class Folder(ABC):
+    """Names are relative to the folder, with `/` before the name of a file in a sub-folder."""
+
+    is_local: bool
+
+    @abstractmethod
+    def place(self, name: str = "") -> str:
+        """The folder, or a name in it, as a user would write it."""
+
+    @abstractmethod
+    def child(self, name: str) -> "Folder": ...
+
+    @abstractmethod
+    def has(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def fetch(self, name: str) -> Path:
+        """The file's path on this machine, after any download that it needs."""
+
+    @abstractmethod
+    def _list(self) -> Listing: ...
+
+    @cached_property
+    def listing(self) -> Listing:
+        """In order, and without hidden names such as the `._model.gguf` that macOS leaves."""
+        return Listing(*(sorted(n for n in names if n[0] != ".") for names in self._list()))
+
+
+class LocalFolder(Folder):
+    is_local = True
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def place(self, name: str = "") -> str:
+        return str(self.path / name)
+
+    def child(self, name: str) -> Folder:
+        return LocalFolder(self.path / name)
+
+    def has(self, name: str) -> bool:
+        return os.path.exists(self.path / name)
+
+    def fetch(self, name: str) -> Path:
+        return self.path / name
+
+    def _list(self) -> Listing:
+        listing = Listing([], [])
+        try:
+            with os.scandir(self.path) as entries:
+                for entry in entries:
+                    (listing.folders if entry.is_dir() else listing.files).append(entry.name)
+        except OSError as error:
+            raise file_error("read", self.path, error) from None
+        return listing

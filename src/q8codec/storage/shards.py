@@ -1,0 +1,134 @@
+"""Shards: the files of a model that is split. They are known by their names, or by an index."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+from q8codec.errors import DamagedFileError, FileError
+from q8codec.storage.folders import Folder
+from q8codec.storage.json_files import read_json
+
+# Writers differ in the digits, and diffusers has put a variant such as `.fp16` after the count.
+_SHARD = re.compile(
+    r"(.*[-_.])(\d{1,6})(-of-(\d{1,6})(?:\.\w+)?\.(?:gguf|safetensors))", re.DOTALL | re.I
+)
+MOST_SHARDS = 65_535  # GGUF counts them in 16 bits
+_SLICE = re.compile(r"consolidated\.\d+\.safetensors")
+_INDEX = re.compile(r".*\.safetensors\.index(\.\w+)?\.json", re.DOTALL | re.I)
+
+
+def shard_name(prefix: str, number: int, count: int) -> str:
+    """A GGUF shard's name, as llama.cpp expects it. `number` counts from 0, as `split.no` does."""
+    return f"{prefix}-{number + 1:05}-of-{count:05}.gguf"
+
+
+def shard_path(dest: Path, number: int, count: int) -> Path:
+    """Where a shard goes when the model as a whole is to be written to `dest`."""
+    return dest.with_name(shard_name(dest.name.removesuffix(".gguf"), number, count))
+
+
+class Series(NamedTuple):
+    """What the names of one model's shards have in common: all but the number."""
+
+    before: str
+    after: str
+    length: int
+
+
+def series_of(name: str) -> Series | None:
+    match = _SHARD.fullmatch(name)
+    return Series(match[1], match[3], int(match[4])) if match else None
+
+
+def numbered_shards(folder: Folder, name: str) -> list[str]:
+    """The names, in order, of all the shards that this name implies. Some may be absent."""
+    match = _SHARD.fullmatch(name)
+    if not match:
+        return [name]
+    before, digits, after, count = match.groups()
+    if int(count) > MOST_SHARDS:
+        raise FileError(
+            f"{folder.place(name)} implies more shards than the limit of {MOST_SHARDS:,}"
+        )
+    width = len(digits) if digits.startswith("0") or len(digits) > len(count) else 1
+    names = [f"{before}{number:0{width}}{after}" for number in range(int(count) + 1)]
+    # Some safetensors writers count from 0, and give the last number in place of the count.
+    if name.lower().endswith(".gguf") or not folder.has(names[0]):
+        del names[0]
+    if name not in names:
+        raise FileError(f"{folder.place(name)} is named as a shard, but its number is impossible")
+    return names
+
+
+def fetch_shards(folder: Folder, names: list[str], hint: str = "") -> list[Path]:
+    """The paths of the shards. If one is missing, none is downloaded."""
+    if missing := [name for name in names if not folder.has(name)]:
+        numbers = f"shard {names.index(missing[0]) + 1} of {len(names)}"
+        others = f", and so are {len(missing) - 1:,} more" if len(missing) > 1 else ""
+        raise DamagedFileError(f"{numbers} is missing: {folder.place(missing[0])}{others}{hint}")
+    return [folder.fetch(name) for name in names]
+
+
+def refuse_slice(folder: Folder, name: str) -> None:
+    """Meta's and Mistral's numbered files each hold a slice of every tensor, for one GPU."""
+    if _SLICE.fullmatch(name) and sum(map(bool, map(_SLICE.fullmatch, _siblings(folder)))) > 1:
+        raise FileError(
+            f"{folder.place(name)} holds only one GPU's slice of each tensor;"
+            " use the model's Hugging Face layout, with a model.safetensors.index.json"
+        )
+
+
+def is_index_name(name: str) -> bool:
+    return bool(_INDEX.fullmatch(name))
+
+
+class Index(NamedTuple):
+    """A safetensors shard index: its path, and the name of the shard that holds each tensor."""
+
+    path: Path
+    shard_of: dict[str, str]
+
+    def shards(self, folder: Folder) -> list[str]:
+        """Those that it lists, and any others of their series, which a stale index leaves out."""
+        listed = set(self.shard_of.values())
+        series = set(map(series_of, listed)) - {None}
+        return sorted(listed | {n for n in _siblings(folder) if series_of(n) in series})
+
+
+def read_index(path: Path) -> Index:
+    """Names are judged as written, not resolved: the Hugging Face cache links every file away."""
+    shard_of = read_json(path).get("weight_map")
+    if not isinstance(shard_of, dict) or not all(isinstance(s, str) for s in shard_of.values()):
+        raise FileError(
+            f"{path} is JSON, but not a shard index: it has no weight_map of file names"
+        )
+    if not shard_of:
+        raise DamagedFileError(f"{path} lists no tensors")
+    for shard in set(shard_of.values()):
+        written = PureWindowsPath(shard)  # which takes both kinds of slash, and drives
+        if written.anchor or ".." in written.parts:
+            raise DamagedFileError(f"{path}: the shard {shard!r} is outside the index's folder")
+    return Index(path, {tensor: shard.removeprefix("./") for tensor, shard in shard_of.items()})
+
+
+def _siblings(folder: Folder) -> Iterable[str]:
+    with suppress(FileError):  # a file can be readable in a folder that cannot be listed
+        return folder.listing.files
+    return ()
+
+
+def index_listing(folder: Folder, name: str, *, skip_damaged: bool) -> Index | None:
+    """The index in the folder that has this file as one of several shards."""
+    for candidate in filter(is_index_name, _siblings(folder)):
+        try:
+            index = read_index(folder.fetch(candidate))
+        except FileError as error:
+            if skip_damaged:
+                continue
+            raise FileError(f"cannot tell whether {name} is only a shard: {error}") from None
+        shards = index.shards(folder)
+        if name in shards and len(shards) > 1:
+            return index
+    return None

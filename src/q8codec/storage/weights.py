@@ -1,0 +1,176 @@
+"""Which of the files in a folder is the model. Where that is in doubt, the user is asked."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import islice
+
+from q8codec.errors import FileError
+from q8codec.storage.folders import Folder
+from q8codec.storage.identify import OLDER_THAN_GGUF, Format, describe
+from q8codec.storage.shards import is_index_name, read_index, series_of
+from q8codec.storage.stores import InputFile
+
+_ENDINGS = {
+    ".safetensors": Format.SAFETENSORS,
+    ".gguf": Format.GGUF,
+    ".npz": Format.NPZ,
+    ".npy": Format.NPY,
+}
+# What transformers and diffusers load from a folder: a file, an index or a shard, and its variant.
+_USUAL = re.compile(
+    r"(?:model|diffusion_pytorch_model)"
+    r"(?:\.safetensors|\.index|\.json|[-_]\d+-of-\d+|\.(?P<variant>\w+))+"
+)
+_ADAPTER, _ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
+_PIPELINE_CONFIGS = ("model_index.json", "modular_model_index.json")
+# A projector, a draft head or an importance matrix. `m-IQ4_XS-imatrix.gguf` is a model.
+_ACCESSORY = re.compile(r"(.*mmproj|mtp-|(?!.*q\d_).*imatrix).*\.gguf", re.DOTALL | re.I)
+_PART = re.compile(r"(.+\.(?:gguf|safetensors))(\.part-?\d+(?:-?of-?\d+)?|-split-[a-z]+)", re.I)
+_PICKLES = (".bin", ".pt", ".pth", ".ckpt")
+_UNREAD = (*_PICKLES, ".onnx", ".h5", ".msgpack", ".tflite", ".nemo")
+_LISTED = 12
+_SUBFOLDERS_SEARCHED = 200
+
+
+def _format_of(name: str) -> Format | None:
+    if is_index_name(name):
+        return Format.SAFETENSORS
+    return _ENDINGS.get(name[name.rfind(".") :].lower())
+
+
+def _models(names: Iterable[str], formats: Collection[Format]) -> list[str]:
+    """One name for each model: of numbered shards, the first."""
+    models: dict[object, str] = {}
+    for name in names:
+        if _format_of(name) in formats and not _ACCESSORY.fullmatch(name):
+            models.setdefault(series_of(name) or name, name)
+    return list(models.values())
+
+
+def _nested_files(folder: Folder, depth: int) -> Iterator[str]:
+    for name in islice(folder.listing.folders, _SUBFOLDERS_SEARCHED):
+        child = folder.child(name)
+        with suppress(FileError):
+            inside = [*child.listing.files, *(_nested_files(child, depth - 1) if depth > 1 else ())]
+            yield from (f"{name}/{file}" for file in inside)
+
+
+def _subfolders_with(folder: Folder, formats: Collection[Format], depth: int = 1) -> list[str]:
+    models = _models(_nested_files(folder, depth), formats)
+    return sorted({name.rpartition("/")[0] + "/" for name in models})
+
+
+def _name_one(folder: Folder, situation: str, names: list[str]) -> FileError:
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return FileError(f"{folder.place()} {situation}; name one: {', '.join(names[:_LISTED])}{more}")
+
+
+def is_usual_name(name: str) -> bool:
+    return bool(_USUAL.fullmatch(name))
+
+
+def _without_repeats(folder: Folder, models: list[str]) -> list[str]:
+    """An index and its shards are one model. An index of shards that were replaced is none."""
+    for name in list(filter(is_index_name, models)):
+        shards = read_index(folder.fetch(name)).shards(folder)
+        replaced = not any(map(folder.has, shards)) and any(map(series_of, models))
+        models = [model for model in models if model not in ([name] if replaced else shards)]
+    return models
+
+
+def _usual_models(folder: Folder, models: list[str]) -> list[str]:
+    """As transformers chooses: a variant only for want of the plain one, a file before an index."""
+    by_variant: dict[str | None, list[str]] = {}
+    for name in models:
+        if match := _USUAL.fullmatch(name):
+            by_variant.setdefault(match["variant"], []).append(name)
+    chosen = []
+    for names in [by_variant[None]] if None in by_variant else by_variant.values():
+        whole = [name for name in names if not is_index_name(name) and not series_of(name)]
+        distinct = whole or _without_repeats(folder, names)
+        chosen += list(filter(is_index_name, distinct)) or distinct
+    return chosen
+
+
+def refuse_part(name: str, place: str) -> None:
+    """Some uploads are one file cut into parts. Unlike shards, these have no header each."""
+    if match := _PART.fullmatch(name):
+        pattern = match[1] + (".part*" if match[2].startswith(".") else "-split-*")
+        raise FileError(
+            f"{place} is one part of a file that was cut up; join the parts first, in order:"
+            f" cat {pattern} > {match[1]}"
+        )
+
+
+def _what_it_is(folder: Folder, name: str) -> str:
+    if folder.is_local:
+        with suppress(FileError), closing(InputFile(folder.fetch(name))) as file:
+            if kind := describe(file):
+                return f"{kind}; name it to open it" if isinstance(kind, Format) else kind
+    elif "ggml" in name.lower():  # not worth a download
+        return f"probably {OLDER_THAN_GGUF}"
+    if name.endswith(_PICKLES):
+        return "probably a pickle, which is never loaded"
+    return "in a format that q8codec does not read"
+
+
+def _no_model(folder: Folder, formats: Collection[Format]) -> FileError:
+    files = folder.listing.files
+    for name in files:
+        refuse_part(name, folder.place(name))
+    if nested := _subfolders_with(folder, formats, depth=2):
+        return _name_one(folder, "has no model of its own, but its sub-folders do", nested)
+    hint = ""
+    if accessory := next(filter(_ACCESSORY.fullmatch, files), None):
+        hint = f"; {accessory} only accompanies a model, so name it if you mean it"
+    elif other := next((n for n in files if n.endswith(_UNREAD) or _format_of(n)), None):
+        hint = f"; {other} is {_what_it_is(folder, other)}"
+    wanted = [kind for kind in _ENDINGS.values() if kind in formats]
+    return FileError(f"{folder.place()} has no {' or '.join(wanted)} model{hint}")
+
+
+def _candidates(folder: Folder, formats: Collection[Format]) -> list[str]:
+    files = folder.listing.files
+    models = _models(files, {Format.SAFETENSORS, Format.GGUF}.intersection(formats))
+    if usual := _usual_models(folder, models):
+        # transformers would apply this adapter, so the weights alone may not be what is meant.
+        return [*usual, _ADAPTER] if _ADAPTER in models and _ADAPTER_CONFIG in files else usual
+    if models:
+        # Repositories keep their small GGUF files on top, and the large ones in sub-folders.
+        nested = _subfolders_with(folder, {Format.GGUF}.intersection(formats))
+        return _without_repeats(folder, models) + nested
+    # Beside a model that cannot be read, arrays are only its data.
+    if any(name.endswith(_UNREAD) or _PART.fullmatch(name) for name in files):
+        return []
+    arrays = _models(files, formats)
+    return arrays and arrays + _subfolders_with(folder, {Format.SAFETENSORS, Format.GGUF})
+
+
+def choose_model(folder: Folder, formats: Collection[Format]) -> str:
+    """The name of the file to open: the model, its index, or one of its shards."""
+    if any(map(folder.has, _PIPELINE_CONFIGS)):
+        parts = _subfolders_with(folder, formats) + _models(folder.listing.files, formats)
+        if parts:
+            raise _name_one(folder, "is a diffusers pipeline of several models", parts)
+    names = _candidates(folder, formats)
+    if not names:
+        raise _no_model(folder, formats)
+    if len(names) > 1:
+        adapter = _ADAPTER in names and folder.has(_ADAPTER_CONFIG)
+        situation = "has a model and an adapter" if adapter else "has several models"
+        raise _name_one(folder, situation, names)
+    return names[0]
+
+
+def choose_tagged(folder: Folder, tag: str) -> str:
+    """The GGUF model that has the tag as a word of its path. `F16` is no word of `m-BF16.gguf`."""
+    models = _models([*folder.listing.files, *_nested_files(folder, depth=2)], [Format.GGUF])
+    word = re.compile(rf"(?<![^-_./]){re.escape(tag)}(?![^-./])", re.I)
+    tagged = list(filter(word.search, models))
+    if not models:
+        raise FileError(f"{folder.place()} has no GGUF model for the tag {tag} to choose")
+    if len(tagged) != 1:
+        situation = f"has {'several models' if tagged else 'no model'} with the tag {tag}"
+        raise _name_one(folder, situation, tagged or models)
+    return tagged[0]
