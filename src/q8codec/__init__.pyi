@@ -13,6 +13,7 @@ from .errors import Q8Error as Q8Error
 from .formats.q8_0.layout import Block as Block
 from .models.arrays import write_gguf as write_gguf
 from .models.dequantize import dequantize_model as dequantize_model
+from .models.edit import edit_model as edit_model
 from .models.opened import Model as Model
 from .models.opened import Tensor as Tensor
 from .models.opened import open_gguf as open_gguf

@@ -38,10 +38,14 @@ def show_summary(summary: "Summary", verb: str, as_json: bool, dry_run: bool = F
             for t in summary.tensors
         ]
         show(*table([["tensor", "shape", "from", "to", "kept because"], *rows], "<><<<"), "")
+    show(*table(_groups(summary, verb), "<><<"))
+    show_outputs(summary, dry_run)
+
+
+def show_outputs(summary: "Summary", dry_run: bool) -> None:
     first, *others = summary.outputs
-    files = f"{first}" + f" and {counted(len(others), 'more shard')}" * bool(others)
+    files = f"{first} and {counted(len(others), 'more shard')}" if others else first
     show(
-        *table(_groups(summary, verb), "<><<"),
         f"{'would write' if dry_run else 'wrote'} {files}: {size_text(summary.bytes)},"
         f" {summary.bytes / summary.source_bytes:.0%} of the source",
     )

@@ -1,6 +1,6 @@
 """An open model, in any format: its tensors, its metadata and the files behind them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from itertools import islice
 from operator import attrgetter
@@ -23,19 +23,23 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> UnknownNameEr
     return UnknownNameError(f"no {what} is named {name!r}{hint}")
 
 
+def matching(patterns: str | Iterable[str], names: Collection[str], what: str) -> set[str]:
+    """The names that equal a pattern or match it as a shell would. Each must match some."""
+    matches: set[str] = set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        found = {name for name in names if name == pattern or fnmatchcase(name, pattern)}
+        if not found:
+            raise unknown_name(what, pattern, names)
+        matches |= found
+    return matches
+
+
 class Tensors(dict[str, StoredTensor]):
     def __missing__(self, name: str) -> StoredTensor:
         raise unknown_name("tensor", name, self)
 
     def matching(self, patterns: str | Iterable[str]) -> set[str]:
-        """The names that equal a pattern or match it as a shell would. Each must match some."""
-        names: set[str] = set()
-        for pattern in [patterns] if isinstance(patterns, str) else patterns:
-            found = {name for name in self if name == pattern or fnmatchcase(name, pattern)}
-            if not found:
-                raise unknown_name("tensor", pattern, self)
-            names |= found
-        return names
+        return matching(patterns, self, "tensor")
 
 
 def truncated(tensor: StoredTensor, file_size: int, end_of_data: int) -> str:
