@@ -13,7 +13,7 @@ def explain_block(tensor: StoredTensor, source: StoredTensor, number: int) -> st
     piece = Piece(number * BLOCK_VALUES, BLOCK_VALUES)
     values = widened(*source.encodable(source.read(piece))).astype(np.float32)
     data = tensor.items(tensor.read(piece)).tobytes()
-    stored, reference = Block.parse(data), readable.encode_block(values)
+    stored, reference = Block.parse(data), Block.parse(readable.encode(values))
     unlike = [i for i in range(BLOCK_VALUES) if stored.codes[i] != reference.codes[i]]
 
     findings = []
