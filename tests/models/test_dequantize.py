@@ -60,8 +60,8 @@ def test_quantizing_again_gives_the_same_file(tmp_path):
 
 
 def test_a_type_that_cannot_be_decoded_blocks_only_itself(tmp_path):
-    source = raw_gguf(tmp_path / "in", [("q4", (32,), 2, range(18)), f32("[f]", X)])
-    with pytest.raises(DataError, match="'q4' is Q4_0"):
+    source = raw_gguf(tmp_path / "in", [("q", (32,), 9, range(36)), f32("[f]", X)])
+    with pytest.raises(DataError, match="'q' is Q8_1"):
         dequantize_model(source, tmp_path / "m.safetensors")
     dequantize_model(source, tmp_path / "m.safetensors", tensors=["[f]"])
     assert list(load_file(tmp_path / "m.safetensors")) == ["[f]"]

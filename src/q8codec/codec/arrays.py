@@ -4,7 +4,7 @@ import math
 import operator
 import sys
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -130,9 +130,29 @@ def as_values(x: Any) -> Array:
     return values
 
 
+class Label(NamedTuple):
+    """What a tensor's bytes are. It rides on their dtype, so that slices and copies keep it."""
+
+    type: str
+    type_id: int | None
+    big_endian: bool
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(BYTE, metadata={"q8codec": self})
+
+
+def label_of(data: Array) -> Label | None:
+    metadata = data.dtype.metadata
+    return metadata.get("q8codec") if metadata else None
+
+
 def as_bytes(data: Any, format: BlockFormat = q8_0) -> Array:
     """Packed blocks as uint8, keeping their shape if they have one."""
     packed = data if type(data) is np.ndarray else _view_of(data, "data")
+    if (label := label_of(packed)) and (label.type != format.name or label.big_endian):
+        held = f"big-endian {label.type}" if label.big_endian else label.type
+        raise DataError(f"data is the bytes of a {held} tensor, not of {format.name} blocks")
     if packed.dtype == BYTE and packed.ndim:
         return packed
     # Wide signed integers are what a list of bytes becomes: one byte in each, not eight.

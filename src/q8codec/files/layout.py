@@ -1,10 +1,12 @@
 """Where everything goes in a file that is yet to be written."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, cast
 
-from q8codec.codec.arrays import Shape
+from q8codec.codec.arrays import Array, Shape
+from q8codec.errors import DataError, FileError
 from q8codec.files.types import TensorType
+from q8codec.storage.stores import InputFile, Store
 
 
 class Listed(Protocol):
@@ -27,3 +29,23 @@ class Layout(NamedTuple):
     offsets: Sequence[int]  # in the order in which the tensors were given
     size: int
     big_endian: bool = False
+
+
+class _Unwritten(Store):
+    """A file as its layout has it, with no data yet."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.size, self._header = layout.size, memoryview(layout.header)
+
+    def read_into(self, buffer: Array, offset: int) -> None:
+        held = self._header[offset : offset + buffer.size]
+        buffer.data[: len(held)] = held
+        buffer[len(held) :] = 0
+
+
+def require_readable(layout: Layout, read_header: Callable[[InputFile], object]) -> None:
+    """Our own reader judges a header before it is written, so its limits are stated once."""
+    try:
+        read_header(cast(InputFile, _Unwritten(layout)))
+    except FileError as error:
+        raise DataError(f"the file could not be read again: {error}") from None

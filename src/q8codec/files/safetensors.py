@@ -10,7 +10,7 @@ from construct import Int64ul
 
 from q8codec.errors import DamagedFileError, DataError, naming
 from q8codec.files import limits
-from q8codec.files.layout import Layout, Listed
+from q8codec.files.layout import Layout, Listed, require_readable
 from q8codec.files.model import StoredModel, placement_faults
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import PLAIN, TensorType
@@ -159,4 +159,6 @@ def safetensors_layout(tensors: Sequence[Listed], metadata: Mapping[str, str]) -
     text += b" " * (-len(text) % 8)
     header = _LENGTH.build(len(text)) + text
     offsets = [len(header) + entries[tensor.name]["data_offsets"][0] for tensor in tensors]
-    return Layout(header, offsets, len(header) + end)
+    layout = Layout(header, offsets, len(header) + end)
+    require_readable(layout, _read_header)
+    return layout

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from q8codec.codec.arrays import BYTE, Array, Shape, output_form, public_dtype
+from q8codec.codec.arrays import BYTE, Array, Label, Shape, output_form, public_dtype
 from q8codec.codec.runs import decode_run, recast_run, require_finite_blocks, require_finite_values
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError, Q8Error, RowError, naming, placed
-from q8codec.files.types import TensorType
+from q8codec.files.types import Q8_0, TensorType
 from q8codec.formats.floats import FLOAT32, Float
 from q8codec.formats.format import BlockFormat
 from q8codec.storage.stores import Store
@@ -69,12 +69,19 @@ class StoredTensor:
         return form._replace(swapped=True) if form and self.big_endian else form
 
     @property
-    def raw(self) -> Array:
+    def _rows(self) -> Array:
         """The stored bytes, read-only and not copied: uint8 of shape (..., bytes in a row)."""
         data = self.store.view(self.offset, self.nbytes)
         if not self.type.block_bytes:
             return data
         return data.reshape(*self.shape[:-1], self.type.bytes_for(self.shape[-1:]))
+
+    @property
+    def raw(self) -> Array:
+        """The stored bytes for a caller. Bare bytes stand for Q8_0, so all others get a label."""
+        if self.type == Q8_0 and not self.big_endian:
+            return self._rows
+        return self._rows.view(Label(self.type.name, self.type.id, self.big_endian).dtype)
 
     def pieces(self) -> Iterator[Piece]:
         total = self.size if self.type.block_bytes else self.nbytes
@@ -168,7 +175,7 @@ class StoredTensor:
                 if len(key) > len(self.shape) or np.ndim(key[-1]):
                     raise IndexError("within rows, only one index or slice can choose")
                 return self[key[:-1]][..., key[-1]]
-            data = np.ascontiguousarray(self.raw[(*key, slice(None))])
+            data = np.ascontiguousarray(self._rows[(*key, slice(None))])
         except Q8Error:
             raise
         except (IndexError, TypeError, ValueError, OverflowError) as error:

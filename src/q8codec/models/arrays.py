@@ -1,26 +1,47 @@
 """`write_gguf`: arrays, packed blocks and the tensors of open files, as one GGUF file."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from q8codec.codec.array_types import Values
-from q8codec.codec.arrays import BYTE, as_array, as_bytes, decoded_shape
+from q8codec.codec.arrays import BYTE, Array, Label, as_array, as_bytes, label_of
 from q8codec.errors import DamagedFileError, DataError
 from q8codec.files import limits
 from q8codec.files.gguf.metadata import Stored, entries_of
+from q8codec.files.gguf.schema import SPLIT_COUNT
 from q8codec.files.gguf.writer import gguf_layout, gguf_type_for
 from q8codec.files.tensor import StoredTensor
-from q8codec.files.types import Q8_0, type_of_dtype
-from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_DTYPE
+from q8codec.files.types import Q8_0, type_of_dtype, type_with_id
+from q8codec.formats.q8_0.layout import BLOCK_DTYPE
 from q8codec.models.opened import Tensor
 from q8codec.models.plan import PlannedFile, PlannedTensor
 from q8codec.models.streamer import write_files
 from q8codec.storage.atomic import output_path
+from q8codec.storage.shards import series_of
 from q8codec.storage.stores import ArrayStore, PathLike
 
-_PACKED = {BYTE, BLOCK_DTYPE}
+
+def _from_bytes(name: str, array: Array) -> StoredTensor:
+    label = label_of(array) or Label(Q8_0, Q8_0.id, big_endian=False)
+    kind, packed = (
+        type_with_id(label.type_id or 0),
+        as_bytes(array.view(BYTE) if label_of(array) else array),
+    )
+    if not kind.block_bytes:
+        raise DataError(
+            f"tensor {name!r} is bytes of {kind}, with no shape: pass the Tensor itself"
+        )
+    blocks, extra = divmod(packed.shape[-1], kind.block_bytes)
+    if extra:
+        raise DataError(
+            f"tensor {name!r} is uint8, which stands for {kind} blocks, but its rows of"
+            f" {packed.shape[-1]} bytes are not whole blocks; store other bytes as int8"
+        )
+    shape = (*packed.shape[:-1], blocks * kind.block_values)
+    return StoredTensor(name, shape, kind, packed.size, ArrayStore(packed), 0, label.big_endian)
 
 
 def _as_tensor(name: str, value: Any) -> StoredTensor:
@@ -30,16 +51,8 @@ def _as_tensor(name: str, value: Any) -> StoredTensor:
         raise DataError(f"tensor {name!r} is bytes, with no shape: pass a uint8 array of its rows")
     array = value if type(value) is np.ndarray else as_array(value, f"tensor {name!r}")
     limits.require_usable_shape(array.shape, name)
-    if array.dtype in _PACKED:
-        packed = as_bytes(array)
-        if packed.shape[-1] % BLOCK_BYTES:
-            raise DataError(
-                f"tensor {name!r} is uint8, which stands for Q8_0 blocks, but its rows of"
-                f" {packed.shape[-1]} bytes are not whole blocks; store other bytes as int8"
-            )
-        return StoredTensor(
-            name, decoded_shape(packed.shape), Q8_0, packed.size, ArrayStore(packed), 0
-        )
+    if array.dtype in (BYTE, BLOCK_DTYPE):
+        return _from_bytes(name, array)
     kind, swapped = type_of_dtype(array.dtype), not array.dtype.isnative
     return StoredTensor(name, array.shape, kind, array.nbytes, ArrayStore(array), 0, swapped)
 
@@ -54,6 +67,21 @@ def _unique(items: Any, what: str) -> dict[str, Any]:
             raise DataError(f"{what} {name!r} appears more than once")
         found[name] = value
     return found
+
+
+def _require_findable(path: Path, count: object) -> None:
+    """Keys copied from one shard would make a whole model claim to be a part."""
+    count = count.decode(most_items=0) if isinstance(count, Stored) else count
+    series = series_of(path.name)
+    if (
+        isinstance(count, int | np.integer)
+        and count > 1
+        and not (series and series.length == count)
+    ):
+        raise DataError(
+            f"{SPLIT_COUNT} is {count}, but {path.name} is not named as one of so many shards;"
+            " leave out the keys that start with 'split.'"
+        )
 
 
 def write_gguf(
@@ -91,4 +119,5 @@ def write_gguf(
         raise DataError(str(error)) from None
     planned = [PlannedTensor(name, gguf_type_for(tensor), tensor) for name, tensor in named.items()]
     file = PlannedFile(output_path(path), planned, gguf_layout(planned, entries, big_endian))
+    _require_findable(file.path, entries.get(SPLIT_COUNT))
     write_files([file], list({t.store.file for t in named.values() if t.store.file}), force=True)

@@ -9,14 +9,13 @@ from q8codec.errors import DataError, FileError, naming
 from q8codec.files.gguf.fitting import KeyType, Spelled, fitted, split_type, standard_type
 from q8codec.files.gguf.metadata import Stored, entries_of
 from q8codec.files.gguf.schema import BIG, LITTLE, SPLIT_KEYS, Schema
-from q8codec.files.identify import Format
 from q8codec.files.model import matching
 from q8codec.files.sources import open_model
-from q8codec.models.ggml_rules import content_objections
 from q8codec.models.plan import PlannedTensor
 from q8codec.models.streamer import Progress
 from q8codec.models.summary import Summary
-from q8codec.models.write import write_gguf_plan
+from q8codec.models.write import loading_notes, write_gguf_plan
+from q8codec.storage.identify import Format
 from q8codec.storage.stores import InputFile, PathLike
 
 _LONGEST_TEXT = 64 << 20
@@ -114,10 +113,10 @@ def edit_model(
         for key in matching(delete, entries, "metadata key"):
             del entries[key]
         notes = list(_set(entries, settings, BIG if model.big_endian else LITTLE))
-        objections = content_objections(model.tensors.values(), entries)
+        tensors = [PlannedTensor(t.name, t.type, t, "copied") for t in model.tensors.values()]
         return write_gguf_plan(
             dest,
-            [PlannedTensor(t.name, t.type, t, "copied") for t in model.tensors.values()],
+            tensors,
             entries,
             inputs=model.files,
             big_endian=model.big_endian,
@@ -126,5 +125,5 @@ def edit_model(
             force=force,
             threads=threads,
             progress=progress,
-            notes=[*notes, *(f"stock ggml will not load this file: {why}" for why in objections)],
+            notes=notes + loading_notes(tensors, entries),
         )

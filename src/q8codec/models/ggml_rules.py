@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from q8codec.files.gguf.header import Header
 from q8codec.files.gguf.metadata import Stored
 from q8codec.files.gguf.schema import ALIGNMENT_KEY, ValueType, aligned, bytes_of
-from q8codec.files.tensor import StoredTensor
+from q8codec.files.layout import Listed
 
 _NAME_BYTES, _RANK, _LAST_TYPE = 63, 4, 41
 
@@ -16,9 +16,7 @@ def _first_of(what: str, names: list[str]) -> Iterator[str]:
         yield f"{what} ({names[0]!r}{more})"
 
 
-def content_objections(
-    tensors: Iterable[StoredTensor], entries: Mapping[str, object]
-) -> Iterator[str]:
+def content_objections(tensors: Iterable[Listed], entries: Mapping[str, object]) -> Iterator[str]:
     long, deep, hollow, unknown = [], [], [], []
     for tensor in tensors:
         if len(bytes_of(tensor.name)) > _NAME_BYTES:

@@ -72,7 +72,8 @@ class Tensor:
     def raw(self) -> NDArray[np.uint8]:
         """The stored bytes, mapped and read-only, in the shape (..., bytes in a row).
 
-        They stay valid after the model is closed.
+        They stay valid after the model is closed. They remember their type, so `write_gguf` keeps
+        it and `decode` refuses another; `raw.view(np.uint8)` forgets it.
         """
         return self._stored.raw
 

@@ -14,11 +14,12 @@ from q8codec.storage.stores import Store
 @dataclass(frozen=True)
 class Rows:
     width: int
+    padded_width: int
     itemsize: int
 
     def bytes_before(self, position: int) -> int:
         """How many bytes of bare rows come before a position in padded rows."""
-        row, column = divmod(position, padded_shape((self.width,))[0])
+        row, column = divmod(position, self.padded_width)
         return (row * self.width + min(column, self.width)) * self.itemsize
 
     def bytes_in(self, piece: Piece) -> int:
@@ -27,7 +28,7 @@ class Rows:
     def pairs(self, first: int, padded: Array, bare: Array) -> Iterator[tuple[Array, Array]]:
         """Views of the same values in the padded and the bare bytes of a range."""
         padded, bare = (data.view(f"u{self.itemsize}") for data in (padded, bare))
-        for (_, columns), piece in boxed(padded, padded_shape((0, self.width)), first):
+        for (_, columns), piece in boxed(padded, (0, self.padded_width), first):
             values = piece[:, : self.width - columns.start]
             yield values, bare[: values.size].reshape(values.shape)
             bare = bare[values.size :]
@@ -40,7 +41,7 @@ class _PaddedStore(Store):
             tensor.store.sequential,
             tensor,
         )
-        self._rows = Rows(tensor.shape[-1], tensor.type.block_bytes)
+        self._rows = Rows(tensor.shape[-1], padded_shape(tensor.shape)[-1], tensor.type.block_bytes)
 
     def read_into(self, buffer: Array, offset: int) -> None:
         rows, tensor = self._rows, self._tensor

@@ -1,4 +1,4 @@
-"""One array between an npy file and a file of bare Q8_0 blocks, in constant memory."""
+"""One array between an npy file and a file of bare blocks, in constant memory."""
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -14,11 +14,13 @@ from q8codec.codec.arrays import (
 )
 from q8codec.codec.runs import Method, padded_shape
 from q8codec.errors import DataError, FileError, naming
+from q8codec.files import limits
 from q8codec.files.layout import Layout
 from q8codec.files.numpy_files import npy_header
 from q8codec.files.sources import locate, open_model
 from q8codec.files.tensor import StoredTensor
-from q8codec.files.types import BY_FORM, Q8_0
+from q8codec.files.types import BY_FORM, Q8_0, block_type
+from q8codec.formats.registry import format_named
 from q8codec.models.padding import Rows, Trimming, padded
 from q8codec.models.plan import PlannedFile, PlannedTensor
 from q8codec.models.streamer import Progress, write_files
@@ -76,12 +78,14 @@ def decode_file(
     *,
     shape: Sequence[int] | None,
     offset: int,
+    type: str,
     dtype: Any,
     force: bool,
     threads: int | None,
     progress: Progress | None,
 ) -> Shape:
-    form = output_form(dtype)
+    form, format = output_form(dtype), format_named(type)
+    stored_type = block_type(type)
     with closing(InputFile(locate(source))) as file:
         size = file.size - offset
         if size < 0:
@@ -94,14 +98,19 @@ def decode_file(
             )
         # An offset points into a larger file, so other data may follow the shape's.
         if offset and shape and min(shape) >= 0:
-            size = min(size, Q8_0.bytes_for(padded_shape(tuple(shape))))
+            size = min(size, stored_type.bytes_for(padded_shape(tuple(shape), format)))
         with naming(source):
-            shape = decoded_shape((size,), shape)
-        stored = StoredTensor(file.path.stem, padded_shape(shape), Q8_0, size, file, offset)
+            shape = decoded_shape((size,), shape, format)
+        limits.require_usable_shape(shape, file.path.stem)  # or we could not read the result
+        stored = StoredTensor(
+            file.path.stem, padded_shape(shape, format), stored_type, size, file, offset
+        )
         kind, header = BY_FORM[form], npy_header(shape, storage_dtype(form))
         planned = PlannedTensor(stored.name, kind, stored)
         if stored.shape != shape:
-            planned = Trimming(stored.name, kind, stored, rows=Rows(shape[-1], form.size))
+            planned = Trimming(
+                stored.name, kind, stored, rows=Rows(shape[-1], stored.shape[-1], form.size)
+            )
         output = _file_of(dest, header, planned)
         write_files([output], [file], force=force, threads=threads, progress=progress)
     return shape

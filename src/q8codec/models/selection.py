@@ -2,9 +2,11 @@
 
 import math
 import re
+from collections.abc import Set
 
 from q8codec.files.gguf.schema import bytes_of
 from q8codec.files.tensor import StoredTensor
+from q8codec.files.types import Q8_0, TensorType
 from q8codec.formats.q8_0.layout import BLOCK_VALUES
 
 _TIME_MIXES = "first w0 w1 w2 v0 v1 v2 a0 a1 a2 g1 g2 decay_w1 decay_w2 lerp_fused"
@@ -37,25 +39,43 @@ LEFT_ALONE: list[tuple[str | None, str]] = [
 _LAYER = re.compile(rb"blk\.\s*([+-]?\d{1,18})")  # as C's sscanf reads "blk.%d"
 
 
+ALREADY_QUANTIZED = "already quantized"
+NAME_NOT_WEIGHT = "name does not end in 'weight'"
+NAME_LEFT_ALONE = "llama.cpp leaves this name alone"
+
+
 class Selection:
-    def __init__(self, architecture: object, kept: set[str], *, any_name: bool) -> None:
+    """`kept` are the names to leave as they are, and `named` those to pack whatever their name."""
+
+    def __init__(
+        self, architecture: object, kept: Set[str], named: Set[str], *, requantize: bool = False
+    ) -> None:
         rows = [words for owner, words in LEFT_ALONE if owner is None or owner == architecture]
         pattern = "|".join(" ".join(rows).split()).replace(".", r"\.").replace("$", r"\Z")
-        self._left_alone, self._kept, self._any_name = re.compile(pattern), kept, any_name
+        self._left_alone, self._kept, self._named = re.compile(pattern), kept, named
+        self._requantize = requantize
+
+    def _reason_in_type(self, kind: TensorType) -> str | None:
+        if kind.dtype is not None:
+            return None if kind.form else "not floating-point"
+        if not self._requantize or kind == Q8_0:
+            return ALREADY_QUANTIZED
+        return None if kind.format else "a type that cannot be decoded"
 
     def reason_to_keep(self, tensor: StoredTensor) -> str | None:
         if tensor.name in self._kept:
             return "asked to keep"
-        if not tensor.type.form:
-            return "already quantized" if tensor.type.dtype is None else "not floating-point"
+        if reason := self._reason_in_type(tensor.type):
+            return reason
         if not tensor.size:
             return "empty"
         if math.prod(tensor.shape[:-1]) == 1:
             return "a single row"
-        if not (self._any_name or tensor.name.endswith("weight")):
-            return "name does not end in 'weight'"
-        if self._left_alone.search(tensor.name):
-            return "llama.cpp leaves this name alone"
+        if tensor.name not in self._named:
+            if not tensor.name.endswith("weight"):
+                return NAME_NOT_WEIGHT
+            if self._left_alone.search(tensor.name):
+                return NAME_LEFT_ALONE
         if tensor.shape[-1] % BLOCK_VALUES:
             return f"rows are not a multiple of {BLOCK_VALUES}"
         return None

@@ -11,15 +11,15 @@ from q8codec.errors import DataError
 from q8codec.files.gguf.metadata import Stored, alignment_of
 from q8codec.files.gguf.schema import DEFAULT_ALIGNMENT, LITTLE, SPLIT_KEYS, aligned
 from q8codec.files.gguf.writer import gguf_layout, stored_entries, tensor_record
+from q8codec.models.ggml_rules import content_objections
 from q8codec.models.plan import PlannedFile, PlannedTensor
 from q8codec.models.streamer import Progress, write_files
 from q8codec.models.summary import Summary, summarise
 from q8codec.storage.atomic import output_path
-from q8codec.storage.shards import shard_path
+from q8codec.storage.shards import MOST_SHARDS, shard_path
 from q8codec.storage.stores import InputFile, PathLike
 
 _SIZE = re.compile(r"\s*(\d{1,18}(?:\.\d+)?)\s*(?:([KMGT])(I)?)?B?\s*")
-_MOST_SHARDS = 0xFFFF  # `split.count` is a U16
 
 
 def gguf_path(dest: PathLike) -> Path:
@@ -36,6 +36,11 @@ def byte_count(size: int | str) -> int:
         if count := int(float(number) * (1024 if binary else 1000) ** " KMGT".index(unit or " ")):
             return count
     raise DataError(f"the split size must be a size such as 45G or 500M, not {size!r}")
+
+
+def loading_notes(tensors: Iterable[PlannedTensor], metadata: Mapping[str, Any]) -> list[str]:
+    reasons = content_objections(tensors, metadata)
+    return [f"stock ggml will not load this file: {reason}" for reason in reasons]
 
 
 def _split_keys(number: int, count: int, tensors: int) -> dict[str, Any]:
@@ -70,8 +75,8 @@ def shard_files(
 ) -> list[PlannedFile]:
     """Files named and keyed as llama-quantize's --keep-split leaves them."""
     count, total, files = len(shards), sum(map(len, shards)), []
-    if count > _MOST_SHARDS:
-        raise DataError(f"that would be {count:,} shards, and GGUF allows {_MOST_SHARDS:,}")
+    if count > MOST_SHARDS:
+        raise DataError(f"that would be {count:,} shards, and GGUF allows {MOST_SHARDS:,}")
     for number, tensors in enumerate(shards):
         keys = _split_keys(number, count, total) if count > 1 else {}
         layout = gguf_layout(tensors, keys if number else {**metadata, **keys}, big_endian)

@@ -29,12 +29,13 @@ def _parse_shape(_context: object, _parameter: object, text: str | None) -> list
 @click.option(
     "--offset", type=click.IntRange(0), default=0, help="The byte where the blocks start."
 )
+@click.option("--type", default="Q8_0", show_default=True, help="The GGML type of the blocks.")
 @options.dtype
 @options.threads
 @options.force
 @options.as_json
 def decode(source: str, dest: str, as_json: bool, **settings: Any) -> None:
-    """Decode bare Q8_0 blocks to an npy file."""
+    """Decode bare blocks of any GGML type to an npy file."""
     from q8codec.models.raw import decode_file
 
     with progress_bar("decoding") as progress:

@@ -10,7 +10,8 @@ from q8codec.cli import options
 from q8codec.cli.summary import show_summary
 from q8codec.cli.terminal import progress_bar
 
-_LLAMA_TYPE = re.compile(r"(?i)[IT]?Q\d_\w{1,4}|B?F(16|32)")
+# llama-quantize takes a type by its name or by its number.
+_LLAMA_TYPE = re.compile(r"(?i)[IT]?Q\d_\w{1,4}|B?F(16|32)|(MX|NV)FP4(_MOE)?|COPY|\d+")
 
 
 def _llama_arguments(source: str, words: list[str], dry_run: bool) -> tuple[str, int | None]:
@@ -32,6 +33,15 @@ def _llama_arguments(source: str, words: list[str], dry_run: bool) -> tuple[str,
 @click.argument("source")
 @click.argument("words", nargs=-1, metavar="DEST [Q8_0]")
 @options.keep
+@click.option(
+    "--pack",
+    multiple=True,
+    metavar="PATTERN",
+    help="Pack matching tensors whatever their names, such as '*.lora_*'. May be repeated.",
+)
+@click.option(
+    "--allow-requantize", is_flag=True, help="Also pack tensors of other quantized types."
+)
 @click.option("--leave-output-tensor", is_flag=True, help="Leave output.weight as it is.")
 @click.option("--keep-split", is_flag=True, help="Write one shard for each of the source's.")
 @options.dry_run

@@ -3,17 +3,16 @@
 import functools
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
-from q8codec.codec.arrays import Array, Shape
-from q8codec.errors import DamagedFileError, DataError, naming
+from q8codec.codec.arrays import Shape
+from q8codec.errors import DataError, naming
 from q8codec.files.gguf.header import read_header
 from q8codec.files.gguf.metadata import Stored, alignment_of, build_string, stored
 from q8codec.files.gguf.schema import BIG, LITTLE, VERSION, Schema, aligned, bytes_of, text_of
-from q8codec.files.layout import Layout, Listed
+from q8codec.files.layout import Layout, Listed, require_readable
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import HELD_BY, TensorType
-from q8codec.storage.stores import InputFile, Store
 
 
 def gguf_type_for(tensor: StoredTensor) -> TensorType:
@@ -55,28 +54,6 @@ def stored_entries(metadata: Mapping[str, Any], big_endian: bool) -> dict[str, S
     return entries
 
 
-class _Unwritten(Store):
-    """A file as its layout has it, with no data yet."""
-
-    def __init__(self, layout: Layout) -> None:
-        self.size, self._header = layout.size, memoryview(layout.header)
-
-    def read_into(self, buffer: Array, offset: int) -> None:
-        held = self._header[offset : offset + buffer.size]
-        buffer.data[: len(held)] = held
-        buffer[len(held) :] = 0
-
-
-def _require_readable(layout: Layout) -> None:
-    """The reader judges the header, so its rules and limits are stated once."""
-    try:
-        faults = read_header(cast(InputFile, _Unwritten(layout))).faults
-    except DamagedFileError as error:
-        faults = [str(error)]
-    if faults:
-        raise DataError(f"the file could not be read again: {faults[0]}")
-
-
 def gguf_layout(tensors: Sequence[Listed], metadata: Mapping[str, Any], big_endian: bool) -> Layout:
     schema, entries = BIG if big_endian else LITTLE, stored_entries(metadata, big_endian)
     counts = {"version": VERSION, "tensors": len(tensors), "keys": len(entries)}
@@ -91,5 +68,5 @@ def gguf_layout(tensors: Sequence[Listed], metadata: Mapping[str, Any], big_endi
         end = aligned(end + tensor.nbytes, alignment)
     start = aligned(len(header), alignment)
     layout = Layout(header, [start + offset for offset in offsets], start + end, big_endian)
-    _require_readable(layout)
+    require_readable(layout, read_header)
     return layout
