@@ -14,6 +14,7 @@ from hypothesis.extra.numpy import arrays
 from q8codec import DataError, blocks, check, decode, encode, error_bound
 from q8codec.codec import runs
 from q8codec.codec.comparing import FloatRun, compare_runs
+from q8codec.codec.importance import block_weights
 from q8codec.codec.pieces import transpose_matrix
 from q8codec.codec.selftest import Goldens
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
@@ -25,6 +26,7 @@ from q8codec.jit.target import host
 from support import block_bytes, normal
 
 BF16 = ml_dtypes.bfloat16
+EVERY_SCALE = np.arange(0x7C00, dtype="u2").view("f2").astype("f4")
 KERNELS = [
     runs.encode_reference, runs.encode_refined, runs.decode_blocks, runs.recast_floats,
     runs.scan_blocks, check_blocks, bound_blocks, transpose_matrix,
@@ -102,21 +104,66 @@ def test_the_refined_methods_guarantees(x):
     assert (ours <= theirs)[blocks(reference)["scale"][:, 0] >= 2.0**-14].all()
 
 
+def least_scales(x):
+    return np.searchsorted(EVERY_SCALE * 127.5, np.abs(x).max(axis=1, keepdims=True), side="right")
+
+
+def best_of(x, others, weights):
+    """The blocks that the spec's search gives, from the reference's scale and these others."""
+    reference = (np.abs(x).max(axis=1, keepdims=True) / np.float32(127)).astype("f2").view("u2")
+    candidates = np.hstack([np.maximum(least_scales(x), reference), others])
+    scale, cost = EVERY_SCALE[candidates], np.zeros(candidates.shape, "f4")
+    for column, weight in zip(x.T[:, :, None], weights.T[:, :, None], strict=True):
+        cost += (column - np.rint(column * (np.float32(1) / scale)) * scale) ** 2 * weight
+    cost[:, 0] *= np.float32(1 - 2**-10)
+    best = candidates[np.arange(len(x)), (cost.view("i4") >> 5).argmin(axis=1)]
+    scaled = (x / EVERY_SCALE[best, None]).astype(float)
+    return block_bytes(best, np.trunc(scaled + np.copysign(0.5, scaled)))
+
+
 def test_the_refined_method_is_the_search_in_the_spec():
     x = np.ldexp(normal(3000, 32), np.arange(3000)[:, None] % 48 - 28)
-    largest = np.abs(x).max(axis=1, keepdims=True)
-    every_scale = np.arange(0x7C00, dtype="u2").view("f2").astype("f4")
-    least = np.searchsorted(every_scale * 127.5, largest, side="right")
-    first = np.maximum(least, (largest / np.float32(127)).astype("f2").view("u2"))
-    candidates = np.hstack([first, np.minimum(least + 3 * np.arange(31), 0x7BFF)])
-    scale, cost = every_scale[candidates], np.zeros((3000, 32), "f4")
-    for column in x.T[:, :, None]:
-        cost += (column - np.rint(column * (np.float32(1) / scale)) * scale) ** 2
-    cost[:, 0] *= np.float32(1 - 2**-10)
-    best = candidates[np.arange(3000), (cost.view("i4") >> 5).argmin(axis=1)]
-    scaled = (x / every_scale[best, None]).astype(float)
-    expected = block_bytes(best, np.trunc(scaled + np.copysign(0.5, scaled)))
-    np.testing.assert_array_equal(encode(x, method="refined"), expected)
+    others = np.minimum(least_scales(x) + 3 * np.arange(31), 0x7BFF)
+    np.testing.assert_array_equal(encode(x, method="refined"), best_of(x, others, np.ones_like(x)))
+
+
+def uneven(*shape, seed=0):
+    """Importances over many orders of magnitude, as a network's are."""
+    return np.exp(3 * normal(*shape, seed=seed).astype(float))
+
+
+@given(values(), st.integers(0, 1000), st.sampled_from([0, 0.5, 1]))
+def test_the_weighted_methods_guarantees(x, seed, idle):
+    importance = uneven(32, seed=seed) * (np.arange(32) >= 32 * idle)
+    packed, reference = encode(x, importance=importance), encode(x)
+    scales = blocks(packed)["scale"].astype(float)
+    errors = decode(packed).astype(float) - x
+    assert (np.abs(errors) <= scales / 2).all()
+    assert blocks(packed)["codes"].min() >= -127
+    assert (scales <= 2 * EVERY_SCALE[least_scales(x)]).all()
+    assert check(x, packed).ok
+    weights = block_weights(importance)[0]
+    ours, theirs = (e**2 @ weights for e in (errors, decode(reference).astype(float) - x))
+    assert (ours <= theirs)[blocks(reference)["scale"][:, 0] >= 2.0**-14].all()
+
+
+def test_the_weighted_method_is_the_search_in_the_spec():
+    x = np.ldexp(normal(3000, 32), np.arange(3000)[:, None] % 48 - 28)
+    importance = uneven(3000, 32)
+    shares = np.floor(importance / importance.max(axis=1, keepdims=True) * 2**24).astype(int)
+    weights = shares * 31743 // shares.sum(axis=1, keepdims=True) + 32
+    least, divisors = least_scales(x), np.arange(256, 192, -1)
+    positions = np.rint(x * (np.float32(256) / EVERY_SCALE[least])).astype(int)
+    errors = (positions[..., None] * divisors).astype("i2").astype(int)
+    totals = ((errors**2 >> 16) * weights[..., None] >> 16).sum(axis=1)
+    divisor = divisors[(totals * (2**32 // divisors**2) >> 8).argmin(axis=1), None]
+    with np.errstate(over="ignore"):
+        centre = (EVERY_SCALE[least] * 256 / divisor.astype("f4")).astype("f2").view("u2")
+        most = np.minimum((EVERY_SCALE[least] * 2).astype("f2").view("u2"), 0x7BFF)
+    others = np.clip(centre + np.arange(-3, 4), least, most)
+    expected = best_of(x, others, weights.astype("f4"))
+    found = encode(x.reshape(1, -1), importance=importance.reshape(-1))
+    np.testing.assert_array_equal(found.reshape(-1, 34), expected)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, BF16])
@@ -188,6 +235,10 @@ def test_no_kernel_leaves_its_buffers(at_end, form, dtype):
     for count in range(1, 35):
         x = guarded(normal(count, 32, dtype=dtype), at_end)
         packed, back = guarded(encode(x), at_end), guarded(x, at_end)
+        importance = uneven(count * 32)
+        weights = guarded(block_weights(importance), at_end)
+        runs.encode_run("refined", x, form, packed, 0, (x.size,), weights=weights)
+        assert packed.tobytes() == encode(x.ravel(), importance=importance).tobytes()
         for method in ("refined", "reference"):
             encode(x, out=packed, method=method)
         assert check(x, packed).exact

@@ -14,7 +14,8 @@ from q8codec.jit.target import Target
 
 VARIANTS = [
     (runs.encode_reference, {"form": FLOAT16, "stream": True}),
-    (runs.encode_refined, {"form": FLOAT16, "stream": False}),
+    (runs.encode_refined, {"form": FLOAT16, "stream": False, "weighted": False}),
+    (runs.encode_refined, {"form": FLOAT16, "stream": False, "weighted": True}),
     (runs.decode_blocks, {"format": q8_0, "form": FLOAT16, "stream": True, "careful": False}),
     (check_blocks, {"form": FLOAT16}),
     (sum_errors, {"source_form": FLOAT16, "stored_form": FLOAT32, "wide": False}),
@@ -45,4 +46,4 @@ def test_kernels_are_vector_code_that_calls_only_the_c_library(triple, kernel, o
     else:
         vector, scalar = r"\bf(?:mul|div|cvtn|cmeq)\S*\s.*\.4s|\bf\w+\.4s", r"\bfcvtz[su]\s+[wx]"
     assert len(re.findall(vector, code)) >= 8
-    assert len(re.findall(scalar, code)) <= 2  # a scale or two, never a block's codes
+    assert len(re.findall(scalar, code)) <= 4  # a few scales, never a block's codes

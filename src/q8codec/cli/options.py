@@ -24,9 +24,12 @@ split_size = click.option(
 method = click.option(
     "--method",
     type=click.Choice(["reference", "refined"]),
-    default="reference",
-    show_default=True,
-    help="reference gives llama.cpp's bytes; refined gives ordinary Q8_0 with less error.",
+    help="reference, the default, gives llama.cpp's bytes; refined gives Q8_0 with less error.",
+)
+imatrix = click.option(
+    "--imatrix",
+    metavar="FILE",
+    help="Choose scales by this file from llama-imatrix, to keep closer to the source.",
 )
 dtype = click.option(
     "--dtype",

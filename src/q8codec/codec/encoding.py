@@ -19,8 +19,9 @@ from q8codec.codec.arrays import (
     form_of,
     packed_shape,
 )
+from q8codec.codec.importance import Importance, chosen_method, importance_for
 from q8codec.codec.pieces import STAGED_COST, Box, Ranges, slabs
-from q8codec.codec.runs import Method, encode_run, padded_shape, require_method, worth_streaming
+from q8codec.codec.runs import Method, encode_run, padded_shape, worth_streaming
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError
 from q8codec.formats.floats import FLOAT32, Float
@@ -40,26 +41,27 @@ def value_ranges(values: Array) -> tuple[Ranges, Float]:
 # Programs encode the same shapes again and again, and a row takes under a microsecond.
 @functools.lru_cache
 def _plan(
-    shape: Shape, dtype: np.dtype[Any], pad: bool, method: str
-) -> tuple[Shape, int, Float | None]:
-    """The result's shape and size, and the format if rows can be loaded as they are."""
+    shape: Shape, dtype: np.dtype[Any], pad: bool, method: str | None, weighted: bool
+) -> tuple[Shape, int, Float | None, Method]:
+    """The result's shape and size, the format if rows can be loaded as they are, and the method."""
     stored = packed_shape(shape, pad=pad)
     form = None if shape[-1] % BLOCK_VALUES else form_of(dtype)
-    require_method(method)
-    return stored, math.prod(stored), form
+    return stored, math.prod(stored), form, chosen_method(method, weighted)
 
 
 def _encode_ranges(
-    method: Method, values: Array, packed: Array, workers: int, stream: bool = False
+    method: Method | Importance, values: Array, packed: Array, workers: int, stream: bool = False
 ) -> None:
     ranges, form = value_ranges(values)
     step = ranges.step(BLOCK_VALUES * (GROUP if stream else 1))  # whole groups stay aligned
 
     def encode_range(start: int) -> None:
         target = packed[start // BLOCK_VALUES * BLOCK_BYTES :]
-        encode_run(
-            method, ranges.read(start, start + step), form, target, start, values.shape, stream
-        )
+        run = ranges.read(start, start + step)
+        if isinstance(method, Importance):
+            method.encode_run(run, form, target, start, values.shape)
+        else:
+            encode_run(method, run, form, target, start, values.shape, stream)
 
     run_tasks(encode_range, range(0, ranges.size, step), workers)
 
@@ -90,7 +92,8 @@ def encode(
     out: None = None,
     pad: bool = False,
     threads: int | None = None,
-    method: Method = "reference",
+    method: Method | None = None,
+    importance: Values | None = None,
 ) -> NDArray[np.uint8]: ...
 @overload
 def encode(
@@ -99,7 +102,8 @@ def encode(
     out: Out,
     pad: bool = False,
     threads: int | None = None,
-    method: Method = "reference",
+    method: Method | None = None,
+    importance: Values | None = None,
 ) -> Out: ...
 def encode(
     x: Values,
@@ -107,7 +111,8 @@ def encode(
     out: Packed | None = None,
     pad: bool = False,
     threads: int | None = None,
-    method: Method = "reference",
+    method: Method | None = None,
+    importance: Values | None = None,
 ) -> Packed:
     """Encode values as Q8_0, with 34 bytes for every 32 values of a row.
 
@@ -120,8 +125,11 @@ def encode(
         pad: Fill each row with zeros to a multiple of 32. Without it, other widths are refused.
         threads: The number of threads, at most 256. By default, one for a small array and up to
             8 for a large one. The bytes never depend on it.
-        method: "reference" gives llama.cpp's bytes. "refined" gives ordinary Q8_0 with less
-            error, more slowly.
+        method: "reference", the default, gives llama.cpp's bytes. "refined" gives ordinary Q8_0
+            with less error, more slowly.
+        importance: How much an error costs in each column: n numbers that are not negative, such
+            as the mean squares of the inputs that the columns will multiply. For a stack of
+            matrices of shape (e, m, n) it may be (e, n). It selects the refined method.
 
     Returns:
         `out`, or for values of shape (..., n) a new uint8 array of shape (..., n / 32 * 34).
@@ -135,7 +143,8 @@ def encode(
         (4, 68)
     """
     values = as_values(x)
-    stored, size, form = _plan(values.shape, values.dtype, bool(pad), str(method))
+    asked, weighted = None if method is None else str(method), importance is not None
+    stored, size, form, method = _plan(values.shape, values.dtype, bool(pad), asked, weighted)
     if out is None:
         out = packed = np.empty(stored, BYTE)
         stream = False
@@ -145,7 +154,10 @@ def encode(
     direct = form and values.flags.c_contiguous
     cost = _REFINED_COST if method == "refined" else 1 if direct else STAGED_COST
     workers = thread_count(threads, values.size * cost)
-    if form and direct and workers == 1:
+    if weighted:
+        weights = importance_for(values.shape, importance)
+        _encode_ranges(weights, values, packed.reshape(-1), workers)
+    elif form and direct and workers == 1:
         encode_run(method, values, form, packed, 0, values.shape, stream)
     elif not _encode_slabs(method, values, packed.reshape(stored), workers):
         _encode_ranges(method, values, packed.reshape(-1), workers, stream)

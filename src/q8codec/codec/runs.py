@@ -5,7 +5,7 @@ Kernels trust their arguments, so each function here checks its buffers first.
 """
 
 import math
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from q8codec.jit.program import DONE, STREAM_ALIGNMENT
 
 Method: TypeAlias = Literal["reference", "refined"]
 
-_ENCODERS = {"reference": encode_reference, "refined": encode_refined}
+_NO_WEIGHTS = np.empty((0, BLOCK_VALUES), np.int16)
 _INFINITY_BITS = {
     "float16": 0x7C00,
     "bfloat16": 0x7F80,
@@ -42,7 +42,7 @@ _NEARBY = GROUP * BLOCK_VALUES  # a kernel stops at most this far before the cau
 
 
 def require_method(method: str) -> None:
-    if method not in _ENCODERS:
+    if method not in get_args(Method):
         raise DataError(f"method must be 'reference' or 'refined', not {method!r}")
 
 
@@ -114,9 +114,16 @@ def encode_run(
     first: int,
     shape: Shape,
     stream: bool = False,
+    weights: Array = _NO_WEIGHTS,
 ) -> None:
+    """`weights` are for the refined method: a row of int16 for each block of the array's rows."""
     count = require_buffers(run, BLOCK_VALUES * form.size, packed, BLOCK_BYTES, stream)
-    stop = _ENCODERS[method].variant(form=form, stream=stream)(run, packed, count)
+    if method == "reference":
+        stop = encode_reference.variant(form=form, stream=stream)(run, packed, count)
+    else:
+        row_blocks = require_buffers(weights, BLOCK_VALUES * 2, packed, 0)
+        search = encode_refined.variant(form=form, stream=stream, weighted=row_blocks > 0)
+        stop = search(run, packed, count, weights, row_blocks, first // BLOCK_VALUES)
     if stop != DONE:
         raise unencodable(run, form, stop, first, shape)
 

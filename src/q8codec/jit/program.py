@@ -108,6 +108,9 @@ class Table(NamedTuple):
     def at(self, lane: Vec | int, lanes: int = 1) -> Vec:
         return (self.home + lane * (bits_of(self.kind) // 8)).load(self.kind, lanes)
 
+    def put(self, lane: Vec, value: Vec) -> None:
+        (self.home + lane * (bits_of(self.kind) // 8)).store(value)
+
 
 class Program:
     """What a kernel's body is built with: constants, variables and control flow."""

@@ -95,6 +95,7 @@ class Vec:
     __sub__ = _arithmetic("sub", "fsub")
     __mul__ = _arithmetic("mul", "fmul")
     __truediv__ = _arithmetic("sdiv", "fdiv")
+    __mod__ = _arithmetic("srem")
     __and__ = _arithmetic("and_")
     __or__ = _arithmetic("or_")
     __lshift__ = _arithmetic("shl")
@@ -105,6 +106,9 @@ class Vec:
     __ge__ = _comparison(">=")
     equals = _comparison("==")
     differs = _comparison("!=")
+
+    def __rsub__(self, other: float) -> "Vec":
+        return self.like(other) - self
 
     def __rtruediv__(self, other: float) -> "Vec":
         return self.like(other) / self
@@ -190,6 +194,10 @@ class Vec:
     def exact_product_plus(self, factor: "Vec", addend: "Vec") -> "Vec":
         """self * factor + addend, fused on CPUs that can: only an exact product hides that."""
         return self._intrinsic("fmuladd", factor, addend)
+
+    def high_product(self, other: Operand) -> "Vec":
+        """The upper 16 bits of the products of 16-bit integers, which is one instruction."""
+        return (self.to(I32) * self.like(other).to(I32) >> 16).to(I16)
 
     def reduce(self, operation: str) -> "Vec":
         """One of LLVM's integer reductions: add, or, smax, smin."""

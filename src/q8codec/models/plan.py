@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array, Shape
+from q8codec.codec.importance import Importance
 from q8codec.codec.runs import Method, encode_run
 from q8codec.files.layout import Layout
 from q8codec.files.tensor import PIECE_VALUES, Piece, StoredTensor, swap_bytes
@@ -42,6 +43,7 @@ class PlannedTensor:
     kept: str | None = None  # why it is not converted, for the summary
     method: Method = "reference"
     finite_only: bool = False  # refuse NaN and infinity even in a plain copy
+    importance: Importance | None = None  # weights for the refined method
 
     @property
     def shape(self) -> Shape:
@@ -66,7 +68,10 @@ class PlannedTensor:
             stored, data, is_big = data, buffers.second[: kind.bytes_in(piece.size)], False
             if kind == Q8_0:
                 run, form = source.encodable(stored, piece.first)
-                encode_run(self.method, run, form, data, piece.first, source.shape)
+                if self.importance:
+                    self.importance.encode_run(run, form, data, piece.first, source.shape)
+                else:
+                    encode_run(self.method, run, form, data, piece.first, source.shape)
             elif kind.form:
                 source.to_floats(stored, data, kind.form, piece.first)
             else:

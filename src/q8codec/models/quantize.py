@@ -1,16 +1,19 @@
 """`quantize_model`: any source to a Q8_0 GGUF, with the bytes that llama-quantize writes."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from q8codec.codec.runs import Method, require_method
+from q8codec.codec.importance import chosen_method
+from q8codec.codec.runs import Method
 from q8codec.errors import DataError
 from q8codec.files.gguf.writer import gguf_layout, gguf_type_for
 from q8codec.files.model import StoredModel, matching
 from q8codec.files.safetensors import MINIFLOATS
 from q8codec.files.sources import open_unquantized
 from q8codec.files.types import Q8_0
+from q8codec.models.importance import EMBEDDING, open_weighing
 from q8codec.models.plan import PlannedFile, PlannedTensor
 from q8codec.models.selection import (
     ALREADY_QUANTIZED,
@@ -48,6 +51,14 @@ def _refuse_minifloats(model: StoredModel) -> None:
                 f"{tensor.place} is {tensor.type}: FP8 and narrower weights mean nothing without"
                 f" their scales{companion}, which q8codec does not apply; start from BF16 weights"
             )
+
+
+def _require_llama_names(model: StoredModel) -> None:
+    if model.format == Format.SAFETENSORS and EMBEDDING not in model.tensors:
+        raise DataError(
+            "an importance matrix has llama.cpp's names for tensors, and this model has others;"
+            " `q8 convert --imatrix` (in Python, convert_model) renames them"
+        )
 
 
 def _named(model: StoredModel, patterns: Sequence[str]) -> set[str]:
@@ -105,7 +116,8 @@ def quantize_model(
     source: PathLike,
     dest: PathLike,
     *,
-    method: Method = "reference",
+    method: Method | None = None,
+    imatrix: PathLike | None = None,
     keep: str | Iterable[str] = (),
     pack: str | Iterable[str] = (),
     allow_requantize: bool = False,
@@ -123,7 +135,9 @@ def quantize_model(
     Args:
         source: GGUF, safetensors, npy or npz, as a file, a folder or an `hf://` address.
         dest: The file to write.
-        method: "reference" gives llama.cpp's bytes, and "refined" gives less error.
+        method: "reference", the default, gives llama.cpp's bytes, and "refined" gives less error.
+        imatrix: A file from llama-imatrix, GGUF or .dat. Its importances weight the refined
+            method, which keeps the model's predictions closer to the source's.
         keep: Shell patterns of tensors to leave in their type. They outrank `pack`.
         pack: Shell patterns of tensors to pack although llama.cpp would leave their names alone.
         allow_requantize: Also pack tensors of other quantized types. Their error stays in them.
@@ -138,19 +152,21 @@ def quantize_model(
         A `Summary`, which gives the reason for each tensor that was not packed.
 
     Raises:
-        DataError: A value is not finite or is too large, a pattern matches nothing, or no tensor
-            would be Q8_0.
+        DataError: A value is not finite or is too large, a pattern matches nothing, no tensor
+            would be Q8_0, or `imatrix` is for another model.
         FileError: The source cannot be read, or `dest` cannot be written.
 
     Example:
         >>> q8codec.quantize_model("fixtures/models/tiny-f16.gguf", "q8.gguf", keep="output.*")
         <Summary of q8.gguf: 122,432 bytes; tensors: 13 Q8_0, 5 F32, 1 F16>
     """
-    require_method(method)
+    method = chosen_method(method, weighted=imatrix is not None)
     path, patterns = gguf_path(dest), [pack] if isinstance(pack, str) else list(pack)
-    with open_unquantized(source) as model:
+    with open_unquantized(source) as model, ExitStack() as stack:
         if keep_split and not model.headers:
             raise DataError(f"only a GGUF model's split can be kept, and this is {model.format}")
+        if imatrix is not None:
+            _require_llama_names(model)
         _refuse_minifloats(model)
         selection = Selection(
             model.metadata.get("general.architecture"),
@@ -167,12 +183,12 @@ def quantize_model(
             )
         _require_packing(planned, patterns)
         tensors = list(planned.values())
-        metadata = stamped_metadata(model, tensors)
+        weighing = stack.enter_context(open_weighing(imatrix, tensors))
+        metadata = weighing.stamped(stamped_metadata(model, tensors))
+        inputs = [*model.files, *weighing.files]
         if keep_split:
             files = _keeping_split(model, path, planned, metadata)
         else:
             files = [PlannedFile(path, tensors, gguf_layout(tensors, metadata, model.big_endian))]
-        write_files(
-            files, model.files, force=force, dry_run=dry_run, threads=threads, progress=progress
-        )
-        return summarise(files, model.files, _notes(model, tensors, metadata))
+        write_files(files, inputs, force=force, dry_run=dry_run, threads=threads, progress=progress)
+        return summarise(files, model.files, [*weighing.notes, *_notes(model, tensors, metadata)])

@@ -39,7 +39,7 @@ def encode_file(
     dest: PathLike,
     *,
     pad: bool,
-    method: Method,
+    method: Method | None,
     force: bool,
     threads: int | None,
     progress: Progress | None,
@@ -53,7 +53,7 @@ def encode_file(
                 raise DataError(f"cannot encode {tensor.type} values from a file")
             require_encodable(tensor.type.dtype)
             packed_shape(shape, pad=pad)
-        planned = PlannedTensor(tensor.name, Q8_0, padded(tensor), method=method)
+        planned = PlannedTensor(tensor.name, Q8_0, padded(tensor), method=method or "reference")
         write_files(
             [_file_of(dest, b"", planned)],
             model.files,

@@ -46,6 +46,7 @@ def _llama_arguments(source: str, words: list[str], dry_run: bool) -> tuple[str,
 @click.option("--keep-split", is_flag=True, help="Write one shard for each of the source's.")
 @options.dry_run
 @options.method
+@options.imatrix
 @options.threads
 @options.force
 @options.as_json

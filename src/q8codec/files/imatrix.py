@@ -1,0 +1,124 @@
+"""Reads what llama-imatrix writes: for each weight, the sum of squares of each column's inputs.
+
+The current format is GGUF, with the tensors `NAME.in_sum2` and `NAME.counts` for each weight. The
+older .dat format has no magic number. Its integers are int32 and its sums float32, little-endian:
+
+    entries | name length, name, calls, number of sums, sums ... | [chunks | length, dataset]
+
+Only the ratios of sums within a block matter to Q8_0, so the counts and calls go unused.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import NamedTuple
+
+from q8codec.errors import DamagedFileError, FileError, naming
+from q8codec.files import limits
+from q8codec.files.gguf.schema import text_of
+from q8codec.files.model import StoredModel
+from q8codec.files.sources import locate, open_model
+from q8codec.files.tensor import StoredTensor
+from q8codec.files.types import F32
+from q8codec.storage.identify import Format, describe
+from q8codec.storage.stores import InputFile, PathLike
+
+_SUMS, _COUNTS = ".in_sum2", ".counts"
+_INTEGER_BYTES = 4
+_LONGEST_TEXT = 4096  # of a name or a dataset's path in a .dat file
+
+
+class ImportanceMatrix(NamedTuple):
+    files: list[InputFile]
+    sums: dict[str, StoredTensor]  # by the name of the weight; each is read only when it is needed
+    dataset: str  # the calibration text's path, or empty
+    chunks: int  # of that text, or 0
+
+
+def _from_gguf(model: StoredModel) -> ImportanceMatrix:
+    tensors = model.tensors
+    sums = {name.removesuffix(_SUMS): tensors[name] for name in tensors if name.endswith(_SUMS)}
+    if not sums:
+        raise FileError(f"it is GGUF, but no importance matrix: no tensor is named *{_SUMS}")
+    counted = {name.removesuffix(_COUNTS) for name in tensors if name.endswith(_COUNTS)}
+    if unpaired := counted ^ sums.keys():
+        raise DamagedFileError(f"{min(unpaired)!r} has only one of {_SUMS} and {_COUNTS}")
+    for tensor in sums.values():
+        if tensor.type != F32:
+            raise DamagedFileError(f"{tensor.place} is {tensor.type}, not F32")
+    datasets, chunks = (model.metadata.get(f"imatrix.{key}") for key in ("datasets", "chunk_count"))
+    dataset = datasets[0] if isinstance(datasets, list) and datasets else ""
+    return ImportanceMatrix(
+        model.files,
+        sums,
+        dataset if isinstance(dataset, str) else "",
+        chunks if isinstance(chunks, int) else 0,
+    )
+
+
+class _Fields:
+    """The fields of a .dat file, one after another."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.file, self.offset = file, 0
+
+    def skip(self, size: int, what: str) -> int:
+        """Returns where the field starts."""
+        start, self.offset = self.offset, self.offset + size
+        if self.offset > self.file.size:
+            raise DamagedFileError(f"truncated: the file ends within {what}, at byte {start:,}")
+        return start
+
+    def integer(self, what: str) -> int:
+        data = self.file.read(self.skip(_INTEGER_BYTES, what), _INTEGER_BYTES)
+        return int.from_bytes(data.data, "little", signed=True)
+
+    def count(self, what: str, most: int) -> int:
+        count = self.integer(what)
+        if not 1 <= count <= most:
+            raise DamagedFileError(f"{what} is {count:,}, and must be from 1 to {most:,}")
+        return count
+
+    def text(self, what: str) -> str:
+        size = self.count(f"the length of {what}", _LONGEST_TEXT)
+        return text_of(self.file.read(self.skip(size, what), size).data)
+
+
+def _from_dat(file: InputFile) -> ImportanceMatrix:
+    fields = _Fields(file)
+    sums: dict[str, StoredTensor] = {}
+    try:
+        for number in range(fields.count("the number of entries", limits.TENSORS)):
+            name = fields.text(f"the name of entry {number}")
+            if name in sums:
+                raise DamagedFileError(f"{name!r} appears more than once")
+            fields.integer(f"the calls of {name!r}")
+            count = fields.count(f"the number of sums of {name!r}", 2**31 - 1)
+            size = F32.bytes_in(count)
+            offset = fields.skip(size, f"the sums of {name!r}")
+            sums[name] = StoredTensor(name, (count,), F32, size, file, offset)
+    except DamagedFileError as error:
+        if sums:
+            raise
+        # Without a magic number, a bad start more likely means another kind of file.
+        kind = describe(file)
+        raise FileError(
+            f"it is {kind}"
+            if kind and not isinstance(kind, Format)
+            else f"it is neither GGUF nor a .dat file of llama-imatrix, read as which {error}"
+        ) from None
+    dataset, chunks = "", 0
+    with suppress(DamagedFileError):  # the oldest files end here
+        chunks = fields.integer("the number of chunks")
+        dataset = fields.text("the dataset")
+    return ImportanceMatrix([file], sums, dataset, chunks)
+
+
+@contextmanager
+def open_imatrix(source: PathLike) -> Iterator[ImportanceMatrix]:
+    """The format is told by the content: llama-imatrix writes GGUF under any suffix."""
+    with closing(InputFile(locate(source))) as file, ExitStack() as stack:
+        is_gguf = describe(file) == Format.GGUF
+        model = stack.enter_context(open_model(file.path, Format.GGUF)) if is_gguf else None
+        with naming(file.path):
+            matrix = _from_gguf(model) if model else _from_dat(file)
+        yield matrix
