@@ -83,7 +83,7 @@ def scratch():
 @functools.cache
 def native_ggml():
     base, cpu = (
-        ctypes.CDLL(str(llama_cpp.installed(f"native/ggml/lib/libggml-{part}.so")))
+        ctypes.CDLL(str(llama_cpp.installed(f"native/bin/libggml-{part}.so")))
         for part in ("base", "cpu")
     )
     cpu.ggml_cpu_init()

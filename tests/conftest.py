@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from q8codec.cli.app import run
+from support import ROOT
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -38,3 +39,9 @@ def smollm_gguf(tmp_path_factory):
     path = smollm.write_gguf(tmp_path_factory.mktemp("smollm") / "bf16.gguf", "bf16")
     yield path
     path.unlink()
+
+
+@pytest.fixture
+def beside_the_fixtures(tmp_path, monkeypatch):
+    (tmp_path / "fixtures").symlink_to(ROOT / "fixtures")
+    monkeypatch.chdir(tmp_path)

@@ -1,6 +1,8 @@
 """Test data, and file writers that share no code with q8codec's."""
 
+import doctest
 import json
+import re
 import struct
 import subprocess
 import sys
@@ -12,6 +14,8 @@ ROOT = Path(__file__).parent.parent
 MODELS = ROOT / "fixtures/models"
 TINY, TINY_Q8 = MODELS / "tiny-f16.gguf", MODELS / "tiny-q8.gguf"
 Q8 = [sys.executable, "-m", "q8codec"]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("spec/*.md"))]
+LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
 def normal(*shape, seed=0, dtype=np.float32):
@@ -75,3 +79,7 @@ def raw_safetensors(path, header, data=b""):
 
 def entry(dtype, shape, begin, end):
     return {"dtype": dtype, "shape": shape, "data_offsets": [begin, end]}
+
+
+def examples(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)

@@ -8,26 +8,15 @@ import sys
 
 import pytest
 
-from support import Q8, ROOT
+from support import LOOSELY, PAGES, Q8, examples
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("spec/*.md"))]
-LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-
-
-def examples(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+pytestmark = pytest.mark.usefixtures("beside_the_fixtures")
 
 
 def pages_with(language):
     return pytest.mark.parametrize(
         "page", [p for p in PAGES if examples(p, language)], ids=lambda p: p.name
     )
-
-
-@pytest.fixture(autouse=True)
-def beside_the_fixtures(tmp_path, monkeypatch):
-    (tmp_path / "fixtures").symlink_to(ROOT / "fixtures")
-    monkeypatch.chdir(tmp_path)
 
 
 @pages_with("pycon")

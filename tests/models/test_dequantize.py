@@ -106,3 +106,19 @@ def test_text_that_safetensors_cannot_hold(tmp_path, contents):
 def test_the_format_is_never_guessed(tmp_path):
     with pytest.raises(DataError, match=r"\.safetensors or \.gguf"):
         dequantize_model(TINY_Q8, tmp_path / "m.bin")
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    ("dtype", "overflow", "largest"),
+    [("float16", 65520.0, 65504.0), ("bfloat16", 2.0**128 - 2.0**119, 2.0**128 - 2.0**120)],
+)
+def test_the_least_magnitude_that_would_become_infinity(tmp_path, dtype, overflow, largest, sign):
+    edge = np.float32(sign * overflow)
+    tensors = {"at": [0, edge], "below": [np.nextafter(edge, np.float32(0)), np.inf, np.nan]}
+    write_gguf(tmp_path / "in", {name: np.array(x, "f4") for name, x in tensors.items()})
+    with open_gguf(tmp_path / "in") as model:
+        below = model.tensors["below"].decode(dtype).astype("f8")
+        np.testing.assert_array_equal(below, [sign * largest, np.inf, np.nan])
+        with pytest.raises(DataError, match=f"at index 1 is too large for {dtype}"):
+            model.tensors["at"].decode(dtype)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from q8codec.models.streamer import write_files
 from q8codec.storage.atomic import output_path
 from q8codec.storage.shards import series_of
 from q8codec.storage.stores import ArrayStore, PathLike
+
+_Listed: TypeAlias = Iterable[Tensor | tuple[str, Values]]
+_Pairs: TypeAlias = Mapping[str, object] | Iterable[tuple[str, object]]
 
 
 def _from_bytes(name: str, array: Array) -> StoredTensor:
@@ -84,10 +87,14 @@ def _require_findable(path: Path, count: object) -> None:
         )
 
 
+@overload
+def write_gguf(path: PathLike, tensors: Mapping[str, Values], metadata: _Pairs = ()) -> None: ...
+@overload
+def write_gguf(path: PathLike, tensors: _Listed, metadata: _Pairs = ()) -> None: ...
 def write_gguf(
     path: PathLike,
-    tensors: Mapping[str, Values] | Iterable[Tensor | tuple[str, Values]],
-    metadata: Mapping[str, object] | Iterable[tuple[str, object]] = (),
+    tensors: Mapping[str, Values] | _Listed,
+    metadata: _Pairs = (),
 ) -> None:
     """Write a GGUF file, atomically and in constant memory. An existing file is replaced.
 

@@ -94,8 +94,8 @@ class Tensor:
 
         Example:
             >>> with q8codec.open_gguf("fixtures/models/tiny-q8.gguf") as model:
-            ...     model.tensors["output.weight"].decode("float16").dtype
-            dtype('float16')
+            ...     model.tensors["output.weight"].decode("float16").dtype.name
+            'float16'
         """
         return self._stored.decode(dtype, threads=threads)
 

@@ -158,7 +158,7 @@ def quantize_model(
 
     Example:
         >>> q8codec.quantize_model("fixtures/models/tiny-f16.gguf", "q8.gguf", keep="output.*")
-        <Summary of q8.gguf: 122,432 bytes; tensors: 13 Q8_0, 5 F32, 1 F16>
+        <Summary of q8.gguf: 122,496 bytes; tensors: 13 Q8_0, 5 F32, 1 F16>
     """
     method = chosen_method(method, weighted=imatrix is not None)
     path, patterns = gguf_path(dest), [pack] if isinstance(pack, str) else list(pack)

@@ -40,7 +40,7 @@ class Summary:
     Example:
         >>> summary = q8codec.quantize_model("fixtures/models/tiny-f16.gguf", "q8.gguf")
         >>> summary
-        <Summary of q8.gguf: 107,072 bytes; tensors: 14 Q8_0, 5 F32>
+        <Summary of q8.gguf: 107,136 bytes; tensors: 14 Q8_0, 5 F32>
         >>> summary.tensors[1].name, summary.tensors[1].kept
         ('output_norm.weight', 'a single row')
     """

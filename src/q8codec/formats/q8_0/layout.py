@@ -32,13 +32,26 @@ MAGNITUDE_LIMIT = MAX_CODE * FP16_OVERFLOW
 
 
 class Block(NamedTuple):
-    """One block as a value: `Block.parse(data)` reads 34 bytes and `.build()` writes them."""
+    """One Q8_0 block as a value: `Block.parse(data)` reads 34 bytes and `.build()` writes them.
+
+    Both raise a `DataError` for what is not a block.
+
+    Attributes:
+        scale: The step between neighbouring values, stored as fp16.
+        codes: 32 integers from -128 to 127.
+
+    Example:
+        >>> block = q8codec.Block(0.5, range(32))
+        >>> block.values[:3], q8codec.Block.parse(block.build()).scale
+        ((0.0, 0.5, 1.0), 0.5)
+    """
 
     scale: float
     codes: Sequence[int]
 
     @classmethod
     def parse(cls, data: Any) -> Self:
+        """The block in a buffer of exactly 34 bytes."""
         raw = memoryview(data).tobytes()
         if len(raw) != BLOCK_BYTES:
             raise DataError(f"a block is {BLOCK_BYTES} bytes, not {len(raw)}")
@@ -46,6 +59,7 @@ class Block(NamedTuple):
         return cls(fields.scale, tuple(fields.codes))
 
     def build(self) -> bytes:
+        """The block's 34 bytes, with the scale rounded to fp16."""
         try:
             return bytes(SCHEMA.build(self._asdict()))
         except (ConstructError, TypeError):
