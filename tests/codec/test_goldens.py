@@ -8,10 +8,12 @@ import pytest
 from q8codec import FileError, decode, encode
 from q8codec.codec import selftest
 from q8codec.formats.q8_0 import readable
+from q8codec.formats.registry import FORMAT_IDS
 from support import ROOT
 
 CODEC = ROOT / "fixtures/codec"
-CASES = json.loads((CODEC / "manifest.json").read_text())["input_dtypes"]
+MANIFEST = json.loads((CODEC / "manifest.json").read_text())
+CASES, TYPES = MANIFEST["input_dtypes"], MANIFEST["types"]
 
 
 @pytest.mark.parametrize("folder", ["codec", "models"])
@@ -37,7 +39,7 @@ def test_both_codecs_give_llama_cpps_bytes(name):
 def test_selftest_passes(q8):
     ran = q8("selftest", "--json")
     assert (ran.status, ran.json["ok"]) == (0, True)
-    assert [case["name"] for case in ran.json["cases"]] == list(CASES)
+    assert [case["name"] for case in ran.json["cases"]] == [*CASES, *TYPES]
 
 
 def test_selftest_fails_on_a_wrong_kernel(q8, monkeypatch):
@@ -45,6 +47,15 @@ def test_selftest_fails_on_a_wrong_kernel(q8, monkeypatch):
     ran = q8("selftest")
     assert ran.status == 1
     assert "FAILED" in ran.out
+
+
+def test_every_type_has_goldens():
+    assert {"Q8_0", *TYPES} == set(FORMAT_IDS)
+
+
+def test_selftest_fails_on_a_wrong_decoder(monkeypatch):
+    monkeypatch.setattr(selftest, "decode", lambda data, type: decode(data, type="IQ4_NL"))
+    assert selftest.Goldens().type_case("Q4_0").passed == {"decode": False, "random bytes": False}
 
 
 def test_selftest_refuses_a_missing_or_changed_golden():

@@ -1,6 +1,7 @@
 """The kernels' arithmetic, compiled for each CPU that this one can stand in for."""
 
 import ctypes
+import itertools
 import mmap
 import os
 
@@ -21,9 +22,11 @@ from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.q8_0.check import bound_blocks, check_blocks
 from q8codec.formats.q8_0.decode import q8_0
+from q8codec.formats.registry import format_named
 from q8codec.jit import kernel as jit
 from q8codec.jit.target import host
 from support import block_bytes, normal
+from type_goldens import golden_blocks
 
 BF16 = ml_dtypes.bfloat16
 EVERY_SCALE = np.arange(0x7C00, dtype="u2").view("f2").astype("f4")
@@ -262,3 +265,20 @@ def test_no_kernel_leaves_its_buffers(at_end, form, dtype):
         np.testing.assert_array_equal(out, few.astype("f4").astype("f2"))
         columns = guarded(normal(288, 15 + count, dtype=dtype), at_end).T
         np.testing.assert_array_equal(encode(columns), encode(columns.copy()))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@pytest.mark.parametrize("name", Goldens().manifest["types"])
+def test_no_type_leaves_its_buffers_and_each_narrows_as_numpy_does(name):
+    format, (all_packed, all_values) = format_named(name), golden_blocks(name)
+    fits = (np.abs(all_values) < 65520).all(axis=1)
+    outputs = [(FLOAT32, "f4", False), (FLOAT16, "f2", True), (BFLOAT16, BF16, False)]
+    for count, at_end in itertools.product([1, 2, 127, 128, 136], [False, True]):
+        chosen = np.resize(np.flatnonzero(fits)[::-1], count)
+        packed = guarded(all_packed[chosen], at_end)
+        runs.require_finite_blocks(format, packed, 0)
+        for form, dtype, stream in outputs:
+            expected = all_values[chosen].astype(dtype)
+            out = guarded(np.zeros_like(expected), at_end)
+            runs.decode_run(format, packed, out, form, 0, stream and not out.ctypes.data % 16)
+            assert out.tobytes() == expected.tobytes()

@@ -10,6 +10,7 @@ from q8codec.formats.compare import sum_errors
 from q8codec.formats.floats import FLOAT16, FLOAT32
 from q8codec.formats.q8_0.check import check_blocks
 from q8codec.formats.q8_0.decode import q8_0
+from q8codec.formats.registry import FORMAT_IDS, format_named
 from q8codec.jit.target import Target
 
 VARIANTS = [
@@ -25,25 +26,44 @@ X86 = ["x86_64-unknown-linux-gnu", "x86_64-apple-darwin", "x86_64-pc-windows-msv
 ARM = ["aarch64-unknown-linux-gnu", "arm64-apple-darwin"]
 
 
+def assembly(kernel, target, options):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    try:
+        binding.Target.from_triple(target.triple)
+    except RuntimeError:
+        pytest.skip("this llvmlite has no such back end")
+    module, machine = kernel.lower(target, **options)
+    code = machine.emit_assembly(module)
+    assert not re.findall(r"\w*(?:truncsfhf|extendhfsf|gnu_[fh]2[fh]|rintf|fmaf)\w*", code)
+    return code
+
+
 @pytest.mark.parametrize("triple", X86 + ARM)
 @pytest.mark.parametrize(
     ("kernel", "options"), VARIANTS, ids=[k.body.__name__ for k, _ in VARIANTS]
 )
 def test_kernels_are_vector_code_that_calls_only_the_c_library(triple, kernel, options):
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    try:
-        binding.Target.from_triple(triple)
-    except RuntimeError:
-        pytest.skip("this llvmlite has no such back end")
-    module, machine = kernel.lower(
-        Target(triple, "x86-64" if triple in X86 else "generic", ""), **options
-    )
-    code = machine.emit_assembly(module)
-    assert not re.findall(r"\w*(?:truncsfhf|extendhfsf|gnu_[fh]2[fh]|rintf|fmaf)\w*", code)
+    code = assembly(kernel, Target(triple, "x86-64" if triple in X86 else "generic", ""), options)
     if triple in X86:
         vector, scalar = r"\b(?:mul|add|div|cvtdq2)ps\b", r"\bcvtt?s[is]2s[is]"
     else:
         vector, scalar = r"\bf(?:mul|div|cvtn|cmeq)\S*\s.*\.4s|\bf\w+\.4s", r"\bfcvtz[su]\s+[wx]"
     assert len(re.findall(vector, code)) >= 8
     assert len(re.findall(scalar, code)) <= 4  # a few scales, never a block's codes
+
+
+CPUS = [
+    Target(X86[0], "skylake-avx512", "+avx2,+f16c,+avx512f,+avx512bw,+avx512vl"),
+    Target(X86[2], "nehalem", "+ssse3"),
+    Target(ARM[1], "apple-m1", ""),
+]
+
+
+@pytest.mark.parametrize("target", CPUS, ids=lambda target: target.cpu)
+def test_every_type_converts_its_codes_a_vector_at_a_time(target):
+    for name in FORMAT_IDS:
+        options = {"format": format_named(name), "form": FLOAT32, "stream": True, "careful": False}
+        code = assembly(runs.decode_blocks, target, options)
+        assert re.search(r"mulps|fmadd\d+ps|fm(?:ul|la)\.4s", code), name
+        assert len(re.findall(r"cvtsi2ss|scvtf\s+s\d", code)) <= 2, name

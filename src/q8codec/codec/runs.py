@@ -53,9 +53,8 @@ def require_buffers(
 
     Raises ValueError, not a Q8Error: a wrong buffer is a fault of the program, not of its data.
     """
-    count, extra = divmod(source.nbytes, unit)
-    flags = target.flags
-    if extra or not source.flags.c_contiguous:
+    count, flags = source.nbytes // unit, target.flags
+    if source.nbytes % unit or not source.flags.c_contiguous:
         raise ValueError(f"a kernel's input must be contiguous, in whole items of {unit} bytes")
     if target.nbytes < count * size or not (flags.c_contiguous and flags.writeable):
         raise ValueError(f"a kernel's output must be {count * size} contiguous, writable bytes")
@@ -177,7 +176,7 @@ def decode_run(
     size = format.block_values * form.size
     count = require_buffers(packed, format.block_bytes, run, size, stream)
     for careful in (False, True):
-        decode = decode_blocks.variant(format=format, form=form, stream=stream, careful=careful)
+        decode = decode_blocks.variant(format, form, stream, careful)
         if (stop := decode(packed, run, count)) == DONE:
             return
     raise _undecodable(format, packed, stop, first // format.block_values, form)

@@ -8,19 +8,28 @@ from typing import NamedTuple
 
 import numpy as np
 
+from q8codec.codec.array_types import Packed
 from q8codec.codec.arrays import output_form, storage_dtype
 from q8codec.codec.checking import check
 from q8codec.codec.decoding import decode
 from q8codec.codec.encoding import encode
 from q8codec.codec.runs import widened
-from q8codec.errors import FileError
+from q8codec.errors import DataError, FileError
 from q8codec.formats.q8_0 import readable
+from q8codec.formats.registry import format_named
 
 
 class Case(NamedTuple):
     name: str
     values: int
     passed: dict[str, bool]  # by the name of the check
+
+
+def _outcome(packed: Packed, name: str) -> bytes:
+    try:
+        return decode(packed, type=name).tobytes()
+    except DataError:
+        return b"refused"
 
 
 class Goldens:
@@ -40,6 +49,24 @@ class Goldens:
         return data
 
     def run(self) -> Iterator[Case]:
+        yield from self._q8_0_cases()
+        yield from map(self.type_case, self.manifest["types"])
+
+    def type_case(self, name: str) -> Case:
+        """Stored blocks of a type that is only decoded, then a digest of many random ones."""
+        format, count = format_named(name), self.manifest["random_blocks"]
+        packed, decoded = self.read(f"{name}.blocks"), self.read(f"{name}.decoded")
+        noise = hashlib.shake_128(name.encode()).digest(count * format.block_bytes)
+        digest = hashlib.sha256()
+        for block in np.frombuffer(noise, np.uint8).reshape(count, -1):
+            digest.update(_outcome(block, name))
+        passed = {
+            "decode": _outcome(packed, name) == decoded,
+            "random bytes": digest.hexdigest() == self.manifest["types"][name],
+        }
+        return Case(name, len(decoded) // 4 + count * format.block_values, passed)
+
+    def _q8_0_cases(self) -> Iterator[Case]:
         for name, dtype in self.manifest["input_dtypes"].items():
             packed, decoded = self.read(f"{name}.q8"), self.read(f"{name}.decoded")
             passed = {

@@ -54,6 +54,7 @@ class Kernel:
         self.body = body
         _, *parameters = inspect.signature(body, eval_str=True).parameters.values()
         self._kinds = [p.annotation for p in parameters if p.kind is not p.KEYWORD_ONLY]
+        self._options = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
         if not set(self._kinds) <= {Address, Int64}:
             raise TypeError(f"{body.__name__}: a positional parameter is an Address or an Int64")
         # Two caches: the inner one makes threads that race share one compilation, and the outer
@@ -61,7 +62,9 @@ class Kernel:
         self._compile_once = functools.cache(self._compile)
         self.variant = functools.cache(self._variant)
 
-    def _variant(self, **options: Hashable) -> Compiled:
+    def _variant(self, *in_order: Hashable, **options: Hashable) -> Compiled:
+        """Options given in order, without their names, are found again a little sooner."""
+        options = dict(zip(self._options, in_order, strict=False)) | options
         with _compiling:
             return self._compile_once(host(), **options)
 

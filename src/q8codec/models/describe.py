@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from q8codec.codec.arrays import Array
 from q8codec.codec.runs import index_text
 from q8codec.errors import DataError
 from q8codec.files.gguf.metadata import Stored, TypedList, entries_of
 from q8codec.files.model import StoredModel
 from q8codec.files.tensor import Piece, StoredTensor
-from q8codec.files.types import Q8_0
-from q8codec.formats.q8_0.layout import BLOCK_DTYPE, BLOCK_VALUES, Block
 
 _PREVIEW = 8
 _FP16_PATTERNS = 1 << 16
@@ -65,11 +64,15 @@ def describe_model(model: StoredModel) -> dict[str, Any]:
     }
 
 
-def describe_scales(tensor: StoredTensor) -> dict[str, Any]:
+def describe_scales(tensor: StoredTensor) -> dict[str, Any] | None:
+    """Statistics of the blocks' scales, if the type has one fp16 scale for each block."""
+    format = tensor.type.format
+    if not format or "scale" not in (format.dtype.names or ()) or format.dtype["scale"] != "f2":
+        return None
     # A count of each fp16 pattern gives exact statistics in constant memory.
     counts = np.zeros(_FP16_PATTERNS, np.int64)
     for piece in tensor.pieces():
-        bits = tensor.items(tensor.read(piece)).view(BLOCK_DTYPE)["scale"].view("u2")
+        bits = tensor.items(tensor.read(piece)).view(format.dtype)["scale"].view("u2")
         counts += np.bincount(bits, minlength=_FP16_PATTERNS)
     scales = np.arange(_FP16_PATTERNS, dtype="u2").view("f2")
     finite = np.isfinite(scales)
@@ -86,18 +89,34 @@ def describe_scales(tensor: StoredTensor) -> dict[str, Any]:
     return facts
 
 
+def _fields(records: Array) -> dict[str, Any]:
+    """A record's fields as numbers and lists. A nested field's name follows its parent's."""
+    fields: dict[str, Any] = {}
+    for name in records.dtype.names or ():
+        if records[name].dtype.names:
+            fields |= {f"{name}.{inner}": value for inner, value in _fields(records[name]).items()}
+        else:
+            field = records[name]
+            fields[name] = field.item() if field.ndim == 1 else field.reshape(-1).tolist()
+    return fields
+
+
 def describe_block(tensor: StoredTensor, number: int) -> dict[str, Any]:
-    if tensor.type != Q8_0:
-        raise DataError(f"{tensor.place} is {tensor.type}, so it has no Q8_0 blocks")
-    count = tensor.size // BLOCK_VALUES
+    """The block's fields, and its values or else the fault that keeps it from being decoded."""
+    format = tensor.type.format
+    if format is None:
+        raise DataError(f"{tensor.place} is {tensor.type}, which has no blocks to decode")
+    count, first = tensor.size // format.block_values, number * format.block_values
     if not 0 <= number < count:
         raise DataError(f"{tensor.place} has {count:,} blocks, counted from 0: no block {number}")
-    data = tensor.read(Piece(number * BLOCK_VALUES, BLOCK_VALUES))
-    block = Block.parse(tensor.items(data))
-    return {
+    data = tensor.read(Piece(first, format.block_values))
+    facts = {
         "number": number,
-        "starts_at": index_text(number * BLOCK_VALUES, tensor.shape),
+        "starts_at": index_text(first, tensor.shape),
         "bytes": data.tobytes().hex(" "),
-        **block._asdict(),
-        "values": block.values,
+        **_fields(tensor.items(data).view(format.dtype)),
     }
+    try:
+        return facts | {"values": tensor.encodable(data, first)[0].tolist()}
+    except DataError as fault:
+        return facts | {"fault": str(fault)}

@@ -10,6 +10,7 @@ from q8codec.cli.terminal import counted, shape_text, show, show_json, size_text
 
 _VALUE_WIDTH = 80
 _PER_LINE = 8
+_CELLS = {"bytes": ("2", 34), "values": ("11.5g", _PER_LINE)}  # the format, and how many to a line
 
 
 def _sizes(facts: dict[str, Any]) -> list[str]:
@@ -56,12 +57,21 @@ def _tensor_lines(facts: dict[str, Any]) -> Iterator[str]:
         ]
         yield from ("", *table([["scales", ""], *rows], "<>"))
     if block := facts.get("block"):
-        yield from ("", f"block {block['number']}, from {block['starts_at']}")
-        yield from (f"bytes  {block['bytes']}", f"scale  {block['scale']!r}")
-        for label, form in (("codes", "11"), ("values", "11.5g")):
-            for start in range(0, len(block[label]), _PER_LINE):
-                cells = (format(item, form) for item in block[label][start : start + _PER_LINE])
-                yield f"{label if not start else '':6} {' '.join(cells)}"
+        yield from ("", *_block_lines(block))
+
+
+def _block_lines(block: dict[str, Any]) -> Iterator[str]:
+    fields = dict(block, bytes=block["bytes"].split())
+    yield f"block {fields.pop('number')}, from {fields.pop('starts_at')}"
+    width = max(map(len, fields))
+    for label, field in fields.items():
+        if not isinstance(field, list):
+            yield f"{label:{width}} {field}"
+            continue
+        form, per_line = _CELLS.get(label, ("11", _PER_LINE))
+        for start in range(0, len(field), per_line):
+            cells = (format(item, form) for item in field[start : start + per_line])
+            yield f"{label if not start else '':{width}} {' '.join(cells)}"
 
 
 @click.command()
@@ -70,7 +80,10 @@ def _tensor_lines(facts: dict[str, Any]) -> Iterator[str]:
     "--tensor", "name", metavar="NAME", help="Show this tensor, and statistics of its scales."
 )
 @click.option(
-    "--block", type=int, metavar="N", help="With --tensor: show one block, counted from 0."
+    "--block",
+    type=int,
+    metavar="N",
+    help="With --tensor: show one block's fields and values, counted from 0.",
 )
 @click.option("--key", help="Print this metadata value whole, as JSON.")
 @options.as_json
@@ -82,7 +95,6 @@ def inspect(
         raise click.UsageError("--block needs --tensor.")
     from q8codec.files.model import unknown_name
     from q8codec.files.sources import open_model
-    from q8codec.files.types import Q8_0
     from q8codec.models import describe
 
     with open_model(source) as model:
@@ -98,8 +110,8 @@ def inspect(
             facts, lines = describe.describe_tensor(tensor), _tensor_lines
             if block is not None:
                 facts["block"] = describe.describe_block(tensor, block)
-            elif tensor.type == Q8_0:
-                facts["scales"] = describe.describe_scales(tensor)
+            elif scales := describe.describe_scales(tensor):
+                facts["scales"] = scales
     if as_json:
         show_json(facts)
     else:

@@ -1,15 +1,28 @@
 """`q8 selftest`."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from q8codec.cli import options
 from q8codec.cli.terminal import show, show_json, table
 
+if TYPE_CHECKING:
+    from q8codec.codec.selftest import Case
+
+_WORDS = {True: "ok", False: "FAILED", None: "-"}
+
+
+def _case_table(title: str, cases: list["Case"]) -> list[str]:
+    checks = list(cases[0].passed)
+    rows = [[c.name, f"{c.values:,}", *(_WORDS[c.passed.get(k)] for k in checks)] for c in cases]
+    return table([[title, "values", *checks], *rows], "<>" + "<" * len(checks))
+
 
 @click.command()
 @options.as_json
 def selftest(as_json: bool) -> None:
-    """Prove on this CPU that the bytes are llama.cpp's."""
+    """Prove on this CPU that every type gives llama.cpp's bytes and values."""
     from q8codec.codec.selftest import Goldens
     from q8codec.jit.target import host
 
@@ -19,11 +32,13 @@ def selftest(as_json: bool) -> None:
     if as_json:
         show_json({"ok": all(results), "llama.cpp": build, "cpu": target.cpu, "cases": cases})
     else:
-        checks = list(cases[0].passed)
-        words = {True: "ok", False: "FAILED", None: "-"}
-        rows = [[c.name, f"{c.values:,}", *(words[c.passed.get(k)] for k in checks)] for c in cases]
+        types, newer = goldens.manifest["types"], goldens.manifest["newer llama.cpp"]["types"]
         show(
-            *table([["case", "values", *checks], *rows], "<>" + "<" * len(checks)),
+            *_case_table("Q8_0 case", [c for c in cases if c.name not in types]),
+            "",
+            *_case_table("type", [c for c in cases if c.name in types]),
+            "",
+            f"{build} lacks {' and '.join(newer)}, so their values come from a newer llama.cpp.",
             f"{'OK' if all(results) else 'FAILED'}: {sum(results)} of {len(results)} checks"
             f" match llama.cpp {build} on {target.cpu} ({target.triple})",
         )
