@@ -134,7 +134,7 @@ def test_from_safetensors_only_the_weight_is_packed(quantized, tmp_path):
         np.testing.assert_array_equal(model.tensors[name].decode(), arrays[name])
     assert "general.architecture" not in model.metadata
     assert model.metadata["safetensors.metadata.licence"] == "MIT"
-    assert "convert_hf_to_gguf" in notes[0]
+    assert "q8 convert" in notes[0]
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_from_numpy_files(quantized, tmp_path, arrays, packed):
 @pytest.mark.parametrize(
     ("dtype", "words"),
     [
-        ("F8_E4M3", r"'fc.weight' is F8_E4M3.*'fc.weight_scale_inv'"),
+        ("F8_E8M0", "'fc.weight' is F8_E8M0"),
         ("U64", "'fc.weight' is U64"),
         ("NEW", "UNKNOWN_NEW"),
     ],

@@ -10,10 +10,11 @@ from q8codec.codec.runs import Method
 from q8codec.errors import DataError
 from q8codec.files.gguf.writer import gguf_layout, gguf_type_for
 from q8codec.files.model import StoredModel, matching
-from q8codec.files.safetensors import MINIFLOATS
 from q8codec.files.sources import open_unquantized
 from q8codec.files.types import Q8_0
+from q8codec.models.fp8 import apply_scales
 from q8codec.models.importance import EMBEDDING, open_weighing
+from q8codec.models.left_out import left_out_notes
 from q8codec.models.plan import PlannedFile, PlannedTensor
 from q8codec.models.selection import (
     ALREADY_QUANTIZED,
@@ -37,20 +38,8 @@ _ADVICE = {
 }
 _NEEDS_CONVERTER = (
     "tensors keep their names and no architecture is set: to run a language model, llama.cpp"
-    " needs the names and tokenizer that its own convert_hf_to_gguf.py writes"
+    " needs the names and tokenizer that `q8 convert` writes"
 )
-
-
-def _refuse_minifloats(model: StoredModel) -> None:
-    for tensor in model.tensors.values():
-        if tensor.type in MINIFLOATS and tensor.type.id is None:
-            stem = tensor.name.removesuffix("weight")
-            scales = [name for name in model.tensors if name.startswith(stem) and "scale" in name]
-            companion = f" ({scales[0]!r})" if scales else ""
-            raise DataError(
-                f"{tensor.place} is {tensor.type}: FP8 and narrower weights mean nothing without"
-                f" their scales{companion}, which q8codec does not apply; start from BF16 weights"
-            )
 
 
 def _require_llama_names(model: StoredModel) -> None:
@@ -167,7 +156,7 @@ def quantize_model(
             raise DataError(f"only a GGUF model's split can be kept, and this is {model.format}")
         if imatrix is not None:
             _require_llama_names(model)
-        _refuse_minifloats(model)
+        model.tensors, left_out = apply_scales(model)
         selection = Selection(
             model.metadata.get("general.architecture"),
             model.tensors.matching(keep) | ({"output.weight"} if leave_output_tensor else set()),
@@ -191,4 +180,5 @@ def quantize_model(
         else:
             files = [PlannedFile(path, tensors, gguf_layout(tensors, metadata, model.big_endian))]
         write_files(files, inputs, force=force, dry_run=dry_run, threads=threads, progress=progress)
-        return summarise(files, model.files, [*weighing.notes, *_notes(model, tensors, metadata)])
+        notes = [*left_out_notes(left_out), *weighing.notes, *_notes(model, tensors, metadata)]
+        return summarise(files, model.files, notes)

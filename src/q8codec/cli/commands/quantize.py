@@ -8,7 +8,7 @@ import click
 
 from q8codec.cli import options
 from q8codec.cli.summary import show_summary
-from q8codec.cli.terminal import progress_bar
+from q8codec.cli.terminal import progress_bar, tell
 
 # llama-quantize takes a type by its name or by its number.
 _LLAMA_TYPE = re.compile(r"(?i)[IT]?Q\d_\w{1,4}|B?F(16|32)|(MX|NV)FP4(_MOE)?|COPY|\d+")
@@ -58,8 +58,11 @@ def quantize(source: str, words: tuple[str, ...], as_json: bool, **settings: Any
     dest, threads = _llama_arguments(source, list(words), settings["dry_run"])
     settings["threads"] = settings["threads"] or threads or None
     settings["force"] |= not words  # a dry run that names no output replaces none
+    from q8codec.convert.recognise import is_convertible
     from q8codec.models.quantize import quantize_model
 
+    if is_convertible(source):
+        tell("note: llama.cpp will not run this output; for one that it runs, use `q8 convert`")
     with progress_bar("quantizing") as progress:
         summary = quantize_model(source, dest, progress=progress, **settings)
     show_summary(summary, "packed", as_json, settings["dry_run"])

@@ -1,0 +1,19 @@
+"""The families that q8codec converts."""
+
+from q8codec.convert.families import bert, gemma3, gemma4, gpt2, llama, phi, qwen, qwen35
+
+FAMILIES = (
+    llama.LLAMA,
+    llama.MISTRAL,
+    llama.MIXTRAL,
+    qwen.QWEN2,
+    qwen.QWEN3,
+    qwen.QWEN3_MOE,
+    qwen35.QWEN35,
+    qwen35.QWEN35_MOE,
+    phi.PHI3,
+    gemma3.GEMMA3,
+    gemma4.GEMMA4,
+    gpt2.GPT2,
+    bert.BERT,
+)

@@ -1,0 +1,89 @@
+"""The text model of Gemma 3, in which most layers have a sliding window."""
+
+from q8codec.convert.config import Config
+from q8codec.convert.families import common
+from q8codec.convert.families.common import HIDDEN, SLIDING, norm
+from q8codec.convert.family import Family, Step, Weight, number_if_set
+from q8codec.convert.rope import sliding_rope_base
+from q8codec.convert.steps import plus_one
+
+_USUAL_PERIOD = 6
+_LAYERS_OF_27B = 62
+DEFAULTS = common.DEFAULTS | {
+    # The configs of the models with vision leave out whatever equals these.
+    "vocab_size": 262_208,
+    "hidden_size": 2304,
+    "intermediate_size": 9216,
+    "num_hidden_layers": 26,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+    "head_dim": 256,
+    "max_position_embeddings": 131_072,
+    "tie_word_embeddings": True,
+    "rope_theta": 1e6,
+    "rope_local_base_freq": 10_000,
+    "sliding_window_pattern": _USUAL_PERIOD,
+    "layer_types": lambda config: common.every_nth_full(
+        config.count("sliding_window_pattern"), SLIDING, config
+    ),
+}
+REQUIRES = {
+    "is_causal": (True,),
+    "hidden_activation": common.GELU,
+    "attention_bias": (False,),
+    "attn_logit_softcapping": (),
+}
+KEYS = common.DECODER_KEYS | {
+    "attention.sliding_window": "sliding_window",
+    "rope.freq_base_swa": sliding_rope_base,
+    "final_logit_softcapping": number_if_set("final_logit_softcapping"),
+}
+
+
+def norms(step: Step | None = None) -> list[Weight]:
+    return [
+        norm("attn_norm", "input_layernorm", step),
+        norm("post_attention_norm", "post_attention_layernorm", step),
+        norm("ffn_norm", "pre_feedforward_layernorm", step),
+        norm("post_ffw_norm", "post_feedforward_layernorm", step),
+    ]
+
+
+def _check_query_scale(config: Config) -> None:
+    """GGUF has no key for it: llama.cpp knows the 27B model by its number of layers."""
+    if config.count("num_hidden_layers") == _LAYERS_OF_27B:
+        scalar = config.count(HIDDEN) // config.count("num_attention_heads")
+    else:
+        scalar = config.count("head_dim")
+    config.require("query_pre_attn_scalar", scalar)
+
+
+def _unusual_period(config: Config) -> int | None:
+    period = common.full_attention_period(SLIDING, config)
+    return None if period == _USUAL_PERIOD else period
+
+
+GEMMA3 = Family(
+    architecture="gemma3",
+    model_types=["gemma3", "gemma3_text"],
+    classes=["Gemma3ForCausalLM", "Gemma3ForConditionalGeneration"],
+    defaults=DEFAULTS | {"sliding_window": 4096, "query_pre_attn_scalar": 256},
+    requires=common.REQUIRES | REQUIRES,
+    checks=[common.whole_groups, _check_query_scale],
+    keys=KEYS
+    | {
+        "attention.sliding_window_pattern": _unusual_period,
+        "attention.sliding_window": lambda config: (
+            None if _unusual_period(config) == 1 else config.count("sliding_window")
+        ),
+    },
+    rope_types=["default", "linear"],
+    weights=common.ends(plus_one),
+    layer_weights=[
+        *norms(plus_one),
+        *common.ATTENTION,
+        *common.head_norms(plus_one),
+        *common.feed_forward(),
+    ],
+    left_out={"the vision model": r"^(vision_tower|multi_modal_projector)\."},
+)

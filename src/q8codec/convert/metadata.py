@@ -1,0 +1,60 @@
+"""The keys of a converted model, other than the tokenizer's."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from q8codec.convert.config import Config
+from q8codec.convert.family import Family
+from q8codec.convert.pooling import pooling_type
+from q8codec.convert.rope import rope_of
+from q8codec.storage.json_files import read_json
+
+GENERATION_CONFIG = "generation_config.json"
+_SAMPLING_NUMBERS = {
+    "top_p": "top_p",
+    "min_p": "min_p",
+    "temperature": "temp",
+    "repetition_penalty": "penalty_repeat",
+}
+
+
+def model_name(folder: Path) -> str:
+    """The folder's name or, in Hugging Face's cache, the repository's."""
+    path = Path(os.path.abspath(folder))
+    for parent in path.parents:
+        if parent.name == "snapshots" and parent.parent.name.startswith("models--"):
+            return parent.parent.name.rpartition("--")[2]
+    return path.name
+
+
+def shortened_context(family: Family, config: Config) -> int | None:
+    """Within its sliding window, a model gives the same results whether that is applied or not."""
+    window = family.ignored_window(config)
+    return window if window and window < config.count("max_position_embeddings") else None
+
+
+def hyperparameters(family: Family, config: Config, folder: Path) -> dict[str, Any]:
+    """The keys that llama.cpp builds the model from."""
+    keys = {
+        key: config.size(value) if isinstance(value, str) else value(config)
+        for key, value in family.keys.items()
+    }
+    keys |= rope_of(family, config).keys | {"pooling_type": pooling_type(folder)}
+    keys["context_length"] = shortened_context(family, config) or keys["context_length"]
+    return {f"{family.architecture}.{key}": v for key, v in keys.items() if v is not None}
+
+
+def sampling_defaults(folder: Path) -> dict[str, Any]:
+    """The settings that the model's authors recommend, which llama.cpp takes as its defaults."""
+    path = folder / GENERATION_CONFIG
+    settings = Config(read_json(path) if path.exists() else {}, place=GENERATION_CONFIG)
+    keys: dict[str, Any] = {}
+    if settings.get("top_k") is not None:
+        keys["top_k"] = np.int32(settings.count("top_k", least=-1))
+    for source, key in _SAMPLING_NUMBERS.items():
+        if settings.get(source) is not None:
+            keys[key] = settings.number(source, least=0)
+    return {f"general.sampling.{key}": value for key, value in keys.items()}

@@ -1,0 +1,123 @@
+"""Finds each tensor that a family's table lists in a checkpoint, and accounts for the rest."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from q8codec.convert.config import OTHER_CONVERTER, Config
+from q8codec.convert.family import Family, Weight
+from q8codec.convert.rope import rope_of
+from q8codec.errors import DataError
+from q8codec.files.model import StoredModel
+from q8codec.files.tensor import StoredTensor
+from q8codec.models import derived
+from q8codec.models.fp8 import apply_scales
+from q8codec.models.left_out import first_of
+
+# What the classes of transformers put before the names of the model that they wrap.
+_WRAPPERS = re.compile(r"^((model|language_model|transformer|bert)\.)+")
+_LEFT_OUT = {"rope frequencies, which llama.cpp makes itself": r"rotary_emb\.inv_freq$"}
+_EXPERT = "{expert}"
+
+
+class Renamed(NamedTuple):
+    tensors: dict[str, StoredTensor]  # by GGUF name; each keeps its source's name as its own
+    config: Config  # with `draft_layers`, which only the weights can tell
+    left_out: dict[str, str]  # source tensors that are not needed, and what they are
+
+
+class _Checkpoint:
+    """Tensors under the names that the tables use, and a record of which were taken."""
+
+    def __init__(self, family: Family, tensors: Mapping[str, StoredTensor]) -> None:
+        self.tensors: dict[str, StoredTensor] = {}
+        self.taken: set[str] = set()
+        for tensor in tensors.values():
+            name = _WRAPPERS.sub("", tensor.name)
+            for old, new in family.renames.items():
+                name = re.sub(old, new, name)
+            if (other := self.tensors.setdefault(name, tensor)) is not tensor:
+                raise DataError(f"{other.place} and {tensor.place} are the same weight; keep one")
+
+    def has(self, weight: Weight) -> bool:
+        return weight.source.replace(_EXPERT, "0") in self.tensors
+
+    def _take_one(self, name: str, formulas: Sequence[str], config: Config) -> StoredTensor:
+        if name not in self.tensors:
+            raise DataError(
+                f"the weights have no tensor {name!r}, which config.json calls for:"
+                " they are incomplete, or belong to another config"
+            )
+        tensor, shape = self.tensors[name], tuple(map(config.size, formulas))
+        if not tensor.type.form:
+            raise DataError(f"{tensor.place} is {tensor.type}, not floating-point")
+        if tensor.shape != shape:
+            raise DataError(
+                f"config.json disagrees with the weights: {tensor.place} has shape {tensor.shape},"
+                f" but ({', '.join(formulas)}) is {shape}"
+            )
+        self.taken.add(name)
+        return tensor
+
+    def take(self, weight: Weight, config: Config) -> StoredTensor:
+        if _EXPERT in weight.source:
+            names = (weight.source.format(expert=n) for n in range(config.count("num_experts")))
+            parts = [self._take_one(name, weight.shape, config) for name in names]
+            tensor = derived.joined(parts, (len(parts), *parts[0].shape))
+        else:
+            tensor = self._take_one(weight.source, weight.shape, config)
+        return weight.step(tensor, config) if weight.step else tensor
+
+    def account_for_rest(self, family: Family) -> dict[str, str]:
+        rest = {name: self.tensors[name] for name in self.tensors if name not in self.taken}
+        left_out: dict[str, str] = {}
+        for what, pattern in {**_LEFT_OUT, **family.left_out}.items():
+            left_out |= {
+                rest.pop(name).name: what for name in list(rest) if re.search(pattern, name)
+            }
+        if rest:
+            raise DataError(
+                f"the {family.architecture} model that config.json describes has no place for"
+                f" tensor {first_of([tensor.name for tensor in rest.values()])}: mend the config"
+                f" if it is wrong, or try {OTHER_CONVERTER}"
+            )
+        return left_out
+
+
+def _prefixed(weights: Sequence[Weight], name: str, source: str) -> list[Weight]:
+    return [row._replace(name=name + row.name, source=source + row.source) for row in weights]
+
+
+def _tables(family: Family, config: Config) -> Iterator[tuple[Sequence[Weight], Config]]:
+    yield family.weights, config
+    layers = family.layers(config)
+    for number, layer in enumerate(layers):
+        source = family.layer_prefix.format(number)
+        yield _prefixed(family.layer_weights, f"blk.{number}.", source), layer
+    if config.get("draft_layers"):
+        yield _prefixed(family.draft_weights, f"blk.{len(layers)}.", ""), config
+
+
+def rename_tensors(family: Family, config: Config, model: StoredModel) -> Renamed:
+    """The tensors as llama.cpp wants them, in the order of the tables. Nothing is read yet."""
+    scaled = apply_scales(model)
+    checkpoint = _Checkpoint(family, scaled.tensors)
+    config = config.changed({"draft_layers": int(any(map(checkpoint.has, family.draft_weights)))})
+    # Of two tied tensors, safetensors' own `save_model` may keep either.
+    embedding, known = family.weights[0].source, checkpoint.tensors
+    if config.flag("tie_word_embeddings") and embedding not in known and "lm_head.weight" in known:
+        known[embedding] = known.pop("lm_head.weight")
+
+    generated = rope_of(family, config).tensors
+    tensors = {name: derived.constant(name, values) for name, values in generated.items()}
+    for weights, settings in _tables(family, config):
+        choices = defaultdict(list)
+        for weight in weights:
+            if weight.when(settings):
+                choices[weight.name].append(weight)
+        for name, rows in choices.items():
+            weight = next(filter(checkpoint.has, rows), rows[0])
+            if checkpoint.has(weight) or weight.required(settings):
+                tensors[name] = checkpoint.take(weight, settings)
+    return Renamed(tensors, config, scaled.left_out | checkpoint.account_for_rest(family))

@@ -1,0 +1,141 @@
+"""Tensors that are made from other tensors as they are read, a piece at a time.
+
+Each function gives a `StoredTensor` whose store does the work, so that streaming, verifying and
+indexing treat it as they treat a tensor in a file. All take little-endian tensors of plain values.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from q8codec.codec.arrays import BYTE, Array, Shape
+from q8codec.files.fortran import FortranStore
+from q8codec.files.tensor import Piece, StoredTensor
+from q8codec.files.types import F32, TensorType
+from q8codec.formats.floats import FLOAT32
+from q8codec.storage.stores import ArrayStore, Store
+
+Fill: TypeAlias = Callable[[Array, int], None]  # fills rows of bytes, given the first one's number
+
+
+class _RowStore(Store):
+    """Bytes that can only be made in whole rows."""
+
+    def __init__(self, source: StoredTensor, row_bytes: int, fill: Fill) -> None:
+        self.file, self.sequential = source.store.file, source.store.sequential
+        self._row_bytes, self._fill = row_bytes, fill
+
+    def read_into(self, buffer: Array, offset: int) -> None:
+        while buffer.size:
+            row, skipped = divmod(offset, self._row_bytes)
+            if skipped or buffer.size < self._row_bytes:
+                whole = np.empty((1, self._row_bytes), BYTE)
+                self._fill(whole, row)
+                size = min(buffer.size, self._row_bytes - skipped)
+                buffer[:size] = whole[0, skipped:][:size]
+            else:
+                size = buffer.size - buffer.size % self._row_bytes
+                self._fill(buffer[:size].reshape(-1, self._row_bytes), row)
+            buffer, offset = buffer[size:], offset + size
+
+
+class _JoinedStore(Store):
+    """The bytes of several tensors, end to end."""
+
+    def __init__(self, parts: Sequence[StoredTensor]) -> None:
+        self.file = parts[0].store.file
+        self.sequential = any(part.store.sequential for part in parts)
+        self._parts, self._ends = parts, np.cumsum([part.nbytes for part in parts])
+
+    def read_into(self, buffer: Array, offset: int) -> None:
+        while buffer.size:
+            number = int(self._ends.searchsorted(offset, side="right"))
+            part, left = self._parts[number], int(self._ends[number]) - offset
+            part.store.read_into(buffer[:left], part.offset + part.nbytes - left)
+            buffer, offset = buffer[left:], offset + left
+
+
+def _over(store: Store, name: str, shape: Shape, kind: TensorType) -> StoredTensor:
+    return StoredTensor(name, shape, kind, kind.bytes_for(shape), store, 0)
+
+
+def _row_length(shape: Shape) -> int:
+    """A vector counts as a column, so that a bias is reordered as its matrix is."""
+    return shape[-1] if len(shape) > 1 else 1
+
+
+def by_rows(source: StoredTensor, shape: Shape, kind: TensorType, fill: Fill) -> StoredTensor:
+    """A tensor whose rows `fill` makes from `source`."""
+    store = _RowStore(source, kind.bytes_in(_row_length(shape)), fill)
+    return _over(store, source.name, shape, kind)
+
+
+def read_rows(tensor: StoredTensor, first: int, count: int) -> Array:
+    """The stored bytes of these rows, counted through all the leading axes."""
+    length = _row_length(tensor.shape)
+    return tensor.read(Piece(first * length, count * length)).reshape(count, -1)
+
+
+def constant(name: str, values: Array) -> StoredTensor:
+    return _over(ArrayStore(values.astype(np.float32)), name, values.shape, F32)
+
+
+def reshaped(tensor: StoredTensor, shape: Shape) -> StoredTensor:
+    return StoredTensor(tensor.name, shape, tensor.type, tensor.nbytes, tensor.store, tensor.offset)
+
+
+def transposed(matrix: StoredTensor) -> StoredTensor:
+    shape = matrix.shape[::-1]
+    store = FortranStore(matrix.store, matrix.offset, shape, matrix.type.block_bytes)
+    return _over(store, matrix.name, shape, matrix.type)
+
+
+def joined(parts: Sequence[StoredTensor], shape: Shape) -> StoredTensor:
+    """The values of each part in turn. Parts of different types are all widened to F32."""
+    if len({part.type for part in parts}) > 1:
+        parts = [computed(part, lambda values: values) for part in parts]
+    return _over(_JoinedStore(parts), parts[0].name, shape, parts[0].type)
+
+
+def computed(tensor: StoredTensor, function: Callable[[Array], Array]) -> StoredTensor:
+    """`function` of each value, in float32."""
+
+    def fill(rows: Array, first: int) -> None:
+        values = rows.view(np.float32)
+        stored = read_rows(tensor, first, len(rows)).reshape(-1)
+        tensor.to_floats(stored, values.reshape(-1), FLOAT32, first * values.shape[1])
+        with np.errstate(all="ignore"):  # whoever reads an infinity reports it, with its place
+            values[...] = function(values)
+
+    return by_rows(tensor, tensor.shape, F32, fill)
+
+
+def picked_rows(
+    tensor: StoredTensor, origin: Callable[[Array], Array], shape: Shape | None = None
+) -> StoredTensor:
+    """Row i is row `origin(i)` of `tensor`. `origin` takes an array, and repeats no row."""
+
+    def fill(rows: Array, first: int) -> None:
+        wanted = origin(np.arange(first, first + len(rows)))
+        in_order, stored, done = np.sort(wanted), np.empty_like(rows), 0
+        # Neighbouring rows are read together, in whatever order they are wanted.
+        for run in np.split(in_order, np.flatnonzero(np.diff(in_order) > 1) + 1):
+            start = tensor.offset + int(run[0]) * rows.shape[1]
+            tensor.store.read_into(stored[done : done + len(run)].reshape(-1), start)
+            done += len(run)
+        # In its default mode, `take` would copy everything twice.
+        stored.take(in_order.searchsorted(wanted), axis=0, out=rows, mode="clip")
+
+    return by_rows(tensor, shape or tensor.shape, tensor.type, fill)
+
+
+def picked_columns(matrix: StoredTensor, order: Array) -> StoredTensor:
+    """The columns, cut into `len(order)` equal groups, with the groups in that order."""
+
+    def fill(rows: Array, first: int) -> None:
+        groups = len(rows), len(order), -1
+        stored = read_rows(matrix, first, len(rows)).reshape(groups)
+        stored.take(order, axis=1, out=rows.reshape(groups), mode="clip")
+
+    return by_rows(matrix, matrix.shape, matrix.type, fill)
