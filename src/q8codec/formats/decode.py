@@ -49,7 +49,7 @@ def _decode_block(
         if careful:
             stop_if((magnitude_bits(x) >= form.overflow).any())
         for values in outputs:
-            (values + first * form.size).store(narrow(program, x, form), stream=stream)
+            program.store_in_order(values + first * form.size, narrow(program, x, form), stream)
 
     limit = _FP16_SCALE_LIMIT if form == FLOAT16 else _FP32_SCALE_LIMIT
     (packed + _PREFETCH_BYTES).prefetch(format.block_bytes * format.blocks_at_once)

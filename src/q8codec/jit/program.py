@@ -156,6 +156,17 @@ class Program:
             self._data[contents] = Address(self.builder, home)
         return self._data[contents]
 
+    def store_in_order(self, address: Address, value: Vec, stream: bool = False) -> None:
+        """Store a long vector a register at a time, from the lowest address up.
+
+        Left alone, LLVM starts at the top. That is slower when registers straddle cache lines, as
+        they do in most NumPy arrays.
+        """
+        size, register = value.lanes * bits_of(value.kind) // 8, self.target.vector_bytes
+        for number, part in enumerate(value.parts(max(size // register, 1))):
+            (address + number * register).store(part, stream=stream)
+            self.builder.fence("seq_cst", "singlethread")  # binds LLVM, and emits nothing
+
     def when(self, condition: Vec, *, rarely: bool = True) -> AbstractContextManager[Any]:
         return self.builder.if_then(condition.ir, likely=False if rarely else None)  # type: ignore[no-any-return]
 

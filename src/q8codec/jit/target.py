@@ -26,6 +26,13 @@ class Target(NamedTuple):
         return f"+{feature}" in self.features.split(",")
 
     @property
+    def vector_bytes(self) -> int:
+        """The most that one instruction stores. Arm stores its registers in pairs."""
+        if self.has("avx512f"):
+            return 64
+        return 32 if self.has("avx") or self.has("avx2") or not self.is_x86 else 16
+
+    @property
     def converts_fp16(self) -> bool:
         """Without F16C, LLVM would call helpers that the process may not have."""
         return not self.is_x86 or self.has("f16c")
