@@ -110,9 +110,8 @@ def main(names):
             f"{first_use(name) * 1e3:.0f} ms",
         )
     if ratios:
-        print(
-            f"\nBeside ggml, the geometric mean without Q8_0: {statistics.geometric_mean(ratios):.1f}x"
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nBeside ggml, the geometric mean without Q8_0: {mean:.1f}x")
 
 
 if __name__ == "__main__":

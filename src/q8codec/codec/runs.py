@@ -118,7 +118,7 @@ def encode_run(
     """`weights` are for the refined method: a row of int16 for each block of the array's rows."""
     count = require_buffers(run, BLOCK_VALUES * form.size, packed, BLOCK_BYTES, stream)
     if method == "reference":
-        stop = encode_reference.variant(form=form, stream=stream)(run, packed, count)
+        stop = encode_reference.variant(form, stream)(run, packed, count)
     else:
         row_blocks = require_buffers(weights, BLOCK_VALUES * 2, packed, 0)
         search = encode_refined.variant(form=form, stream=stream, weighted=row_blocks > 0)

@@ -86,7 +86,7 @@ def check_blocks(
             steps.prefetch_packed(packed, block)
             x = steps.load_block(program, values, form, block)
             stored, codes = steps.load_scale_bits(packed, block), steps.load_codes(packed, block)
-            other_codes = codes.differs(steps.round_to_codes(x * inverse)).any()
+            other_codes = codes.differs(steps.round_to_codes(program, x * inverse)).any()
             with program.when(other_codes | stored.differs(scale)):
                 _count(differing, first_difference, 1, group.first + block)
 

@@ -19,14 +19,11 @@ def encode_reference(
         return steps.reference_scales(program, steps.largest_magnitudes(program, group, form))
 
     streams = steps.block_streams(values, packed, form, written=True, past_cache=stream)
-    with program.groups(blocks, steps.GROUP, *streams, prepare=prepare) as (
-        group,
-        (scales, inverses),
-    ):
-        values, packed = group.addresses
+    with program.groups(blocks, steps.GROUP, *streams, prepare=prepare) as (group, tables):
+        (values, packed), (scales, inverses) = group.addresses, tables
         with program.loop(steps.GROUP, _UNROLL) as start:
             for block in (start + i for i in range(_UNROLL)):
                 steps.prefetch_block(values, form, block)
                 x = steps.load_block(program, values, form, block)
-                codes = steps.round_to_codes(x * inverses.at(block))
+                codes = steps.round_to_codes(program, x * inverses.at(block))
                 steps.store_block(packed, block, scales.at(block), codes)

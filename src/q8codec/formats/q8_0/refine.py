@@ -141,5 +141,5 @@ def encode_refined(
             else:
                 weights, others = None, _spread_candidates(program, least.at(block))
             best = _best_scale(program, x, weights, reference.at(block), others)
-            codes = steps.round_to_codes(x / from_fp16(program, best))
+            codes = steps.round_to_codes(program, x / from_fp16(program, best))
             steps.store_block(packed, block, (largest.at(block) > 0).where(best, 0), codes)

@@ -18,6 +18,7 @@ from q8codec.formats.q8_0.layout import (
     MAX_CODE,
     SCALE_OFFSET,
 )
+from q8codec.jit.packing import to_bytes
 from q8codec.jit.program import Address, Group, Program, Stream
 from q8codec.jit.vector import F32, I8, I16, I32, I64, Vec, joined, maximum_of_each
 
@@ -73,12 +74,12 @@ def least_scale(program: Program, largest: Vec) -> Vec:
     return (from_fp16(program, nearest) * CODE_REACH > largest).where(nearest, nearest + 1)
 
 
-def round_to_codes(scaled: Vec) -> Vec:
+def round_to_codes(program: Program, scaled: Vec) -> Vec:
     """Round halves away from zero.
 
     A half's last bit is clear, so setting that bit moves halves outward, and nothing past one.
     """
-    return (scaled.view(I32) | 1).view(F32).nearest_integer().to(I8)
+    return to_bytes(program, (scaled.view(I32) | 1).view(F32).nearest_integer())
 
 
 def store_block(packed: Address, block: Vec, scale_bits: Vec, codes: Vec) -> None:
