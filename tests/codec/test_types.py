@@ -15,7 +15,7 @@ from q8codec.codec.runs import require_finite_blocks
 from q8codec.files.sources import open_model
 from q8codec.formats.codebooks import codebook
 from q8codec.formats.registry import FORMAT_IDS, format_named
-from support import ROOT, entry, normal, python, raw_gguf, raw_safetensors
+from support import ROOT, TINY, TINY_Q8, entry, normal, python, raw_gguf, raw_safetensors
 from type_goldens import golden_blocks
 
 each_type = pytest.mark.parametrize("name", block_types.NAMES)
@@ -41,6 +41,20 @@ def test_the_registry_the_schema_and_the_spec_agree(name):
     assert (format_named(name).name, format_named(name).id) == (name, FORMAT_IDS[name])
     assert format_named(name).schema.sizeof() == format_named(name).block_bytes
     assert layout_row(name) in (ROOT / "spec/types.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("command", "compiles"),
+    [
+        (["inspect", TINY_Q8], False),
+        (["edit", TINY_Q8, "out.gguf", "--set", "llama.context_length=9"], False),
+        (["quantize", TINY, "out.gguf", "--dry-run"], False),
+        (["quantize", TINY, "out.gguf"], True),
+    ],
+)
+def test_llvm_is_loaded_only_to_compile(tmp_path, command, compiles):
+    code = "import sys, q8codec.cli.app as a; assert not a.run(sys.argv[1:]); print(*sys.modules)"
+    assert ("llvmlite.binding" in python(code, *command, cwd=tmp_path)) == compiles
 
 
 def test_a_type_that_is_not_used_is_not_imported():

@@ -20,11 +20,11 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
-from llvmlite import binding, ir
+from llvmlite import ir
 
 from q8codec.errors import Q8Error
 from q8codec.jit.program import DONE, Address, Program
-from q8codec.jit.target import Target, default_float_mode, host
+from q8codec.jit.target import Target, default_float_mode, host, llvm
 from q8codec.jit.vector import I64, POINTER, Int64
 
 Compiled: TypeAlias = Callable[..., int]
@@ -74,6 +74,7 @@ class Kernel:
 
     def lower(self, target: Target, /, **options: Hashable) -> tuple[Any, Any]:
         """The LLVM module of one variant, and the machine that can emit it."""
+        binding = llvm()
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         machine = binding.Target.from_triple(target.triple).create_target_machine(
@@ -119,6 +120,7 @@ class Kernel:
         return module
 
     def _compile(self, target: Target, /, **options: Hashable) -> Compiled:
+        binding = llvm()
         try:
             binding.check_jit_execution()
         except OSError as error:

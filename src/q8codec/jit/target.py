@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from llvmlite import binding
-
 from q8codec.errors import Q8Error
 from q8codec.jit.vector import I32, I64, POINTER, VOID, intrinsic
 
@@ -38,7 +36,15 @@ class Target(NamedTuple):
         return not self.is_x86 or self.has("f16c")
 
 
+def llvm() -> Any:
+    """LLVM is slow to load, so it waits for the first kernel. Reading a header never needs it."""
+    from llvmlite import binding
+
+    return binding
+
+
 def host() -> Target:
+    binding = llvm()
     triple = binding.get_process_triple()
     if not triple.startswith(("x86_64", "aarch64", "arm64")):
         raise Q8Error(f"the kernels run on x86-64 and 64-bit Arm, not on {triple}")
