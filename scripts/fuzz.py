@@ -71,10 +71,7 @@ def main(kind, *options):
     import atheris
 
     with atheris.instrument_imports(include=["q8codec.files", "q8codec.models"]):
-        import q8codec.models.dequantize
-        import q8codec.models.describe
-        import q8codec.models.quantize
-        import q8codec.models.verify  # noqa: F401
+        pass
 
     with tempfile.TemporaryDirectory() as name:
         folder, corpus = Path(name), Path(name, "corpus")

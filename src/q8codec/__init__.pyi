@@ -2,6 +2,7 @@ from . import lab as lab
 from . import zarr as zarr
 from .codec.checking import CheckReport as CheckReport
 from .codec.checking import check as check
+from .codec.comparing import ErrorFigures as ErrorFigures
 from .codec.decoding import blocks as blocks
 from .codec.decoding import decode as decode
 from .codec.decoding import error_bound as error_bound
@@ -20,5 +21,7 @@ from .models.opened import Tensor as Tensor
 from .models.opened import open_gguf as open_gguf
 from .models.quantize import quantize_model as quantize_model
 from .models.summary import Summary as Summary
-from .models.verify import VerifyReport as VerifyReport
-from .models.verify import verify_model as verify_model
+from .verify.diff import diff_models as diff_models
+from .verify.diff_report import DiffReport as DiffReport
+from .verify.model import verify_model as verify_model
+from .verify.report import VerifyReport as VerifyReport

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-from q8codec import DataError, blocks, check, decode, encode, error_bound
+from q8codec import DataError, Q8Error, blocks, check, decode, encode, error_bound
+from q8codec.codec import checking
 from support import ROOT, block_bytes, normal
 
 
@@ -105,3 +106,39 @@ def test_the_verdict_turns_at_the_bound(scale, judged_as):
     packed = block_bytes(np.float16(scale).view("u2"), [round(127 / scale)] + [0] * 31)
     for error, violations in [(bound, 0), (np.nextafter(np.float32(bound), np.inf), 1)]:
         assert check(np.array([127.49, error] + [0] * 30, "f4"), packed).violations == violations
+
+
+@pytest.mark.parametrize("change", [lambda t: t[:-1], lambda t: t[1:], lambda t: [t[0]] * len(t)])
+def test_no_verdict_if_the_runner_passes_over_a_piece(monkeypatch, change):
+    x = np.ones(1 << 20, "f4")
+    run_tasks = checking.run_tasks
+    monkeypatch.setattr(
+        checking, "run_tasks", lambda work, tasks, *rest: run_tasks(work, change(tasks), *rest)
+    )
+    with pytest.raises(Q8Error, match="there is no verdict"):
+        check(x, encode(x))
+
+
+def test_a_report_explains_itself_after_its_arrays_have_changed():
+    x = normal(20_000, 32, dtype=bfloat16).astype("f4")
+    assert check(x, encode(x)).explain() == "the bytes are those of llama.cpp's reference"
+    packed = encode(x)
+    step = np.abs(x).max(axis=1, keepdims=True) / np.float32(127)
+    blocks(packed)["codes"][:, 0] = np.rint(x * (1 / step))
+    report = check(x, packed, threads=2)
+    x[...], packed[...] = 0, 0
+    verdict, block, diagnosis = report.explain().splitlines()
+    assert verdict == f"within the bound; blocks unlike the reference's: {report.differing_blocks}"
+    assert block.startswith(f"block {report.first_difference}: ")
+    assert diagnosis.startswith("one known variant")
+    assert diagnosis.endswith("halves to even")
+
+
+def test_damage_after_much_other_rounding_is_not_blamed_on_the_rounding():
+    x = normal(70_000, 32)
+    packed = encode(x, method="refined")
+    assert check(x, packed).explain().endswith("all 256 blocks examined: the refined method")
+    packed[69_000, 5] ^= 64
+    verdict, block, diagnosis = check(x, packed).explain().splitlines()
+    assert (verdict, block[:12]) == ("FAILED; values beyond the bound: 1", "block 69000:")
+    assert diagnosis.startswith("no known variant")

@@ -188,7 +188,7 @@ def test_refined_models_verify_but_not_as_the_reference(tmp_path):
     quantize_model(TINY, tmp_path / "out", method="refined")
     report = verify_model(tmp_path / "out", TINY)
     assert (report.ok, report.exact, report.ggml_loads) == (True, False, True)
-    assert "bytes of the refined method" in report.tensors[0].detail
+    assert report.explain().endswith("the refined method")
 
 
 def test_a_keep_pattern_that_matches_nothing_is_an_error(tmp_path):

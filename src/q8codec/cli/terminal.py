@@ -44,7 +44,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, str | int | None):
         return value
     if dataclasses.is_dataclass(value):
-        value = vars(value)
+        value = {key: item for key, item in vars(value).items() if not key.startswith("_")}
     elif hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from q8codec.codec.arrays import Array
-from q8codec.codec.checking import check, signal_to_noise_db
+from q8codec.codec.checking import check
+from q8codec.codec.comparing import signal_to_noise_db
 from q8codec.codec.encoding import encode
 from q8codec.codec.threads import run_tasks
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES

@@ -45,7 +45,7 @@ def rank_model(model: StoredModel) -> list[Ranked]:
     run_tasks(
         measure, tasks, workers_for(tensors, None), lambda done: tallies[done[0]].add(done[1])
     )
-    reports = ((tensor, tallies[tensor.name].report(tensor.size)) for tensor in tensors)
+    reports = ((t, tallies[t.name].report(t.size, padded(t).size - t.size)) for t in tensors)
     ranked = [Ranked(t.name, t.shape, r.max_error, r.rmse, r.snr_db) for t, r in reports]
     return sorted(ranked, key=lambda tensor: tensor.snr_db)
 

@@ -1,11 +1,24 @@
-"""What stock ggml (llama.cpp b9222) refuses to load, though GGUF allows it or we read it."""
+"""What llama.cpp b9222 refuses, though GGUF allows it or we read it.
+
+It reads a container with ggml's gguf.cpp and its own llama-model-loader.cpp. Running the model
+takes much more, of which only what every model needs is known here.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 
 from q8codec.files.gguf.header import Header
 from q8codec.files.gguf.metadata import Stored
-from q8codec.files.gguf.schema import ALIGNMENT_KEY, ValueType, aligned, bytes_of
+from q8codec.files.gguf.schema import (
+    ALIGNMENT_KEY,
+    SPLIT_COUNT,
+    SPLIT_NUMBER,
+    SPLIT_TENSORS,
+    ValueType,
+    aligned,
+    bytes_of,
+)
 from q8codec.files.layout import Listed
+from q8codec.files.model import StoredModel
 
 _NAME_BYTES, _RANK, _LAST_TYPE = 63, 4, 41
 
@@ -17,10 +30,14 @@ def _first_of(what: str, names: list[str]) -> Iterator[str]:
 
 
 def content_objections(tensors: Iterable[Listed], entries: Mapping[str, object]) -> Iterator[str]:
-    long, deep, hollow, unknown = [], [], [], []
+    long, alike, deep, hollow, unknown = [], [], [], [], []
+    as_c_strings = set()
     for tensor in tensors:
         if len(bytes_of(tensor.name)) > _NAME_BYTES:
             long.append(tensor.name)
+        if (as_c_string := tensor.name.partition("\0")[0]) in as_c_strings:
+            alike.append(tensor.name)
+        as_c_strings.add(as_c_string)
         if len(tensor.shape) > _RANK:
             deep.append(tensor.name)
         if 0 in tensor.shape[:-1]:
@@ -30,6 +47,7 @@ def content_objections(tensors: Iterable[Listed], entries: Mapping[str, object])
         ):
             unknown.append(tensor.name)
     yield from _first_of(f"a name over {_NAME_BYTES} bytes", long)
+    yield from _first_of("a name that is the same as another up to a NUL", alike)
     yield from _first_of(f"a rank over {_RANK}", deep)
     yield from _first_of("a tensor with no rows", hollow)
     yield from _first_of("a type that it does not know", unknown)
@@ -43,15 +61,47 @@ def content_objections(tensors: Iterable[Listed], entries: Mapping[str, object])
         yield f"{ALIGNMENT_KEY} is not a U32"
 
 
-def file_objections(header: Header) -> Iterator[str]:
-    if header.schema.big_endian:
-        yield "big-endian data, on a little-endian machine"
-    yield from content_objections(header.tensors, header.entries)
+def _placement_objections(header: Header) -> Iterator[str]:
+    """The padding after the last tensor may be missing: llama.cpp reads the data itself."""
     expected = header.data_start
     for tensor in header.tensors:
         if tensor.offset != expected:
             yield f"data that is not back to back in the order listed ({tensor.name!r})"
             return
+        if tensor.offset > header.file.size:
+            yield f"an empty tensor beyond the end of the file ({tensor.name!r})"
+            return
         expected += aligned(tensor.nbytes, header.alignment)
-    if header.tensors and expected > header.file.size:
-        yield "no padding after the last tensor"
+
+
+def _split_objections(headers: list[Header]) -> Iterator[str]:
+    first = headers[0]
+    wanted = [(first, SPLIT_COUNT, ValueType.U16)] if SPLIT_COUNT in first.entries else []
+    if len(headers) > 1:
+        wanted += [(first, SPLIT_TENSORS, ValueType.I32)]
+        wanted += [(header, SPLIT_NUMBER, ValueType.U16) for header in headers]
+    for header, key, kind in wanted:
+        if key not in header.entries or header.entries[key].type != kind:
+            yield f"{key} must be stored as {kind.name}"
+
+
+def loading_objections(model: StoredModel) -> list[str]:
+    """Why llama.cpp would not read a GGUF model's files."""
+    objections = [*content_objections(model.tensors.values(), {})]
+    for header in model.headers:
+        if header.schema.big_endian:
+            objections.append("big-endian data, on a little-endian machine")
+        objections += [*content_objections([], header.entries), *_placement_objections(header)]
+    return list(dict.fromkeys([*objections, *_split_objections(model.headers)]))
+
+
+def running_objections(model: StoredModel) -> list[str]:
+    """What shows that llama.cpp will not run a GGUF model. Finding nothing proves nothing."""
+    architecture = model.metadata.get("general.architecture")
+    if not (architecture and isinstance(architecture, str)):
+        return ["it names no architecture (general.architecture)"]
+    # A projector or an adapter is loaded beside a model, and uses that model's tokenizer.
+    is_companion = architecture == "clip" or model.metadata.get("general.type") == "adapter"
+    if not is_companion and "tokenizer.ggml.model" not in model.metadata:
+        return ["it has no tokenizer (tokenizer.ggml.model)"]
+    return [] if model.tensors else ["it has no tensors"]

@@ -16,9 +16,10 @@ from q8codec.formats.floats import (
 from q8codec.formats.q8_0 import steps
 from q8codec.formats.q8_0.layout import BLOCK_BYTES
 from q8codec.jit.kernel import kernel
-from q8codec.jit.program import Address, Group, Program, Stream, Variable
+from q8codec.jit.program import Address, Group, Program, Stream
 from q8codec.jit.vector import F32, F64, I32, I64, Int64, Vec
 
+_LISTED, _NUMBER_BYTES = 64, 8
 # What the kernel writes. Blocks are numbered from its first; -1 stands for none.
 TOTALS = np.dtype(
     [
@@ -29,7 +30,7 @@ TOTALS = np.dtype(
         ("violations", np.int64),
         ("first_violation", np.int64),
         ("differing_blocks", np.int64),
-        ("first_difference", np.int64),
+        ("differences", np.int64, (_LISTED,)),  # as many of those blocks as there is room for
     ]
 )
 
@@ -47,11 +48,6 @@ def _allowed_error(program: Program, stored_bits: Vec, largest: Vec) -> Vec:
     coarsest = from_fp16(program, steps.least_scale(program, largest)) * 2
     # A stored NaN or infinity gives way to `coarsest`, and its errors are above every bound.
     return _bound((stored < coarsest).where(stored, coarsest))
-
-
-def _count(total: Variable, first: Variable, amount: Vec | int, block: Vec) -> None:
-    total.value += amount
-    first.value = (first.value < 0).where(block, first.value)
 
 
 @kernel
@@ -74,21 +70,26 @@ def check_blocks(
 
     signal, noise = (program.variable(program.constant(F64, 0, SUM_LANES)) for _ in range(2))
     max_error = program.variable(program.constant(I32, 0))
-    counters = [program.variable(program.constant(I64, start)) for start in (0, 0, -1, 0, -1)]
-    worst_block, violations, first_violation, differing, first_difference = counters
+    counters = [program.variable(program.constant(I64, start)) for start in (0, 0, -1, 0)]
+    worst_block, violations, first_violation, differing = counters
+
+    *offsets, list_offset = (field[1] for field in (TOTALS.fields or {}).values())
 
     streams = steps.block_streams(values, packed, form, written=False)
     with program.groups(blocks, steps.GROUP, *streams, prepare=prepare) as (group, tables):
         values, packed = group.addresses
         with program.loop(steps.GROUP) as block:
+            number = group.first + block
             scale, inverse, limit = (table.at(block) for table in tables)
             steps.prefetch_block(values, form, block)
             steps.prefetch_packed(packed, block)
             x = steps.load_block(program, values, form, block)
             stored, codes = steps.load_scale_bits(packed, block), steps.load_codes(packed, block)
-            other_codes = codes.differs(steps.round_to_codes(program, x * inverse)).any()
+            other_codes = codes.to(I32).differs(steps.rounded(x * inverse)).any()
             with program.when(other_codes | stored.differs(scale)):
-                _count(differing, first_difference, 1, group.first + block)
+                slot = differing.value.minimum(_LISTED - 1)
+                (totals + list_offset + slot * _NUMBER_BYTES).store(number)
+                differing.value += 1
 
             error = x - steps.decoded(program, stored, codes)
             signal.value += squares(x, F64)
@@ -97,11 +98,12 @@ def check_blocks(
             with program.when((size > limit.minimum(max_error.value)).any()):
                 with program.when((size > limit).any()):
                     beyond = (size > limit).zero_extend(I32).reduce("add").to(I64)
-                    _count(violations, first_violation, beyond, group.first + block)
+                    violations.value += beyond
+                    is_first = first_violation.value < 0
+                    first_violation.value = is_first.where(number, first_violation.value)
                 with program.when((size > max_error.value).any()):
-                    max_error.value, worst_block.value = size.reduce("smax"), group.first + block
+                    max_error.value, worst_block.value = size.reduce("smax"), number
 
-    offsets = [field[1] for field in (TOTALS.fields or {}).values()]
     for offset, total in zip(offsets, [signal, noise, max_error, *counters], strict=True):
         (totals + offset).store(total.value)
 

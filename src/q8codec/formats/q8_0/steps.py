@@ -74,12 +74,16 @@ def least_scale(program: Program, largest: Vec) -> Vec:
     return (from_fp16(program, nearest) * CODE_REACH > largest).where(nearest, nearest + 1)
 
 
-def round_to_codes(program: Program, scaled: Vec) -> Vec:
-    """Round halves away from zero.
+def rounded(scaled: Vec) -> Vec:
+    """Round to int32, halves away from zero.
 
     A half's last bit is clear, so setting that bit moves halves outward, and nothing past one.
     """
-    return to_bytes(program, (scaled.view(I32) | 1).view(F32).nearest_integer())
+    return (scaled.view(I32) | 1).view(F32).nearest_integer()
+
+
+def round_to_codes(program: Program, scaled: Vec) -> Vec:
+    return to_bytes(program, rounded(scaled))
 
 
 def store_block(packed: Address, block: Vec, scale_bits: Vec, codes: Vec) -> None:

@@ -1,0 +1,205 @@
+"""`diff_models`: what differs between two models, and by how much."""
+
+import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from q8codec.codec.arrays import Array
+from q8codec.codec.comparing import ErrorSums, compare_runs
+from q8codec.errors import DataError, naming
+from q8codec.files.gguf.schema import SPLIT_KEYS
+from q8codec.files.sources import open_model
+from q8codec.files.tensor import Piece, StoredTensor, swap_bytes
+from q8codec.files.types import BF16, F16, F32
+from q8codec.models.plan import Buffers
+from q8codec.models.streamer import Progress
+from q8codec.storage.stores import PathLike
+from q8codec.verify.diff_report import DiffReport, KindTotal, TensorDiff
+from q8codec.verify.pairing import Opened, Pairing, pair_models
+from q8codec.verify.walk import (
+    Examination,
+    as_floats,
+    as_numbers,
+    examine_all,
+    holds_numbers,
+    same_bytes,
+)
+
+_SUMMED_AT_ONCE = 1024  # values; few enough to add in float32
+_INDEX_IN_A_NAME = re.compile(r"(?<![^.])\d+(?![^.])")
+
+
+def _exact_sums(a: Array, b: Array) -> ErrorSums:
+    """For integers and float64, and for floats that are not all finite: where both have the same
+    NaN or infinity, there is no error."""
+    with np.errstate(all="ignore"):
+        x, y = a.astype(np.float64), b.astype(np.float64)
+        errors = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.abs(x - y))
+        signal = np.square(x[np.isfinite(x)]).sum()
+        return ErrorSums(x.size, float(signal), float(np.square(errors).sum()), float(errors.max()))
+
+
+def _fits_float32(tensor: StoredTensor) -> bool:
+    return tensor.type.dtype is None or tensor.type in (F32, F16, BF16)
+
+
+class _Comparison(Examination[ErrorSums | None]):
+    """The error of `tensor` against `source`. Pieces with the same bytes are not decoded."""
+
+    def __init__(self, tensor: StoredTensor, source: StoredTensor) -> None:
+        super().__init__(tensor, source)
+        self.sums, self.same_pieces = ErrorSums(), list[Piece]()
+        self._has_same_type = tensor.type == source.type
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.failure or self.sums.count or not self._has_same_type)
+
+    def examine(self, piece: Piece, buffers: Buffers) -> ErrorSums | None:
+        a, b = self.source.read(piece, buffers.first), self.tensor.read(piece, buffers.third)
+        if self._has_same_type and same_bytes(self._in_tensors_order(a), b):
+            return None
+        return self._errors(a, b, piece, buffers)
+
+    def _in_tensors_order(self, data: Array) -> Array:
+        if self.source.big_endian != self.tensor.big_endian:
+            data = data.copy()
+            swap_bytes(data, self.source.type)
+        return data
+
+    def _errors(self, a: Array, b: Array, piece: Piece, buffers: Buffers) -> ErrorSums:
+        source, tensor = self.source, self.tensor
+        if not (holds_numbers(source) and holds_numbers(tensor)):
+            raise DataError(f"the bytes differ, and {tensor.type} cannot be decoded")
+        if _fits_float32(source) and _fits_float32(tensor):
+            with naming("in the first model"):
+                old = as_floats(source, a, piece, buffers.first)
+            with naming("in the second model"):
+                new = as_floats(tensor, b, piece, buffers.third)
+            sums = compare_runs(old, new, _SUMMED_AT_ONCE).total
+            if math.isfinite(sums.noise):
+                return sums
+        return _exact_sums(as_numbers(source, a, piece), as_numbers(tensor, b, piece))
+
+    def record(self, piece: Piece, finding: ErrorSums | None) -> None:
+        if finding is None:
+            self.same_pieces.append(piece)
+        else:
+            self.sums.add(finding)
+
+
+class _Remainder(_Comparison):
+    """The unchanged pieces of a tensor that changed elsewhere, which its SNR needs after all."""
+
+    def __init__(self, comparison: _Comparison) -> None:
+        super().__init__(comparison.tensor, comparison.source)
+        self.sums, self._pieces = comparison.sums, comparison.same_pieces
+        self.planned -= comparison.sums.count
+
+    def pieces(self) -> Iterable[Piece]:
+        return self._pieces
+
+    def examine(self, piece: Piece, buffers: Buffers) -> ErrorSums:
+        a, b = self.source.read(piece, buffers.first), self.tensor.read(piece, buffers.third)
+        return self._errors(a, b, piece, buffers)
+
+
+def _why_not_comparable(pairing: Pairing, name: str) -> str | None:
+    a, b = pairing.old.tensors[name], pairing.new.tensors[name]
+    if not pairing.shapes_agree(name):
+        return "the shapes differ"
+    if a.type == b.type and a.nbytes == b.nbytes:
+        return None
+    undecoded = [tensor.type for tensor in (a, b) if not holds_numbers(tensor)]
+    return f"{undecoded[0]} cannot be decoded" if undecoded else None
+
+
+def _measure(
+    pairing: Pairing, threads: int | None, progress: Progress | None
+) -> dict[str, ErrorSums | str]:
+    """For each shared tensor that differs, its errors or why they are not known."""
+    found: dict[str, ErrorSums | str] = {}
+    comparisons = {}
+    for name in pairing.shared:
+        if reason := _why_not_comparable(pairing, name):
+            found[name] = reason
+        else:
+            comparisons[name] = _Comparison(pairing.new.tensors[name], pairing.old.tensors[name])
+    examine_all(list(comparisons.values()), threads, progress)
+    changed = {name: each for name, each in comparisons.items() if each.differs}
+    rest = {n: _Remainder(c) for n, c in changed.items() if c.same_pieces and not c.failure}
+    examine_all(list(rest.values()), threads, None)
+    return found | {name: each.failure or each.sums for name, each in (changed | rest).items()}
+
+
+def _worst_first(item: TensorDiff | KindTotal) -> float:
+    return -math.inf if item.error is None else item.error.snr_db
+
+
+def _report(pairing: Pairing, measured: dict[str, ErrorSums | str]) -> DiffReport:
+    tensors, by_kind, total = [], dict[str, list[ErrorSums]](), ErrorSums()
+    for name, sums in measured.items():
+        a, b = pairing.old.tensors[name], pairing.new.tensors[name]
+        types, shapes = (a.type.name, b.type.name), (a.shape, b.shape)
+        if isinstance(sums, str):
+            tensors.append(TensorDiff(name, types, shapes, None, sums))
+        else:
+            tensors.append(TensorDiff(name, types, shapes, sums.figures(), None))
+            by_kind.setdefault(_INDEX_IN_A_NAME.sub("*", name), []).append(sums)
+    kinds = []
+    for kind, parts in by_kind.items():
+        together = ErrorSums()
+        for part in parts:
+            together.add(part)
+        total.add(together)
+        kinds.append(KindTotal(kind, len(parts), together.count, together.figures()))
+    changes = [change for change in pairing.key_changes() if change.key not in SPLIT_KEYS]
+    return DiffReport(
+        same=not (changes or tensors or pairing.removed or pairing.added),
+        metadata=changes,
+        only_in_a=pairing.removed,
+        only_in_b=pairing.added,
+        identical=[name for name in pairing.shared if name not in measured],
+        tensors=sorted(tensors, key=_worst_first),
+        kinds=sorted(kinds, key=_worst_first),
+        total=total.figures() if kinds else None,
+        notes=pairing.old.notes + pairing.new.notes,
+    )
+
+
+def diff_models(
+    a: PathLike, b: PathLike, *, threads: int | None = None, progress: Progress | None = None
+) -> DiffReport:
+    """Compare two models' metadata and tensors, and measure the error of `b` against `a`.
+
+    The order of keys and tensors, the byte order and the division into shards do not count. A
+    Hugging Face model beside a GGUF made from it is compared under the GGUF's names.
+
+    Args:
+        a: The original: a GGUF, safetensors, npz or npy file, a folder or an `hf://` address.
+        b: The model to hold against it, in any of the same forms.
+        threads: The number of threads. By default, up to 8.
+        progress: Called as `progress(done, total)` with counts of `b`'s bytes.
+
+    Returns:
+        The differences, with the worst tensor first. Its `same` is true if there is none.
+
+    Raises:
+        FileError: A model cannot be found or read, is damaged, or changed meanwhile.
+        DataError: A Hugging Face model cannot be given the GGUF's names, or an argument cannot
+            be used.
+
+    Example:
+        >>> a, b = "fixtures/models/tiny-f16.gguf", "fixtures/models/tiny-q8.gguf"
+        >>> report = q8codec.diff_models(a, b)
+        >>> report.same, len(report.tensors), round(report.total.snr_db)
+        (False, 14, 45)
+    """
+    with open_model(a) as old, open_model(b) as new:
+        pairing = pair_models(Opened(old, a), Opened(new, b))
+        measured = _measure(pairing, threads, progress)
+        for file in old.files + new.files:
+            file.require_unchanged()
+        return _report(pairing, measured)

@@ -1,0 +1,108 @@
+"""Runs of zero bytes in a file: the holes of a bad download, and zeros that can be real.
+
+Real zeros are whole rows or tensors. A download loses ranges of bytes that know nothing of either.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from q8codec.codec.arrays import Array
+from q8codec.files.gguf.header import Header
+from q8codec.files.tensor import StoredTensor
+from q8codec.storage.stores import Store
+
+HOLE_BYTES = 1 << 20  # a hole is longer than this
+_PROBE_STEP, _PROBE = HOLE_BYTES // 2, bytes(32)
+_FIRST_READ, _SAMPLE_BYTES = 1 << 12, 1 << 16
+
+
+class ZeroRun(NamedTuple):
+    start: int  # offsets in the file
+    end: int
+
+
+class Zeros(NamedTuple):
+    holes: list[str]
+    long_runs: list[str]  # of whole rows
+    tensors: list[str]  # the names of those that are all zero bytes
+
+
+def zero_probes(data: Array) -> list[int]:
+    """Offsets at which a piece's bytes are zero, such that every hole and zero tensor has one."""
+    view = data.data
+    offsets = range(0, len(view), _PROBE_STEP)
+    return [at for at in offsets if _PROBE.startswith(view[at : at + len(_PROBE)])]
+
+
+def _zeros_from(file: Store, position: int, limit: int) -> int:
+    """Go from `position` towards `limit`, on either side of it, for as long as bytes are zero."""
+    size, step = _FIRST_READ, 1 if limit > position else -1
+    while position != limit:
+        size = min(2 * size, HOLE_BYTES, abs(limit - position))
+        data = file.read(min(position, position + step * size), size)
+        if data.max():
+            return position + step * int((data[::step] != 0).argmax())
+        position += step * size
+    return position
+
+
+def _runs(header: Header, probes: Iterable[int]) -> Iterator[ZeroRun]:
+    file, end = header.file, 0
+    for probe in sorted(probes):
+        if probe >= end:
+            end = _zeros_from(file, probe, file.size)
+            yield ZeroRun(_zeros_from(file, probe, header.data_start), end)
+
+
+def _usual_zeros(tensor: StoredTensor, start: int, end: int, row_bytes: int) -> int:
+    """The longest run of zeros in a range of the tensor's bytes, those with whole rows aside."""
+    start, end = max(start, 0), min(end, tensor.nbytes)
+    data = tensor.store.read(tensor.offset + start, end - start)
+    others = np.concatenate([[-1], np.flatnonzero(data), [data.size]]) + start
+    starts, ends = others[:-1] + 1, others[1:]
+    has_whole_row = -(-starts // row_bytes) < ends // row_bytes
+    return int((ends - starts)[~has_whole_row].max(initial=0))
+
+
+def _cuts_a_row(tensor: StoredTensor, edge: int, *, is_start: bool) -> bool:
+    """Whether a run's edge is further from a row's than the tensor's own zeros explain."""
+    row_bytes, edge = tensor.type.bytes_for(tensor.shape[-1:]), edge - tensor.offset
+    if not row_bytes:  # a type of unknown size
+        return False
+    sample = min(max(2 * row_bytes, _SAMPLE_BYTES), HOLE_BYTES)
+    if is_start:
+        zeros, usual = -edge % row_bytes, _usual_zeros(tensor, edge - sample, edge, row_bytes)
+    else:
+        zeros, usual = edge % row_bytes, _usual_zeros(tensor, edge, edge + sample, row_bytes)
+    by_chance = min(max(row_bytes // 8, 4), 16)
+    return zeros > usual + by_chance
+
+
+def find_zeros(header: Header, probes: Iterable[int]) -> Zeros:
+    """Follow the probes, which are offsets in the file, and judge the runs that they are in."""
+    found, offset_of = Zeros([], [], []), attrgetter("offset")
+    tensors = sorted((tensor for tensor in header.tensors if tensor.nbytes), key=offset_of)
+    for start, end in _runs(header, probes):
+        # From the tensor that has the byte before the run, to that which has the byte after it.
+        first = max(bisect_right(tensors, start - 1, key=offset_of) - 1, 0)
+        cut = []
+        for tensor in tensors[first : bisect_right(tensors, end, key=offset_of)]:
+            begins, ends = tensor.offset, tensor.offset + tensor.nbytes
+            if start <= begins and ends <= end:
+                found.tensors.append(tensor.name)
+            elif end - start > HOLE_BYTES:
+                edges = [edge for edge in (start, end) if begins < edge < ends]
+                cut += [tensor for e in edges if _cuts_a_row(tensor, e, is_start=e == start)]
+        text = f"{header.file.path}: bytes {start:,} to {end:,} are all zero"
+        if cut:
+            found.holes.append(
+                f"{text}, which cuts through a row of {cut[0].place}:"
+                " the file has a hole, as an unfinished download does"
+            )
+        elif end - start > HOLE_BYTES:
+            found.long_runs.append(f"{text}; they are whole rows, which can be real")
+    return found

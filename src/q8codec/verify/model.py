@@ -1,0 +1,208 @@
+"""`verify_model`: a model's structure and values and, given its source, its errors and metadata."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from q8codec.codec.checking import BLOCKS_TO_KEEP
+from q8codec.errors import DamagedFileError, DataError
+from q8codec.files.model import StoredModel
+from q8codec.files.sources import open_model, open_unquantized
+from q8codec.models.ggml_rules import loading_objections, running_objections
+from q8codec.models.streamer import Progress
+from q8codec.storage.identify import Format
+from q8codec.storage.stores import PathLike
+from q8codec.verify import tensors
+from q8codec.verify.bare import open_bare_blocks
+from q8codec.verify.holes import find_zeros
+from q8codec.verify.metadata import is_cut_at_nul, is_stamp
+from q8codec.verify.pairing import ORIGINAL_SHAPE_PREFIX, Opened, Pairing, pair_models
+from q8codec.verify.report import TensorReport, VerifyReport
+from q8codec.verify.walk import examine_all
+
+NOT_GGUF = "bare blocks are not a GGUF file"
+_IMATRIX_STAMP = "quantize.imatrix."
+_BLOCKS_TO_KEEP_IN_ALL = 16_384
+_NAMES_LISTED = 8
+_SOUND_BUT_INEXACT = ("within bound", "above floor", "close")
+
+
+@dataclass
+class _Findings:
+    tensors: list[TensorReport] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)  # other than those of `tensors`
+    notes: list[str] = field(default_factory=list)
+    matching_keys: int | None = None
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_LISTED:,} more" if len(names) > _NAMES_LISTED else ""
+    return ", ".join(map(repr, names[:_NAMES_LISTED])) + more
+
+
+def _reports(
+    planned: list[tensors.Verification[Any] | TensorReport],
+    threads: int | None,
+    progress: Progress | None,
+) -> list[TensorReport]:
+    examine_all([each for each in planned if not isinstance(each, TensorReport)], threads, progress)
+    return [each if isinstance(each, TensorReport) else each.report() for each in planned]
+
+
+def _alone(model: StoredModel, threads: int | None, progress: Progress | None) -> _Findings:
+    planned = {name: tensors.alone(tensor) for name, tensor in model.tensors.items()}
+    found, all_zero = _Findings(_reports(list(planned.values()), threads, progress)), []
+    for header in model.headers:
+        in_file = (planned[tensor.name] for tensor in header.tensors)
+        probes = [at for each in in_file if isinstance(each, tensors.Finite) for at in each.probes]
+        if probes:
+            zeros = find_zeros(header, probes)
+            found.failures += zeros.holes
+            found.notes += zeros.long_runs
+            all_zero += zeros.tensors
+    found.notes += [f"tensor {name!r} is all zeros" for name in all_zero]
+    return found
+
+
+def _compare_keys(pairing: Pairing, found: _Findings) -> None:
+    """Every key should be a copy of a GGUF source's, or what a Hugging Face source decides."""
+    old, new = pairing.old.entries, pairing.new.entries
+    changes = pairing.key_changes()
+    for change in changes:
+        key, reshaped = change.key, change.key.removeprefix(ORIGINAL_SHAPE_PREFIX)
+        records_the_sources_shape = (
+            change.change == "added"
+            and reshaped != key
+            and reshaped in pairing.old.tensors
+            and pairing.new.shapes.get(reshaped) == pairing.old.tensors[reshaped].shape
+        )
+        if is_stamp(key) or records_the_sources_shape:
+            found.notes.append(str(change))
+        elif change.change == "changed" and is_cut_at_nul(old[key], new[key]):
+            found.notes.append(f"{change}; llama-quantize cuts text at a NUL")
+        else:
+            found.failures.append(str(change))
+    found.matching_keys = len(old.keys() - {change.key for change in changes})
+    if undecided := [key for key in new if key in pairing.old.undecided and not is_stamp(key)]:
+        found.notes.append(f"the source does not decide these keys: {_listed(undecided)}")
+
+
+def _against(
+    model: Opened, source: Opened, threads: int | None, progress: Progress | None
+) -> _Findings:
+    pairing = pair_models(source, model)
+    old, new = pairing
+    if old.tensors and not pairing.shared:
+        raise DataError(
+            f"{model.address} and {source.address} share no tensor name; if a converter renamed"
+            " them, give its unquantized GGUF as the source, or the folder with config.json"
+        )
+    weighted = any(key.startswith(_IMATRIX_STAMP) for key in new.entries)
+    keep = min(BLOCKS_TO_KEEP, _BLOCKS_TO_KEEP_IN_ALL // max(len(new.tensors), 1))
+
+    def plan(name: str) -> tensors.Verification[Any] | TensorReport:
+        tensor, origin = new.tensors[name], old.tensors.get(name)
+        if origin is None:
+            return tensors.report_on(tensor, "failed", "the source has no tensor of this name")
+        if not pairing.shapes_agree(name):
+            detail = f"the shape is {tensor.shape}, the source's {origin.shape}"
+            return tensors.report_on(tensor, "failed", detail)
+        tolerance = old.tolerances.get(name, 0)
+        return tensors.against(
+            tensor, origin, tolerance=tolerance, weighted=weighted, blocks_to_keep=keep
+        )
+
+    found = _Findings(_reports(list(map(plan, new.tensors)), threads, progress), notes=old.notes)
+    found.failures += [f"tensor {name!r} of the source is missing" for name in pairing.removed]
+    if source.model.format == Format.GGUF or old.is_converted:
+        _compare_keys(pairing, found)
+    return found
+
+
+def _verdict(
+    model: StoredModel, found: _Findings, *, has_source: bool, exact: bool, ggml: bool
+) -> VerifyReport:
+    failed = [each for each in found.tensors if each.status in ("failed", "unchecked")]
+    failures = [f"tensor {each.name!r}: {each.detail}" for each in failed] + found.failures
+    inexact = [each.name for each in found.tensors if each.status in _SOUND_BUT_INEXACT]
+    is_exact = not (failures or inexact) if has_source else None
+    if exact and inexact:
+        failures.append(f"exactness is required, but neither exact nor equal: {_listed(inexact)}")
+    is_gguf = model.format == Format.GGUF
+    objections = loading_objections(model) if is_gguf else [NOT_GGUF]
+    if ggml:
+        failures += [f"ggml is required to load it, but would not: {why}" for why in objections]
+    return VerifyReport(
+        ok=not failures,
+        failures=failures,
+        exact=is_exact,
+        ggml_loads=not objections,
+        ggml_objections=objections,
+        tensors=found.tensors,
+        llama_cpp_objections=running_objections(model) if is_gguf else [],
+        matching_keys=found.matching_keys,
+        notes=found.notes,
+    )
+
+
+def verify_model(
+    path: PathLike,
+    source: PathLike | None = None,
+    *,
+    require_exact: bool = False,
+    require_ggml: bool = False,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> VerifyReport:
+    """Prove a GGUF model sound, or say where it is not.
+
+    Without a source, this checks the structure, that every value is finite, and that the file has
+    no holes. With one, it holds every tensor and the metadata against the source. Damage to the
+    model is reported, and only what stops the check itself is raised.
+
+    Args:
+        path: A GGUF file or any of its shards, a folder or an `hf://` address. With an npy file as
+            the source, it can also be a file of bare Q8_0 blocks.
+        source: What the model was made from: a GGUF, safetensors, npz or npy file, or a Hugging
+            Face model in a folder or at an `hf://` address.
+        require_exact: Also fail unless every tensor is "exact" or "equal". It needs a source.
+        require_ggml: Also fail unless llama.cpp's loader would read the container.
+        threads: The number of threads. By default, up to 8.
+        progress: Called as `progress(done, total)` with counts of the model's bytes.
+
+    Returns:
+        A report, which is true if nothing failed and nothing was left unchecked.
+
+    Raises:
+        FileError: A file cannot be found or read, or changed meanwhile, or the source is damaged.
+        DataError: The two share no tensor name, or the source is quantized in a scheme that
+            q8codec does not read, or an argument cannot be used.
+
+    Example:
+        >>> model, source = "fixtures/models/tiny-q8.gguf", "fixtures/models/tiny-f16.gguf"
+        >>> report = q8codec.verify_model(model, source)
+        >>> report.ok, report.exact, report.tensors[0].status
+        (True, True, 'exact')
+    """
+    if require_exact and source is None:
+        raise DataError("require_exact needs a source")
+    with ExitStack() as stack:
+        origin = None if source is None else stack.enter_context(open_unquantized(source))
+        try:
+            bare = open_bare_blocks(path, origin) if origin else None
+            model = stack.enter_context(bare or open_model(path, Format.GGUF, allow_faults=True))
+        except DamagedFileError as error:
+            faults = [str(error)]
+        else:
+            faults = model.faults
+        if faults:
+            return VerifyReport(ok=False, failures=faults, exact=False if origin else None)
+        if source is None or origin is None:
+            found = _alone(model, threads, progress)
+        else:
+            found = _against(Opened(model, path), Opened(origin, source), threads, progress)
+        for file in model.files + (origin.files if origin else []):
+            file.require_unchanged()
+        return _verdict(
+            model, found, has_source=origin is not None, exact=require_exact, ggml=require_ggml
+        )

@@ -1,0 +1,91 @@
+"""Which tensor of one model stands for which of another. Verify and diff both pair them here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import dropwhile
+from typing import NamedTuple
+
+from q8codec.codec.arrays import Shape
+from q8codec.files.gguf.metadata import Stored, entries_of
+from q8codec.files.model import StoredModel
+from q8codec.files.tensor import StoredTensor
+from q8codec.models.fp8 import apply_scales
+from q8codec.models.left_out import left_out_notes
+from q8codec.models.stamp import SAFETENSORS_PREFIX
+from q8codec.storage.identify import Format
+from q8codec.storage.stores import PathLike
+from q8codec.verify.metadata import KeyChange, as_entries, key_changes
+
+ORIGINAL_SHAPE_PREFIX = "comfy.gguf.orig_shape."
+
+
+class Opened(NamedTuple):
+    model: StoredModel
+    address: PathLike  # as the caller gave it
+
+
+@dataclass
+class Side:
+    """One model, under the names that the other uses."""
+
+    tensors: Mapping[str, StoredTensor]
+    entries: dict[str, Stored]
+    shapes: dict[str, Shape] = field(default_factory=dict)  # before ComfyUI's converter reshaped
+    is_converted: bool = False  # a Hugging Face model, seen as the GGUF that it converts to
+    tolerances: Mapping[str, float] = field(default_factory=dict)  # relative, of computed tensors
+    undecided: set[str] = field(default_factory=set)  # keys of the GGUF that it has no say in
+    notes: list[str] = field(default_factory=list)
+
+
+class Pairing(NamedTuple):
+    old: Side
+    new: Side
+
+    @property
+    def shared(self) -> list[str]:
+        return [name for name in self.new.tensors if name in self.old.tensors]
+
+    @property
+    def removed(self) -> list[str]:
+        return [name for name in self.old.tensors if name not in self.new.tensors]
+
+    @property
+    def added(self) -> list[str]:
+        return [name for name in self.new.tensors if name not in self.old.tensors]
+
+    def key_changes(self) -> list[KeyChange]:
+        undecided = self.old.undecided | self.new.undecided
+        changes = key_changes(self.old.entries, self.new.entries)
+        return [change for change in changes if change.key not in undecided]
+
+    def shapes_agree(self, name: str) -> bool:
+        """Whether the values correspond in order. ggml drops dimensions of 1 from the front."""
+        old, new = self.old.tensors[name], self.new.tensors[name]
+        if old.shape == new.shape:
+            return True
+        shapes = [side.shapes.get(name, side.tensors[name].shape) for side in self]
+        first, second = (list(dropwhile(lambda size: size == 1, shape)) for shape in shapes)
+        return first == second and old.size == new.size
+
+
+def _side(opened: Opened, other: StoredModel) -> Side:
+    model = opened.model
+    entries = entries_of(model.metadata)
+    if model.format == Format.SAFETENSORS and other.format == Format.GGUF:
+        entries = {SAFETENSORS_PREFIX + key: value for key, value in entries.items()}
+    tensors, left_out = apply_scales(model)
+    side = Side(tensors, as_entries(entries), notes=left_out_notes(left_out))
+    for key, entry in side.entries.items():
+        if key.startswith(ORIGINAL_SHAPE_PREFIX) and entry.item_type is not None:
+            side.shapes[key.removeprefix(ORIGINAL_SHAPE_PREFIX)] = tuple(entry.decode())
+    return side
+
+
+def pair_models(old: Opened, new: Opened) -> Pairing:
+    pairing = Pairing(_side(old, new.model), _side(new, old.model))
+    # An npy file has no name for its array but the file's own.
+    if len(old.model.tensors) == len(new.model.tensors) == 1:
+        for (model, _), side, other in [(old, *pairing), (new, *pairing[::-1])]:
+            if model.format == Format.NPY:
+                side.tensors = dict(zip(other.tensors, side.tensors.values(), strict=True))
+    return pairing

@@ -1,0 +1,110 @@
+"""What `verify_model` returns."""
+
+import textwrap
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from q8codec.codec.arrays import Shape
+from q8codec.codec.checking import CheckReport, explain_together
+from q8codec.codec.comparing import ErrorFigures
+
+Status: TypeAlias = Literal[
+    "exact", "equal", "within bound", "above floor", "close", "finite", "unchecked", "failed"
+]
+_SHOWN, _WIDTH = 3, 200
+
+
+def first_few(lines: list[str], what: str) -> list[str]:
+    """Indented lines for a repr."""
+    shown = [textwrap.shorten(line, _WIDTH) for line in lines[:_SHOWN]]
+    more = [f"and {len(lines) - _SHOWN:,} more {what}"] if len(lines) > _SHOWN else []
+    return [f"  {line}" for line in shown + more]
+
+
+@dataclass(frozen=True)
+class TensorReport:
+    """What was proved of one tensor.
+
+    Attributes:
+        name: Its name in the model.
+        type: Its type in the model, such as "Q8_0".
+        shape: Its shape, in NumPy's order.
+        status: One of these.
+            "exact": Q8_0 with the bytes that llama.cpp's reference makes of the source.
+            "equal": the source, converted to the tensor's type.
+            "within bound": Q8_0 with other bytes, and every value within the error bound.
+            "above floor": another quantized type, that clears the type's floors of SNR.
+            "close": computed from the source, and equal to it but for rounding.
+            "finite": there is no source, and no value is NaN or infinite.
+            "unchecked": it or its source cannot be decoded. The model then fails.
+            "failed": it is damaged, too far from its source, or absent from the source.
+        detail: What failed and where, or the first block that is not the reference's.
+        check: The report on a Q8_0 tensor against its source.
+        error: The error of any quantized tensor against its source.
+    """
+
+    name: str
+    type: str
+    shape: Shape
+    status: Status
+    detail: str | None = None
+    check: CheckReport | None = None
+    error: ErrorFigures | None = None
+
+    def __repr__(self) -> str:
+        findings = "; ".join(str(part) for part in (self.status, self.error, self.detail) if part)
+        return f"<TensorReport {self.name!r}, {self.type} {self.shape}: {findings}>"
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    """What `verify_model` proved. It is true when `ok`.
+
+    Attributes:
+        ok: Nothing failed, and nothing was left unchecked.
+        failures: Each reason that it is not `ok`.
+        exact: It is `ok`, and every tensor is "exact" or "equal". None without a source.
+        ggml_loads: llama.cpp's loader would read the container. That is not running the model.
+        ggml_objections: Each reason that it would not.
+        tensors: A report for each tensor, in the file's order.
+        llama_cpp_objections: What shows that llama.cpp will not run the model, such as a missing
+            architecture. An empty list is no proof that it will.
+        matching_keys: How many metadata keys agree with the source. None if none was compared.
+        notes: What a reader should know but is no failure, such as changed stamps, tensors of
+            zeros, and what could not be compared.
+
+    Example:
+        >>> q8codec.verify_model("fixtures/models/tiny-q8.gguf", "fixtures/models/tiny-f16.gguf")
+        <VerifyReport: ok; tensors: 14 exact, 5 equal>
+    """
+
+    ok: bool
+    failures: list[str]
+    exact: bool | None = None
+    ggml_loads: bool = False
+    ggml_objections: list[str] = field(default_factory=list)
+    tensors: list[TensorReport] = field(default_factory=list)
+    llama_cpp_objections: list[str] = field(default_factory=list)
+    matching_keys: int | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def explain(self) -> str | None:
+        """Name the known variant of the encoder that made the model's Q8_0 blocks, if one fits.
+
+        Returns:
+            One line, judged from a sample of the blocks of all tensors. None if no block differs
+            from the reference's.
+        """
+        return explain_together(
+            [tensor.check for tensor in self.tensors if tensor.check is not None]
+        )
+
+    def __repr__(self) -> str:
+        counts = Counter(tensor.status for tensor in self.tensors).most_common()
+        tensors = ", ".join(f"{count:,} {status}" for status, count in counts) or "none examined"
+        head = f"<VerifyReport: {'ok' if self.ok else 'FAILED'}; tensors: {tensors}"
+        return "\n".join([head, *first_few(self.failures, "failures")]) + ">"

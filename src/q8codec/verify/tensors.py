@@ -1,0 +1,246 @@
+"""The verdict on one tensor. Its type and its source's decide which examination it gets."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from q8codec.codec.arrays import Array
+from q8codec.codec.checking import CheckReport, Tally, Totals, check_run
+from q8codec.codec.comparing import ErrorFigures, ErrorSums, compare_runs, signal_to_noise_db
+from q8codec.codec.runs import index_text
+from q8codec.errors import DataError, naming, placed
+from q8codec.files.tensor import Piece, StoredTensor
+from q8codec.files.types import BF16, F16, F32, Q8_0
+from q8codec.models.plan import Buffers, PlannedTensor
+from q8codec.verify.floors import FLOORS, RegionRule
+from q8codec.verify.holes import zero_probes
+from q8codec.verify.report import Status, TensorReport
+from q8codec.verify.walk import (
+    Examination,
+    Finding,
+    as_floats,
+    as_numbers,
+    holds_numbers,
+    same_bytes,
+)
+
+_IN_THE_SOURCE = "in the source"
+
+
+def report_on(
+    tensor: StoredTensor,
+    status: Status,
+    detail: str | None = None,
+    check: CheckReport | None = None,
+    error: ErrorFigures | None = None,
+) -> TensorReport:
+    return TensorReport(tensor.name, tensor.type, tensor.shape, status, detail, check, error)
+
+
+class Verification(Examination[Finding]):
+    def verdict(self) -> TensorReport:
+        """The report, given that no piece failed."""
+        raise NotImplementedError
+
+    def report(self) -> TensorReport:
+        return report_on(self.tensor, "failed", self.failure) if self.failure else self.verdict()
+
+    def _read_finite(self, piece: Piece, buffers: Buffers) -> Array:
+        data = self.tensor.read(piece, buffers.third)
+        self.tensor.require_finite(data, piece.first)
+        return data
+
+    def _differs_at(self, position: int) -> DataError:
+        is_sized = self.tensor.type.block_bytes
+        place = index_text(position, self.tensor.shape) if is_sized else f"byte {position}"
+        return DataError(f"differs from the source at {place}")
+
+
+class Finite(Verification[list[int]]):
+    """With no source: no NaN or infinity. It also notes where in the file to look for holes."""
+
+    def __init__(self, tensor: StoredTensor) -> None:
+        super().__init__(tensor, tensor)
+        self.probes: list[int] = []
+
+    def examine(self, piece: Piece, buffers: Buffers) -> list[int]:
+        return zero_probes(self._read_finite(piece, buffers))
+
+    def record(self, piece: Piece, finding: list[int]) -> None:
+        if finding:
+            start = self.tensor.offset + self.tensor.type.bytes_in(piece.first)
+            self.probes += [start + offset for offset in finding]
+
+    def verdict(self) -> TensorReport:
+        return report_on(self.tensor, "finite")
+
+
+class SameBytes(Verification[None]):
+    """A copy of the source, or the source rounded to a float type."""
+
+    def examine(self, piece: Piece, buffers: Buffers) -> None:
+        tensor, kind = self.tensor, self.tensor.type
+        data = self._read_finite(piece, buffers)
+        planned = PlannedTensor(tensor.name, kind, self.source)
+        try:
+            expected = planned.produce(piece, buffers, tensor.big_endian)
+        except DataError as error:
+            raise placed(error, _IN_THE_SOURCE) from None
+        if not same_bytes(data, expected):
+            block = int((data != expected).argmax()) // (kind.block_bytes or 1)
+            raise self._differs_at(piece.first + block * kind.block_values)
+
+    def verdict(self) -> TensorReport:
+        return report_on(self.tensor, "equal")
+
+
+class SameNumbers(Verification[bool]):
+    """The source's numbers in any other plain type, exactly or within a relative tolerance."""
+
+    def __init__(self, tensor: StoredTensor, source: StoredTensor, tolerance: float) -> None:
+        super().__init__(tensor, source)
+        self._tolerance, self._is_equal = tolerance, True
+
+    def examine(self, piece: Piece, buffers: Buffers) -> bool:
+        stored = as_numbers(self.tensor, self._read_finite(piece, buffers), piece)
+        with naming(_IN_THE_SOURCE):
+            source = as_numbers(self.source, self.source.read(piece, buffers.first), piece)
+        allowed = equal = stored == source
+        if self._tolerance:
+            allowed = np.isclose(stored, source, rtol=self._tolerance, atol=0)
+        if not allowed.all():
+            raise self._differs_at(piece.first + int(allowed.argmin()))
+        return bool(equal.all())
+
+    def record(self, piece: Piece, finding: bool) -> None:
+        self._is_equal &= finding
+
+    def verdict(self) -> TensorReport:
+        return report_on(self.tensor, "equal" if self._is_equal else "close")
+
+
+class WithinBound(Verification[Totals]):
+    """Q8_0 against the error bound, and against the reference's bytes."""
+
+    def __init__(self, tensor: StoredTensor, source: StoredTensor, blocks_to_keep: int) -> None:
+        super().__init__(tensor, source)
+        self._tally = Tally(blocks_to_keep)
+
+    def examine(self, piece: Piece, buffers: Buffers) -> Totals:
+        tensor, source = self.tensor, self.source
+        data = tensor.read(piece, buffers.third)
+        try:
+            run, form = as_floats(source, source.read(piece, buffers.first), piece, buffers.first)
+            packed, sample = tensor.items(data), self._tally.has_room
+            totals = check_run(run, form, packed, piece.first, tensor.shape, sample=sample)
+        except DataError as error:
+            raise placed(error, _IN_THE_SOURCE) from None
+        if totals.violations:
+            tensor.require_finite(data, piece.first)
+        return totals
+
+    def record(self, piece: Piece, finding: Totals) -> None:
+        self._tally.add(finding)
+
+    def _block_text(self, number: int) -> str:
+        place = index_text(number * Q8_0.block_values, self.tensor.shape)
+        return f"block {number}, which starts at {place}: {self._tally.describe(number)}"
+
+    def verdict(self) -> TensorReport:
+        check = self._tally.report(self.tensor.size)
+        error = ErrorFigures(check.max_error, check.rmse, check.snr_db)
+        if check.first_violation is not None:
+            first = self._block_text(check.first_violation)
+            detail = f"{check.violations:,} values are beyond the bound, first in {first}"
+            return report_on(self.tensor, "failed", detail, check, error)
+        if check.first_difference is not None:
+            detail = self._block_text(check.first_difference)
+            return report_on(self.tensor, "within bound", detail, check, error)
+        return report_on(self.tensor, "exact", None, check, error)
+
+
+class _Regions(NamedTuple):
+    sums: ErrorSums
+    failing: int
+    first_failure: str | None
+
+
+class AboveFloor(Verification[_Regions]):
+    """Another quantized type against its floors: that of the whole, and that of each region."""
+
+    def __init__(self, tensor: StoredTensor, source: StoredTensor, *, weighted: bool) -> None:
+        super().__init__(tensor, source)
+        self._rule = RegionRule(FLOORS[tensor.type], tensor.type.block_values, weighted=weighted)
+        self._sums, self._failing = ErrorSums(), 0
+        self._first_failure: str | None = None
+
+    def examine(self, piece: Piece, buffers: Buffers) -> _Regions:
+        tensor, rule = self.tensor, self._rule
+        stored = as_floats(tensor, tensor.read(piece, buffers.third), piece, buffers.third)
+        with naming(_IN_THE_SOURCE):
+            data = self.source.read(piece, buffers.first)
+            source = as_floats(self.source, data, piece, buffers.first)
+            errors = compare_runs(source, stored, rule.size)
+            if not math.isfinite(errors.total.signal):
+                self.source.require_finite(data, piece.first)
+                raise DataError("a value is too large for float32")
+        failing = rule.failing(errors, source, stored)
+        if not failing.size:
+            return _Regions(errors.total, 0, None)
+        first = int(failing[0])
+        place = index_text(piece.first + first * rule.size, tensor.shape)
+        snr = signal_to_noise_db(errors.signal[first], errors.noise[first])
+        return _Regions(errors.total, failing.size, f"{place}, with {snr:.1f} dB")
+
+    def record(self, piece: Piece, finding: _Regions) -> None:
+        self._sums.add(finding.sums)
+        self._failing += finding.failing
+        self._first_failure = self._first_failure or finding.first_failure
+
+    def verdict(self) -> TensorReport:
+        floor, sums, kind = self._rule.floor, self._sums, self.tensor.type
+        error, detail = sums.figures(), None
+        if not floor.allows(floor.tensor_db, sums.signal, sums.noise, sums.count):
+            detail = f"its SNR is {error.snr_db:.1f} dB, and {kind}'s floor is {floor.tensor_db} dB"
+        elif self._failing:
+            detail = (
+                f"of its regions of {self._rule.size} values, {self._failing:,} fell below {kind}'s"
+                f" floor of {floor.region_db} dB; the first is at {self._first_failure}"
+            )
+        return report_on(self.tensor, "failed" if detail else "above floor", detail, None, error)
+
+
+def _undecodable(tensor: StoredTensor, what: str) -> TensorReport:
+    return report_on(tensor, "unchecked", f"{what} cannot be decoded, so it could not be checked")
+
+
+def alone(tensor: StoredTensor) -> Finite | TensorReport:
+    return Finite(tensor) if holds_numbers(tensor) else _undecodable(tensor, tensor.type)
+
+
+def against(
+    tensor: StoredTensor,
+    source: StoredTensor,
+    *,
+    tolerance: float,
+    weighted: bool,
+    blocks_to_keep: int,
+) -> Verification[Any] | TensorReport:
+    """The examination for a tensor and its source of the same shape, or why there is none."""
+    kind = tensor.type
+    if tolerance and kind.form:
+        return SameNumbers(tensor, source, tolerance)
+    if kind == source.type and tensor.nbytes == source.nbytes:
+        return SameBytes(tensor, source)
+    if not holds_numbers(tensor):
+        return _undecodable(tensor, kind)
+    if not holds_numbers(source):
+        return _undecodable(tensor, f"its source's {source.type}")
+    if kind == Q8_0:
+        return WithinBound(tensor, source, blocks_to_keep)
+    if kind.format:
+        return AboveFloor(tensor, source, weighted=weighted)
+    if kind in (F32, F16, BF16) and (source.form or source.type.format):
+        return SameBytes(tensor, source)
+    return SameNumbers(tensor, source, 0)

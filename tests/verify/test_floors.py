@@ -1,0 +1,177 @@
+"""Types other than Q8_0. gguf-py quantizes the simple ones, and llama.cpp all of them."""
+
+import ctypes
+
+import gguf
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import llama_cpp
+from q8codec import verify_model
+from q8codec.formats.registry import FORMAT_IDS
+from q8codec.verify.floors import FLOORS
+from support import ROOT, f32, normal, raw_gguf, u32
+
+IMATRIX = [("quantize.imatrix.entries_count", u32(1))]
+X = normal(600, 1024) * np.float32(0.02)  # two pieces
+
+
+def packed_as(name, x):
+    return gguf.quants.quantize(x, gguf.GGMLQuantizationType[name])
+
+
+@pytest.fixture
+def verified(tmp_path):
+    def run(name, packed, x, pairs=(), **options):
+        model = raw_gguf(
+            tmp_path / "m", [("t", x.shape, FORMAT_IDS[name], packed.tobytes())], pairs
+        )
+        return verify_model(model, raw_gguf(tmp_path / "s", [f32("t", x)]), **options)
+
+    return run
+
+
+def test_every_type_has_floors():
+    assert FLOORS.keys() == FORMAT_IDS.keys() - {"Q8_0"}
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q5_1", "MXFP4", "TQ2_0"])
+def test_a_sound_tensor_passes_with_its_figures_but_is_not_exact(verified, name):
+    packed = packed_as(name, X)
+    errors = gguf.quants.dequantize(packed, gguf.GGMLQuantizationType[name]) - X.astype(float)
+    report = verified(name, packed, X)
+    assert (report.ok, report.exact, report.tensors[0].status) == (True, False, "above floor")
+    assert report.tensors[0].error.rmse == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-6)
+    assert (
+        "neither exact nor equal: 't'" in verified(name, packed, X, require_exact=True).failures[0]
+    )
+
+
+def rescaled(packed, where, factor):
+    """Q4_0 with the scales of some blocks multiplied."""
+    rows = packed.reshape(-1, 18).copy()
+    rows.view("f2")[where, 0] *= factor
+    return rows
+
+
+@pytest.mark.parametrize("factor", [0, 2, -1, 0.1, 30])
+def test_one_destroyed_block_cannot_hide_in_the_average(verified, factor):
+    report = verified("Q4_0", rescaled(packed_as("Q4_0", X), [17_001, 19_000], factor), X)
+    assert report.tensors[0].error.snr_db > 8
+    if factor != 30:
+        assert "regions of 32 values, 2 fell below Q4_0's floor of 2 dB" in report.failures[0]
+        assert "the first is at index (531, 288), with " in report.failures[0]
+    assert not report
+
+
+def test_failing_regions_are_counted_over_all_pieces(verified):
+    (failure,) = verified("Q4_0", rescaled(packed_as("Q4_0", X), [1, 19_000], 0), X).failures
+    assert failure.endswith(
+        "2 fell below Q4_0's floor of 2 dB; the first is at index (0, 32), with 0.0 dB"
+    )
+
+
+@pytest.mark.parametrize(("factor", "ok"), [(0.8, True), (0.75, False)])
+def test_the_whole_tensor_has_a_higher_floor(verified, factor, ok):
+    report = verified("Q4_0", rescaled(packed_as("Q4_0", X), slice(None), factor), X)
+    assert report.failures == ["tensor 't': its SNR is 11.7 dB, and Q4_0's floor is 12 dB"] * (
+        not ok
+    )
+
+
+@pytest.mark.parametrize(
+    ("factor", "ok"), [(0.1, True), (9, True), (13, False), (0, False), (-1, False)]
+)
+def test_with_an_imatrix_a_region_may_lose_its_scale_but_not_its_signs(verified, factor, ok):
+    packed = rescaled(packed_as("Q4_0", X), slice(17_000, 17_008), factor)
+    assert verified("Q4_0", packed, X, IMATRIX).ok == ok
+    assert not verified("Q4_0", packed, X)
+
+
+def test_with_an_imatrix_unrelated_values_still_fail(verified):
+    y = X.copy()
+    y[550:560] = X[:10] / 10
+    assert (
+        "of 256 values, 40 fell below"
+        in verified("Q4_0", packed_as("Q4_0", y), X, IMATRIX).failures[0]
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 41])
+def test_a_short_last_region_is_judged_on_its_own_values(verified, rows):
+    x = normal(rows, 96)
+    packed = packed_as("Q4_0", x)
+    assert not verified("Q4_0", rescaled(packed, slice(-3, None), -0.1), x, IMATRIX)
+    assert verified("Q4_0", rescaled(packed, slice(-3, None), 0.1), x, IMATRIX).ok == (rows > 1)
+
+
+def test_values_finer_than_the_types_scales_may_vanish(verified):
+    for size, ok in [(0, True), (1e-21, True), (2e-7, True), (2e-6, False)]:
+        x = normal(4, 256) * np.float32(size)
+        assert verified("Q4_0", packed_as("Q4_0", x * 0), x).ok == ok
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_source_that_is_not_finite_fails(verified, value):
+    x = X[:2].copy()
+    x[1, 5] = value
+    (failure,) = verified("Q4_0", packed_as("Q4_0", X[:2]), x).failures
+    assert "in the source" in failure
+    assert "at index (1, 5)" in failure
+
+
+@pytest.mark.llama
+@pytest.mark.parametrize("name", FLOORS)
+def test_every_type_passes_on_real_weights_and_fails_when_a_region_is_destroyed(verified, name):
+    x = np.fromfile(ROOT / "fixtures/codec/smollm2.input", bfloat16).astype("f4")
+    x = np.resize(x[: x.size // 256 * 256], (48, 256))
+    packed = llama_cpp.quantize_as(x, name)
+    for pairs in ((), IMATRIX):
+        assert verified(name, packed, x, pairs)
+        noise = np.random.default_rng(0).integers(0, 256, packed.shape[1])
+        for row in (0, 0xFF, noise, llama_cpp.quantize_as(normal(1, 256) * x[40].std(), name)[0]):
+            damaged = packed.copy()
+            damaged[40] = row
+            assert not verified(name, damaged, x, pairs)
+
+
+@pytest.mark.llama
+@pytest.mark.parametrize("name", FLOORS)
+def test_every_type_passes_on_values_of_any_smallness(verified, name):
+    for size in 2.0 ** np.arange(-32, 0):
+        x = normal(4, 256) * np.float32(size)
+        assert verified(name, llama_cpp.quantize_as(x, name), x), size
+
+
+@pytest.mark.llama
+def test_ggmls_simd_encoder_passes_and_is_named(verified):
+    cpu = ctypes.CDLL(str(llama_cpp.installed("native/bin/libggml-cpu.so")))
+    x = X.astype(bfloat16).astype("f4")
+    packed = np.empty(x.size // 32 * 34, np.uint8)
+    llama_cpp.row_call(cpu.quantize_row_q8_0, x, packed, x.size)()
+    report = verified("Q8_0", packed, x)
+    assert (report.ok, report.exact) == (True, False)
+    assert report.explain().startswith("one known variant")
+    assert "halves to even" in report.explain()
+
+
+@pytest.mark.llama
+@pytest.mark.download
+@pytest.mark.parametrize(("kind", "weighted"), [("Q4_K_M", False), ("Q4_1", True), ("Q2_K", True)])
+def test_llama_quantizes_files_of_a_real_model_pass(smollm_gguf, imatrix, tmp_path, kind, weighted):
+    options = ["--imatrix", imatrix] * weighted
+    llama_cpp.run("llama-quantize", *options, smollm_gguf, tmp_path / "m", kind)
+    report = verify_model(tmp_path / "m", smollm_gguf, require_ggml=True)
+    assert (report.failures, report.llama_cpp_objections) == ([], [])
+    assert verify_model(tmp_path / "m").notes == []
+
+
+@pytest.fixture(scope="module")
+def imatrix(smollm_gguf, tmp_path_factory):
+    path = tmp_path_factory.mktemp("imatrix") / "imatrix.gguf"
+    text = ROOT / "spec/q8_0.md"
+    llama_cpp.run(
+        "llama-imatrix", "-m", smollm_gguf, "-f", text, "-o", path, "-c", 128, "--chunks", 2
+    )
+    return path

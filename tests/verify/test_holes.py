@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+
+from q8codec import encode, verify_model, write_gguf
+from support import normal
+
+MIB = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def tensors():
+    return {"a": encode(normal(2048, 1024)), "norm": normal(1024), "b": normal(700, 1000, seed=1)}
+
+
+def zeroed(path, tensors, start, end):
+    """Offsets count from the start of the data. Gives the run as it is in the file."""
+    write_gguf(path, tensors)
+    data = bytearray(path.read_bytes())
+    base = data.index(next(iter(tensors.values())).tobytes()[:64])
+    start, end = base + start, min(base + end, len(data))
+    data[start:end] = bytes(end - start)
+    path.write_bytes(data)
+    return len(data[:start].rstrip(b"\0")), len(data) - len(data[end:].lstrip(b"\0"))
+
+
+ROW, A_BYTES = 1088, 2048 * 1088
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "name"),
+    [
+        (2_500_001, 9 * MIB, "b"),  # the second half
+        (1000, 1000 + MIB + 1, "a"),
+        (600_100, 600_100 + MIB + 1, "a"),
+        (100 * ROW, 1500 * ROW + 40, "a"),
+        (100 * ROW - 40, 1500 * ROW, "a"),
+        (1000 * ROW, A_BYTES + 2000, "norm"),
+        (A_BYTES + 2000, A_BYTES + 4096 + 300 * 4000, "norm"),
+    ],
+)
+def test_a_hole_fails_with_its_offsets(tmp_path, tensors, start, end, name):
+    start, end = zeroed(tmp_path / "m", tensors, start, end)
+    (failure,) = verify_model(tmp_path / "m", threads=2).failures
+    assert f"bytes {start:,} to {end:,} are all zero" in failure
+    assert f"tensor {name!r}" in failure
+
+
+def test_a_run_of_no_more_than_a_mebibyte_passes(tmp_path, tensors):
+    start, end = zeroed(tmp_path / "m", tensors, 1000, 1000 + MIB)
+    report = verify_model(tmp_path / "m")
+    assert (end - start, report.ok, report.notes) == (MIB, True, [])
+
+
+def test_a_hole_over_many_small_tensors_fails(tmp_path):
+    small = {f"t{n}": normal(10, 100, seed=n) for n in range(400)}
+    zeroed(tmp_path / "m", small, 4100, 4100 + MIB + 100)
+    report = verify_model(tmp_path / "m")
+    assert (report.ok, report.notes[0]) == (False, "tensor 't2' is all zeros")
+
+
+@pytest.mark.parametrize("width", [32, 64, 4096])
+def test_a_hole_among_short_or_long_rows_fails(tmp_path, width):
+    zeroed(tmp_path / "m", {"t": encode(normal(2 * MIB // width, width))}, 34 * 999 + 17, 9 * MIB)
+    assert not verify_model(tmp_path / "m")
+
+
+def test_zero_rows_nearby_do_not_excuse_a_hole(tmp_path):
+    x = normal(2000, 256)
+    x[90:92] = 0
+    zeroed(tmp_path / "m", {"t": x}, 100 * 1024 + 500, 9 * MIB)
+    assert not verify_model(tmp_path / "m")
+
+
+def test_a_hole_in_a_later_shard_fails(tmp_path, q8, tensors):
+    write_gguf("whole.gguf", tensors)
+    assert q8("edit", "whole.gguf", "m.gguf", "--split-size", "3M").status == 0
+    last = tmp_path / "m-00002-of-00002.gguf"
+    last.write_bytes(last.read_bytes()[:1_000_001].ljust(last.stat().st_size, b"\0"))
+    assert last.name in verify_model("m-00001-of-00002.gguf").failures[0]
+
+
+def real_zeros():
+    dense = normal(1200, 512)
+    padded_columns = np.where(np.arange(512) < 300, dense, 0)
+    padded_both_ends = np.where(np.abs(np.arange(512) - 256) < 100, dense, 0)
+    ends_in_zeros = dense.copy()
+    ends_in_zeros[:, -3:] = dense[:, -3:] * (np.arange(1200) != 49)[:, None]
+    pruned = np.where(normal(1200, 512, seed=1) > 1.5, dense, 0)
+    return [
+        dense,
+        padded_columns,
+        padded_both_ends,
+        ends_in_zeros,
+        pruned,
+        np.eye(1200, 512, 0, "f4"),
+    ]
+
+
+@pytest.mark.parametrize("x", real_zeros())
+@pytest.mark.parametrize("packed", [False, True])
+def test_whole_rows_of_zeros_pass_and_are_listed(tmp_path, x, packed):
+    x = np.vstack([x[:50], np.zeros((2000, 512), "f4"), x[50:]])
+    write_gguf(tmp_path / "m", {"t": encode(x) if packed else x})
+    report = verify_model(tmp_path / "m")
+    assert report.ok
+    assert "whole rows, which can be real" in report.notes[0]
+
+
+def test_zero_tensors_pass_and_are_listed(tmp_path):
+    embedding = normal(300, 1000)
+    embedding[200:] = 0
+    almost = np.zeros(50, "f4")
+    almost[-1] = 2.0
+    tensors = {
+        "first": np.zeros(3, "f2"),
+        "embedding": embedding,
+        "lora_b": encode(np.zeros((1100, 1024))),
+        "empty": np.zeros(0, "f4"),
+        "ones": np.ones(5, "i1"),
+        "almost": almost,
+        "last": np.zeros(7, "i4"),
+    }
+    write_gguf(tmp_path / "m", tensors)
+    report = verify_model(tmp_path / "m")
+    assert report.ok
+    assert report.notes[1:] == [f"tensor {n!r} is all zeros" for n in ("first", "lora_b", "last")]
+
+
+def test_a_source_settles_what_looks_like_a_hole(tmp_path, tensors):
+    zeroed(tmp_path / "m", tensors, 1000, 9 * MIB)
+    assert verify_model(tmp_path / "m", tmp_path / "m").ok
