@@ -3,7 +3,8 @@
 from q8codec.formats.floats import INTEGER_OF_SIZE
 from q8codec.jit.kernel import kernel
 from q8codec.jit.program import Address, Program
-from q8codec.jit.vector import Int64, transposed
+from q8codec.jit.shuffles import transposed
+from q8codec.jit.vector import Int64
 
 SQUARE = 16
 _COLUMNS_AHEAD = 2 * SQUARE

@@ -8,7 +8,8 @@ from q8codec.formats.format import block_format
 from q8codec.formats.reader import BlockReader
 from q8codec.formats.steps import odd_multiples, split_words, unpack
 from q8codec.jit.lookup import look_up_row
-from q8codec.jit.vector import F32, I8, I16, I32, Vec, concatenated
+from q8codec.jit.shuffles import concatenated
+from q8codec.jit.vector import F32, I8, I16, I32, Vec
 
 IQ2_XXS = Struct(
     "scale" / Float16l, "groups" / Struct("indices" / Byte[4], "signs_and_scale" / Int32ul)[8]

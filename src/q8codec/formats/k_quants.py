@@ -5,7 +5,8 @@ from construct import Byte, Float16l, Float32l, Int8sl, Int16sl, Struct
 from q8codec.formats.format import block_format
 from q8codec.formats.reader import BlockReader
 from q8codec.formats.steps import put_scaled, unpack
-from q8codec.jit.vector import F32, Vec, concatenated
+from q8codec.jit.shuffles import concatenated
+from q8codec.jit.vector import F32, Vec
 
 Q2_K = Struct(
     "group_scales" / Byte[16], "codes" / Byte[64], "scale" / Float16l, "minimum_scale" / Float16l

@@ -5,7 +5,8 @@ those products are exact in float32. That is also why ggml's own bits do not dep
 """
 
 from q8codec.formats.reader import BlockReader
-from q8codec.jit.vector import F32, Vec, constants, interleaved
+from q8codec.jit.shuffles import interleaved
+from q8codec.jit.vector import F32, Vec, constants
 
 _LANES = 16  # values scaled at a time: the smallest group that has a scale of its own
 

@@ -5,7 +5,8 @@ from construct import Byte, Float16l, Struct
 from q8codec.formats.format import block_format
 from q8codec.formats.reader import BlockReader
 from q8codec.formats.steps import put_scaled, unpack
-from q8codec.jit.vector import I8, Vec, concatenated
+from q8codec.jit.shuffles import concatenated
+from q8codec.jit.vector import I8, Vec
 
 TQ1_0 = Struct("codes" / Byte[48], "last_codes" / Byte[4], "scale" / Float16l)
 TQ2_0 = Struct("codes" / Byte[64], "scale" / Float16l)

@@ -1,7 +1,8 @@
 """Tables that are part of a kernel's code, and looking things up in them."""
 
 from q8codec.jit.program import Program
-from q8codec.jit.vector import I8, I64, Kind, Vec, bits_of, concatenated, constants, intrinsic
+from q8codec.jit.shuffles import concatenated
+from q8codec.jit.vector import I8, I64, Kind, Vec, bits_of, constants, intrinsic
 
 
 def look_up_row(program: Program, table: bytes, index: Vec, kind: Kind, lanes: int) -> Vec:

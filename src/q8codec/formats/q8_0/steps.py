@@ -20,7 +20,8 @@ from q8codec.formats.q8_0.layout import (
 )
 from q8codec.jit.packing import to_bytes
 from q8codec.jit.program import Address, Group, Program, Stream
-from q8codec.jit.vector import F32, I8, I16, I32, I64, Vec, joined, maximum_of_each
+from q8codec.jit.shuffles import maximum_of_each
+from q8codec.jit.vector import F32, I8, I16, I32, I64, Vec, joined
 
 GROUP = 16  # blocks taken together, so that one vector holds all their scales
 PREFETCH_BYTES = 8192
