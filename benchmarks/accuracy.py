@@ -1,46 +1,79 @@
-"""What each method does to a model: weight error, and KL divergence from the BF16 original.
+"""What each method does to a model's predictions: their KL divergence from the original's.
 
-The text is the Python reference that ships with the interpreter. Optional argument: chunks of 512.
+The importance matrix comes from Ambrose Bierce's The Devil's Dictionary (public domain), which is
+fetched as Debian's dict-devil. The models are scored on the Python reference that ships with the
+interpreter (PSF licence). Optional argument: how many chunks of 512 tokens to use of each.
+It takes about a quarter of an hour on one core.
 """
 
+import gzip
+import math
 import re
+import subprocess
 import sys
 from pydoc_data.topics import topics
 
 import llama_cpp
 import smollm
 from harness import heading, row, scratch
-from q8codec import quantize_model, verify_model
+from q8codec import convert_model, verify_model
+
+MODELS = [smollm.NAME, "openai-community/gpt2"]
+BUILDS = {"b9222": "llama", "built for this CPU": "native"}
+SIZES = "-c", 512, "--chunks", (sys.argv[1:] or [16])[0]
 
 
-def divergence(model, logits):
-    options = "--kl-divergence-base", logits, "--kl-divergence"
-    done = llama_cpp.run("llama-perplexity", "-m", model, "-c", 512, *options)
-    output = done.stdout + done.stderr
-    figures = (
-        re.search(rf"{name}:\s*(\S+) ±\s*(\S+)", output) for name in (r"Mean\s+KLD", "Same top p")
+def write_text(path, text):
+    path.write_text(" ".join(text.split()), "utf-8")
+    return path
+
+
+def dictionary(folder):
+    subprocess.run(["apt-get", "-qq", "download", "dict-devil"], cwd=folder, check=True)
+    subprocess.run(["dpkg-deb", "--extract", *folder.glob("*.deb"), folder / "deb"], check=True)
+    text = gzip.decompress((folder / "deb/usr/share/dictd/devil.dict.dz").read_bytes()).decode()
+    return text[text.index("ABASEMENT") :]  # the first entry
+
+
+def perplexity(build, *options):
+    done = llama_cpp.run("llama-perplexity", *SIZES, *options, build=build)
+    return done.stdout + done.stderr
+
+
+def figure(name, output):
+    return tuple(map(float, re.search(rf"{name}:\s*(\S+) ±\s*(\S+)", output).groups()))
+
+
+def measure(name, folder, calibration, scoring):
+    # In F32, which holds BF16 exactly: given BF16 weights, llama.cpp rounds activations to BF16.
+    original, matrix, logits = folder / "f32.gguf", folder / "imatrix.gguf", folder / "logits"
+    convert_model(f"hf://{name}", original, dtype="f32", force=True)
+    llama_cpp.run(
+        "llama-imatrix", "-m", original, "-f", calibration, "-o", matrix, "--no-ppl", *SIZES
     )
-    return [" ± ".join(figure.groups()) for figure in figures]
+    methods = {"reference": {}, "refined": {"method": "refined"}, "weighted": {"imatrix": matrix}}
+    for method, options in methods.items():
+        convert_model(f"hf://{name}", folder / f"{method}.gguf", force=True, **options)
+        assert verify_model(folder / f"{method}.gguf", original).ok
+
+    heading(name, "Method", "Mean KL divergence", "Of the reference's", "Same top token, %")
+    for label, build in BUILDS.items():
+        base = "--kl-divergence-base", logits
+        perplexity(build, "-m", original, "-f", scoring, *base)
+        divergences = {}
+        for method in methods:
+            output = perplexity(build, "-m", folder / f"{method}.gguf", *base, "--kl-divergence")
+            mean, error = divergences[method] = figure(r"Mean\s+KLD", output)
+            reference, reference_error = divergences["reference"]
+            ratio = mean / reference
+            spread = ratio * math.hypot(error / mean, reference_error / reference)
+            share = "" if method == "reference" else f"{ratio:.3f} ± {spread:.3f}"
+            same = "{:.1f} ± {:.1f}".format(*figure("Same top p", output))
+            row(label, method, f"{mean:.6f} ± {error:.6f}", share, same)
 
 
 with scratch() as folder:
-    source, logits, text = (
-        smollm.write_gguf(folder / "bf16.gguf", "bf16"),
-        folder / "logits",
-        folder / "text",
-    )
-    text.write_text(" ".join(" ".join(topics[name] for name in sorted(topics)).split()), "utf-8")
-    # In F32, which holds BF16 exactly: given BF16 weights, llama.cpp rounds activations to BF16.
-    original = smollm.write_gguf(folder / "f32.gguf", "f32")
-    options = "-c", 512, "--chunks", (sys.argv[1:] or [100])[0], "--kl-divergence-base", logits
-    llama_cpp.run("llama-perplexity", "-m", original, "-f", text, *options)
-
-    heading("Method", "Weight RMSE", "Mean KL divergence", "Same top token, %")
-    for method in ("reference", "refined"):
-        model = folder / f"{method}.gguf"
-        quantize_model(source, model, method=method)
-        report = verify_model(model, source)
-        assert report.ok
-        sizes = [(t.shape[0] * t.shape[1], t.check.rmse) for t in report.tensors if t.check]
-        rmse = (sum(n * error**2 for n, error in sizes) / sum(n for n, _ in sizes)) ** 0.5
-        row(method, f"{rmse:.6f}", *divergence(model, logits))
+    calibration = write_text(folder / "calibration.txt", dictionary(folder))
+    scoring = write_text(folder / "scoring.txt", " ".join(topics[name] for name in sorted(topics)))
+    for name in MODELS:
+        measure(name, folder, calibration, scoring)

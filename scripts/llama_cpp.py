@@ -27,12 +27,12 @@ def build():
     return f"b{record['version']}"
 
 
-def program(name):
-    return installed(f"llama/bin/{name}")
+def program(name, build="llama"):
+    return installed(f"{build}/bin/{name}")
 
 
-def run(name, *arguments):
-    command = [program(name), *map(str, arguments)]
+def run(name, *arguments, build="llama"):
+    command = [program(name, build), *map(str, arguments)]
     done = subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
     )

@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from q8codec import DataError, blocks, check, decode, encode, error_bound
+from q8codec import DataError, blocks, check, decode, encode, error_bound, matmul
+from q8codec.codec import matmul as products
 from q8codec.codec import runs
 from q8codec.codec.comparing import FloatRun, compare_runs
 from q8codec.codec.importance import block_weights
@@ -22,6 +23,7 @@ from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.q8_0.check import bound_blocks, check_blocks
 from q8codec.formats.q8_0.decode import q8_0
+from q8codec.formats.q8_0.product import multiply_batch, multiply_vectors
 from q8codec.formats.registry import format_named
 from q8codec.jit import kernel as jit
 from q8codec.jit.target import host
@@ -32,7 +34,8 @@ BF16 = ml_dtypes.bfloat16
 EVERY_SCALE = np.arange(0x7C00, dtype="u2").view("f2").astype("f4")
 KERNELS = [
     runs.encode_reference, runs.encode_refined, runs.decode_blocks, runs.recast_floats,
-    runs.scan_blocks, check_blocks, bound_blocks, transpose_matrix,
+    runs.scan_blocks, check_blocks, bound_blocks, transpose_matrix, multiply_vectors,
+    multiply_batch,
 ]  # fmt: skip
 TARGETS = {"host": host()}
 if host().is_x86:
@@ -217,6 +220,26 @@ def test_the_bytes_do_not_depend_on_the_length(method):
         np.testing.assert_array_equal(error_bound(whole[:count]), error_bound(whole)[:count])
 
 
+@pytest.mark.parametrize("vectors", [1, 2, 3, 13])
+@pytest.mark.parametrize("width", [32, 160, 8192])
+def test_products_are_as_accurate_as_numpys_in_float32(vectors, width):
+    x, packed = (
+        normal(vectors, width) * uneven(width).astype("f4"),
+        encode(normal(301, width, seed=1)),
+    )
+    exact = x.astype(float) @ decode(packed).T
+    ours, plain = (np.linalg.norm(y - exact) for y in (matmul(x, packed), x @ decode(packed).T))
+    assert ours < 2 * max(plain, np.linalg.norm(exact) * 2.0**-23)
+
+
+@pytest.mark.parametrize("vectors", [1, 32])
+def test_a_product_with_unit_vectors_decodes_every_scale_and_code(vectors):
+    scales = every_finite(np.float16).view("u2")
+    packed = block_bytes(scales, (np.arange(scales.size)[:, None] + 8 * np.arange(32)).astype("i1"))
+    found = np.vstack([matmul(x, packed) for x in np.eye(32, dtype="f4").reshape(-1, vectors, 32)])
+    np.testing.assert_array_equal(found, decode(packed).T)
+
+
 def guarded(array, at_end):
     """A copy that touches an unreadable page, before it or after it."""
     page = mmap.PAGESIZE
@@ -282,3 +305,27 @@ def test_no_type_leaves_its_buffers_and_each_narrows_as_numpy_does(name):
             out = guarded(np.zeros_like(expected), at_end)
             runs.decode_run(format, packed, out, form, 0, stream and not out.ctypes.data % 16)
             assert out.tobytes() == expected.tobytes()
+
+
+def assert_products_stay_in_their_buffers(at_end):
+    sizes = itertools.product([1, 2, 3, 5, 128], [1, 3, 4, 13, 24, 49, 97], [32, 128, 160])
+    for vectors, rows, width in sizes:
+        x, packed = normal(vectors, width), encode(normal(rows, width, seed=1))
+        out = guarded(np.zeros((vectors, rows), "f4"), at_end)
+        matmul(guarded(x, at_end), guarded(packed, at_end), out=out)
+        np.testing.assert_allclose(out, x @ decode(packed).T, atol=1e-4)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@pytest.mark.parametrize("at_end", [False, True])
+def test_no_product_leaves_its_buffers(at_end):
+    assert_products_stay_in_their_buffers(at_end)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+def test_products_in_the_shape_that_avx512_gives_them(monkeypatch):
+    """LLVM splits vectors that are too wide, so any CPU can run the same steps."""
+    monkeypatch.setattr(type(host()), "float_lanes", 16)
+    monkeypatch.setattr(products, "multiply_vectors", jit.Kernel(multiply_vectors.body))
+    monkeypatch.setattr(products, "multiply_batch", jit.Kernel(multiply_batch.body))
+    assert_products_stay_in_their_buffers(at_end=True)

@@ -10,6 +10,7 @@ from q8codec.formats.compare import sum_errors
 from q8codec.formats.floats import FLOAT16, FLOAT32
 from q8codec.formats.q8_0.check import check_blocks
 from q8codec.formats.q8_0.decode import q8_0
+from q8codec.formats.q8_0.product import multiply_batch, multiply_vectors
 from q8codec.formats.registry import FORMAT_IDS, format_named
 from q8codec.jit.target import Target
 
@@ -18,6 +19,8 @@ VARIANTS = [
     (runs.encode_refined, {"form": FLOAT16, "stream": False, "weighted": False}),
     (runs.encode_refined, {"form": FLOAT16, "stream": False, "weighted": True}),
     (runs.decode_blocks, {"format": q8_0, "form": FLOAT16, "stream": True, "careful": False}),
+    (multiply_vectors, {}),
+    (multiply_batch, {}),
     (check_blocks, {"form": FLOAT16}),
     (sum_errors, {"source_form": FLOAT16, "stored_form": FLOAT32, "wide": False}),
     (runs.recast_floats, {"old": FLOAT32, "new": FLOAT16}),
@@ -48,7 +51,10 @@ def test_kernels_are_vector_code_that_calls_only_the_c_library(triple, kernel, o
     if triple in X86:
         vector, scalar = r"\b(?:mul|add|div|cvtdq2)ps\b", r"\bcvtt?s[is]2s[is]"
     else:
-        vector, scalar = r"\bf(?:mul|div|cvtn|cmeq)\S*\s.*\.4s|\bf\w+\.4s", r"\bfcvtz[su]\s+[wx]"
+        vector, scalar = (
+            r"\bf(?:mul|mla|div|cvtn|cmeq)\S*\s.*\.4s|\bf\w+\.4s",
+            r"\bfcvtz[su]\s+[wx]",
+        )
     assert len(re.findall(vector, code)) >= 8
     assert len(re.findall(scalar, code)) <= 4  # a few scales, never a block's codes
 

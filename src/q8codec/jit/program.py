@@ -129,6 +129,10 @@ class Program:
         slot.type, slot.align = POINTER, CACHE_LINE
         return Address(self.builder, slot)
 
+    def scratch(self, size: int) -> Address:
+        """Bytes on the stack, which are not cleared."""
+        return self._allocate(ir.ArrayType(I8, size))
+
     def variable(self, initial: Vec) -> Variable:
         return Variable(self._allocate(initial.ir.type), initial)
 

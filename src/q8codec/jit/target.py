@@ -31,6 +31,11 @@ class Target(NamedTuple):
         return 32 if self.has("avx") or self.has("avx2") or not self.is_x86 else 16
 
     @property
+    def float_lanes(self) -> int:
+        """How many float32 values a vector register holds."""
+        return 16 if self.has("avx512f") else 8 if self.has("avx2") else 4
+
+    @property
     def converts_fp16(self) -> bool:
         """Without F16C, LLVM would call helpers that the process may not have."""
         return not self.is_x86 or self.has("f16c")

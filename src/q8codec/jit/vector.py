@@ -195,6 +195,10 @@ class Vec:
         """self * factor + addend, fused on CPUs that can: only an exact product hides that."""
         return self._intrinsic("fmuladd", factor, addend)
 
+    def product_plus(self, factor: "Vec", addend: "Vec") -> "Vec":
+        """The same for any product, whose last bit then depends on the CPU."""
+        return self.exact_product_plus(factor, addend)
+
     def high_product(self, other: Operand) -> "Vec":
         """The upper 16 bits of the products of 16-bit integers, which is one instruction."""
         return (self.to(I32) * self.like(other).to(I32) >> 16).to(I16)
