@@ -9,15 +9,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from q8codec.convert.tokenizer.matching import name_for_llama_cpp, require_same_matches
 from q8codec.convert.tokenizer.pipelines import Kind
-from q8codec.convert.tokenizer.reading import parsing, read_settings
+from q8codec.convert.tokenizer.reading import MOST_TOKENS, checked, read_settings
 from q8codec.convert.tokenizer.schema import ModelConfig
 from q8codec.convert.tokenizer.source import read_source
 from q8codec.convert.tokenizer.special import special_keys
-from q8codec.convert.tokenizer.templates import read_templates, template_keys
+from q8codec.convert.tokenizer.templates import template_keys
 from q8codec.convert.tokenizer.vocabulary import vocabulary_keys
 from q8codec.errors import DataError
 
@@ -35,7 +33,6 @@ TOKENIZER_FILES = (
     "chat_template.json",
     "additional_chat_templates/*.jinja",
 )
-MOST_TOKENS = 2_000_000
 
 
 def tokenizer_metadata(
@@ -67,12 +64,11 @@ def tokenizer_metadata(
         raise DataError(f"a vocabulary has 1 to {MOST_TOKENS:,} tokens, not {vocabulary_size:,}")
     folder = Path(folder)
     source = read_source(folder)
-    templates = read_templates(folder, source.config)
-    require_same_matches(source, templates.values())
+    require_same_matches(source)
 
     model = _model_config(config)
     generation = read_settings(folder / "generation_config.json", ModelConfig)
-    keys = special_keys(source, vocabulary_size, model, generation, templates.values())
+    keys = special_keys(source, vocabulary_size, model, generation)
     gemma4 = architecture == "gemma4"
     if gemma4 and source.pipeline.kind is Kind.SENTENCEPIECE and "bos_token_id" in keys:
         keys["add_bos_token"] = True  # the model needs it, though its first tokenizers left it out
@@ -83,11 +79,15 @@ def tokenizer_metadata(
 
     metadata = {} if name is None else {"general.name": name_for_llama_cpp(name, source)}
     ggml_keys = {f"tokenizer.ggml.{key}": value for key, value in sorted(keys.items())}
-    return metadata | ggml_keys | template_keys(templates)
+    return metadata | ggml_keys | template_keys(source.templates)
 
 
 def _model_config(config: Mapping[str, Any]) -> ModelConfig:
     inner = config.get("text_config")
-    stated = {key: value for key, value in config.items() if value is not None}
-    with parsing("config.json"):
-        return msgspec.convert((inner if isinstance(inner, dict) else {}) | stated, ModelConfig)
+    stated = {
+        key: level[key]
+        for level in (inner if isinstance(inner, dict) else {}, config)
+        for key in ModelConfig.__struct_fields__
+        if level.get(key) is not None
+    }
+    return checked(stated, ModelConfig, "config.json")

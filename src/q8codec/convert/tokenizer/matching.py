@@ -6,14 +6,15 @@ if the chat template puts white space beside it.
 """
 
 import re
-from collections.abc import Iterable
+from typing import NoReturn
 
-from q8codec.convert.tokenizer.pipelines import Prefix
+from q8codec.convert.tokenizer.pipelines import Pipeline, Prefix
 from q8codec.convert.tokenizer.schema import AddedToken
 from q8codec.convert.tokenizer.source import Source
 from q8codec.errors import DataError
 
-MARKER = re.compile(r"<.+>|\[.+\]")
+MARKER = r"(<[^<>]+>|\[[^\[\]]+\])"
+LONGEST_MARKER = 100
 
 # If general.name holds one of these, llama.cpp changes which tokens take white space.
 PHI3_NAME = re.compile(r"(phi)-?(3)", re.IGNORECASE)
@@ -38,35 +39,46 @@ def name_for_llama_cpp(name: str, source: Source) -> str:
     return MODERN_BERT_NAME.sub(r"\1 \2", PHI3_NAME.sub(r"\1 \2", name))
 
 
-def require_same_matches(source: Source, templates: Iterable[str]) -> None:
-    like_phi3, chat = strips_like_phi3(source), "\0".join(templates)
-    for token in source.added.values():
-        will_strip = like_phi3 and token.content not in PHI3_EXCEPTIONS
-        if difference := _difference(token, source, will_strip, chat):
-            raise DataError(
-                f"llama.cpp would tokenize text around the added token {token.content!r:.80} "
-                f"differently: {difference}. Change that in the tokenizer's files if the model "
-                "does not depend on it, or run the model with transformers"
-            )
+def require_same_matches(source: Source) -> None:
+    like_phi3, chat = strips_like_phi3(source), _chat_text(source)
+    after_blank = set(re.findall(f"{_BLANK}{_JOIN}{MARKER}", chat))
+    before_blank = set(re.findall(f"{MARKER}(?={_JOIN}{_BLANK})", chat))
+    for text, token in source.added.items():
+        is_marker = re.fullmatch(MARKER, text) is not None
+        will_strip = like_phi3 and text not in PHI3_EXCEPTIONS
+        if token.single_word:
+            _refuse(text, "it has no single_word")
+        if token.lstrip and (not is_marker or text in after_blank):
+            _refuse(text, "it has no lstrip")
+        if token.rstrip != will_strip and (not is_marker or text in before_blank):
+            _refuse(text, "it has no rstrip" if token.rstrip else "it gives it Phi-3's rstrip")
+        if not (is_marker or token.special):
+            _require_same_word(token, source.pipeline)
 
 
-def _difference(token: AddedToken, source: Source, will_strip: bool, chat: str) -> str | None:
-    text, literal, pipeline = token.content, re.escape(token.content), source.pipeline
-    is_word = not (token.special or MARKER.fullmatch(text))
-    if token.single_word:
-        return "it has no single_word"
-    if token.lstrip and (is_word or (text in chat and re.search(_BLANK + _JOIN + literal, chat))):
-        return "it has no lstrip"
-    if token.rstrip != will_strip and (
-        is_word or (text in chat and re.search(literal + _JOIN + _BLANK, chat))
-    ):
-        return "it has no rstrip" if token.rstrip else "it gives Phi-3's rstrip to every token"
-    if not is_word:
-        return None
+def _chat_text(source: Source) -> str:
+    """The templates, with the text of the tokens that they name by a variable."""
+    chat = "\0".join(source.templates.values())
+    for role in ("bos", "eos"):
+        text = source.role_text(role)
+        if text and len(text) <= LONGEST_MARKER:
+            chat = chat.replace(f"{role}_token", f"'{text}'")
+    return chat
+
+
+def _require_same_word(token: AddedToken, pipeline: Pipeline) -> None:
+    text = token.content
     if token.normalized and pipeline.lowercases and text.lower() != text.upper():
-        return "it would match in one case only, as if normalized were false"
+        _refuse(text, "it would match in one case only, as if normalized were false")
     if pipeline.prefix is Prefix.WHERE_MISSING:
-        return "it would put a second space after it, as prepend_scheme 'always' does not"
+        _refuse(text, "it would put a second space after it, unlike prepend_scheme 'always'")
     if pipeline.prefix is Prefix.ALWAYS and token.normalized:
-        return "it would put a space after it, as if normalized were false"
-    return None
+        _refuse(text, "it would put a space after it, as if normalized were false")
+
+
+def _refuse(text: str, reason: str) -> NoReturn:
+    raise DataError(
+        f"llama.cpp would tokenize text around the added token {text!r:.80} differently: "
+        f"{reason}. Change that setting in the tokenizer's files if the model does not depend on "
+        "it, or run the model with transformers"
+    )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 import msgspec
 
@@ -13,20 +14,33 @@ LONGEST_PIECE = 512  # SentencePiece's own limit
 
 
 def read_merges(json: msgspec.Raw, ids: Mapping[str, int]) -> Iterator[str]:
-    """Each merge as "left right", first applied first."""
-    with parsing("tokenizer.json's merges"):
+    """Each merge as "left right", in the order in which they apply."""
+    return chain.from_iterable(_checked(batch, ids) for batch in _batches(json))
+
+
+def _batches(json: msgspec.Raw) -> Iterator[list[str]]:
+    with parsing("the list of merges in tokenizer.json"):
         items = msgspec.json.decode(json, type=list[msgspec.Raw])
         for start in range(0, len(items), BATCH):
             batch = b"[%b]" % b",".join(items[start : start + BATCH])
             # tokenizers 0.20 changed a merge from one string to a pair.
-            for merge in msgspec.json.decode(batch, type=list[str | tuple[str, str]]):
-                text = merge if isinstance(merge, str) else " ".join(merge)
-                left, _, right = text.partition(" ")
-                if not (left and right) or " " in right:
-                    raise DamagedFileError(f"{merge!r:.80} is not two tokens without spaces")
-                if left + right not in ids:
-                    raise DamagedFileError(f"{merge!r:.80} makes a token that the vocab lacks")
-                yield text
+            merges = msgspec.json.decode(batch, type=list[str | tuple[str, str]])
+            yield [merge if type(merge) is str else " ".join(merge) for merge in merges]
+
+
+def _checked(merges: list[str], ids: Mapping[str, int]) -> list[str]:
+    """llama.cpp would lose the text of a merge whose result is not a token."""
+    for merge in merges:
+        left, _, right = merge.partition(" ")
+        if not (left and right) or " " in right:
+            raise DamagedFileError(
+                f"tokenizer.json's merge {merge!r:.80} is not two tokens without spaces"
+            )
+        if left + right not in ids:
+            raise DamagedFileError(
+                f"tokenizer.json's merge {merge!r:.80} makes a token that its vocab lacks"
+            )
+    return merges
 
 
 def scores_from_merges(merges: Iterable[str], ids: Mapping[str, int]) -> dict[str, float]:

@@ -2,30 +2,29 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from q8codec.errors import DamagedFileError, FileError, naming
+from q8codec.errors import DamagedFileError, FileError
+from q8codec.storage.identify import describe
+from q8codec.storage.json_files import FILE_BYTES, FILE_ITEMS, count_items, read_json
+from q8codec.storage.stores import InputFile
 
-MOST_FILE_BYTES = 64 << 20
-MOST_JSON_ITEMS = 4_000_000
+MOST_TOKENS = 2_000_000
 
 Content = TypeVar("Content")
 
 
 @contextmanager
-def parsing(name: str) -> Iterator[None]:
-    """Turn what the system or a parser raises into an error that names the file."""
-    with naming(name):
-        try:
-            yield
-        except OSError as error:
-            raise FileError(f"cannot be read: {error.strerror}") from None
-        except (ValueError, msgspec.MsgspecError, RecursionError) as error:
-            raise DamagedFileError(f"damaged: {error}") from None
+def parsing(place: object) -> Iterator[None]:
+    """Turn what a parser raises into an error that names the place."""
+    try:
+        yield
+    except (ValueError, msgspec.MsgspecError, RecursionError) as error:
+        raise DamagedFileError(f"{place} is damaged: {error}") from None
 
 
 def is_present(path: Path) -> bool:
@@ -34,15 +33,37 @@ def is_present(path: Path) -> bool:
 
 
 def read_bytes(path: Path) -> bytes:
-    size = path.stat().st_size
-    if not path.is_file():
-        raise FileError("not a regular file")
-    if size > MOST_FILE_BYTES:
-        raise FileError(f"its {size:,} bytes are above the limit of {MOST_FILE_BYTES:,}")
-    data = path.read_bytes()
-    if data.startswith(b"version https://git-lfs"):
-        raise FileError("a Git LFS pointer, not the file: run `git lfs pull`")
+    with closing(InputFile(path)) as file:
+        _require_within(path, file.size, FILE_BYTES, "bytes")
+        data = file.read(0, file.size).tobytes()
+        if data.startswith(b"version https://"):
+            raise FileError(f"{path} is {describe(file) or 'a pointer, not the file itself'}")
     return data
+
+
+def read_text(path: Path) -> str:
+    """With line ends as Python's text files give them, which is how transformers reads."""
+    with parsing(path):
+        return _read_utf8(path).decode().replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_large_json(path: Path, kind: type[Content]) -> Content:
+    """Builds only what `kind` asks for, where `read_json` would build every object."""
+    with parsing(path):
+        data = _read_utf8(path)
+        _require_within(path, count_items(data), FILE_ITEMS, "JSON items")
+        return msgspec.json.decode(data, type=kind)
+
+
+def read_settings(path: Path, kind: type[Content]) -> Content:
+    """A missing file is an empty one."""
+    return checked(read_json(path) if is_present(path) else {}, kind, path)
+
+
+def checked(settings: dict[str, Any], kind: type[Content], place: object) -> Content:
+    with parsing(place):
+        # By way of UTF-8, which refuses the lone surrogates that Python's parser lets through.
+        return msgspec.json.decode(msgspec.json.encode(settings), type=kind)
 
 
 def _read_utf8(path: Path) -> bytes:
@@ -51,28 +72,6 @@ def _read_utf8(path: Path) -> bytes:
     return data if encoding == "utf-8" else data.decode(encoding).encode()
 
 
-def _read_json(path: Path) -> bytes:
-    data = _read_utf8(path)
-    if data.count(b",") > MOST_JSON_ITEMS:
-        raise FileError(f"it has more JSON items than the limit of {MOST_JSON_ITEMS:,}")
-    return data
-
-
-def read_text(path: Path) -> str:
-    """With line ends as Python's text files give them, which is how transformers reads."""
-    with parsing(path.name):
-        return _read_utf8(path).decode().replace("\r\n", "\n").replace("\r", "\n")
-
-
-def read_large_json(path: Path, kind: type[Content]) -> Content:
-    """Builds only what `kind` asks for."""
-    with parsing(path.name):
-        return msgspec.json.decode(_read_json(path), type=kind)
-
-
-def read_settings(path: Path, kind: type[Content]) -> Content:
-    """A missing file is an empty one. Python wrote these, so they may hold `Infinity`."""
-    with parsing(path.name):
-        settings = json.loads(_read_json(path)) if is_present(path) else {}
-        # Through JSON again, which refuses the lone surrogates that UTF-8 cannot hold.
-        return msgspec.json.decode(msgspec.json.encode(settings), type=kind)
+def _require_within(path: Path, amount: int, limit: int, unit: str) -> None:
+    if amount > limit:
+        raise FileError(f"{path} has {amount:,} {unit}, above the limit of {limit:,}")

@@ -116,6 +116,8 @@ class TokenizerConfig(Struct):
     add_eos_token: bool | None = None
     add_prefix_space: bool | None = None
     do_lower_case: bool | None = None
+    strip_accents: bool | None = None
+    tokenize_chinese_chars: bool | None = None
     clean_up_tokenization_spaces: bool | None = None
     chat_template: str | list[NamedTemplate] | dict[str, str] | None = None
     auto_map: dict[str, Any] | list[Any] | None = None

@@ -1,11 +1,12 @@
 """A model's tokenizer, gathered from its files in the order of precedence of transformers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
-from q8codec.convert.tokenizer.pieces import Pieces, read_pieces
+from q8codec.convert.tokenizer.pieces import Pieces
 from q8codec.convert.tokenizer.pipelines import Kind, Pipeline, Prefix, recognise
 from q8codec.convert.tokenizer.reading import is_present, read_large_json, read_settings
 from q8codec.convert.tokenizer.schema import (
@@ -16,6 +17,7 @@ from q8codec.convert.tokenizer.schema import (
     TokenizerJson,
     TokenType,
 )
+from q8codec.convert.tokenizer.templates import read_templates
 from q8codec.errors import DamagedFileError, DataError, FileError
 
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
@@ -28,15 +30,19 @@ class Source:
     added: dict[str, AddedToken]
     config: TokenizerConfig
     json: TokenizerJson | None
-    pieces: Pieces | None
+    pieces: Pieces | None  # None too if it is not the same tokenizer as the JSON
+    templates: dict[str, str] = field(default_factory=dict)
 
     def id_of(self, text: str) -> int | None:
         return self.added[text].id if text in self.added else self.ids.get(text)
 
+    def role_text(self, role: str) -> str:
+        """The token that the tokenizer's settings name as "bos", "eos" and so on, or ""."""
+        return _text(getattr(self.config, f"{role}_token"))
+
     def role(self, role: str) -> int | None:
-        """The id of the token that the tokenizer's settings name as "bos", "eos" and so on."""
-        mention = getattr(self.config, f"{role}_token")
-        return self.id_of(_text(mention)) if mention else None
+        text = self.role_text(role)
+        return self.id_of(text) if text else None
 
 
 def read_source(folder: Path) -> Source:
@@ -44,7 +50,7 @@ def read_source(folder: Path) -> Source:
     if is_present(folder / "tokenizer.json"):
         source = _from_json(folder, config)
     elif is_present(folder / "tokenizer.model"):
-        source = _from_pieces(read_pieces(folder / "tokenizer.model"), config)
+        source = _from_pieces(Pieces(folder / "tokenizer.model"), config)
     else:
         raise FileError(
             "the model has no tokenizer.json or tokenizer.model. Copy the base model's tokenizer "
@@ -54,7 +60,22 @@ def read_source(folder: Path) -> Source:
     for token in _listed_tokens(folder, source):
         _add(source, token)
     _add_mentioned_tokens(source)
+    source.templates = read_templates(folder, config)
+    if source.pipeline.prefix is Prefix.FIRST and source.pieces:
+        _choose_between_files(source)
     return source
+
+
+def _choose_between_files(source: Source) -> None:
+    """Mistral's two files disagree on the space after a special token and before a space.
+
+    A base model was trained with tokenizer.model. Chat templates and added tokens come from
+    transformers, which reads tokenizer.json.
+    """
+    if source.templates or any(text not in source.ids for text in source.added):
+        source.pieces = None
+    else:
+        source.pipeline = source.pipeline._replace(prefix=Prefix.ALWAYS)
 
 
 def _read_config(folder: Path) -> TokenizerConfig:
@@ -76,31 +97,47 @@ def _from_json(folder: Path, config: TokenizerConfig) -> Source:
     json = read_large_json(folder / "tokenizer.json", TokenizerJson)
     pipeline, ids, pieces = recognise(json), json.model.vocab, None
     assert isinstance(ids, dict)  # Unigram is not recognised
-    if pipeline.kind is Kind.WORDPIECE and config.do_lower_case == (not pipeline.lowercases):
-        raise _disagreement("do_lower_case")
-    if pipeline.kind is Kind.BYTE_LEVEL and config.add_prefix_space:
-        raise _disagreement("add_prefix_space")
-    could_use_scores = pipeline.kind is Kind.SENTENCEPIECE and pipeline.prefix is not Prefix.FIRST
-    if could_use_scores and is_present(folder / "tokenizer.model"):
-        pieces = read_pieces(folder / "tokenizer.model")
+    _require_agreement(config, pipeline)
+    if pipeline.kind is not Kind.WORDPIECE and not len(json.model.merges):
+        raise DamagedFileError(f"{folder / 'tokenizer.json'} is damaged: its model has no merges")
+    if len(json.model.merges):
+        # A copy without the indentation is a third of the size, and frees the file's bytes.
+        json.model.merges = msgspec.Raw(msgspec.json.format(json.model.merges, indent=-1))
+    if pipeline.kind is Kind.SENTENCEPIECE and is_present(folder / "tokenizer.model"):
+        pieces = Pieces(folder / "tokenizer.model")
         # A fine-tune that changes the vocabulary often keeps its base model's file.
-        is_current = len(pieces.texts) == len(ids) and all(
-            ids.get(text) == id for id, text in enumerate(pieces.texts)
+        is_current = len(pieces.types) == len(ids) and all(
+            ids.get(text) == id for id, text in enumerate(pieces.texts())
         )
         pieces = pieces if is_current and not pieces.unsupported else None
     return Source(pipeline, ids, {}, config, json, pieces)
 
 
-def _disagreement(setting: str) -> DataError:
-    return DataError(
-        f"{setting} in tokenizer_config.json contradicts tokenizer.json, so the tokens depend on "
-        "which library reads them. Correct the one that the model was not trained with"
-    )
+def _require_agreement(config: TokenizerConfig, pipeline: Pipeline) -> None:
+    """transformers lets these settings override tokenizer.json, and other libraries do not."""
+    if pipeline.kind is Kind.WORDPIECE:
+        in_json = {
+            "do_lower_case": pipeline.lowercases,
+            "strip_accents": pipeline.strips_accents,
+            "tokenize_chinese_chars": True,
+        }
+    else:
+        in_json = {"add_prefix_space": pipeline.prefix is not Prefix.NEVER}
+    for setting, value in in_json.items():
+        if getattr(config, setting) not in (None, value):
+            raise DataError(
+                f"{setting} in tokenizer_config.json contradicts tokenizer.json. Correct the one "
+                "that the model was not trained with"
+            )
 
 
 def _from_pieces(pieces: Pieces, config: TokenizerConfig) -> Source:
-    pieces.require_supported()
-    texts = list(pieces.texts)
+    if pieces.unsupported:
+        raise DataError(
+            f"tokenizer.model uses {' and '.join(pieces.unsupported)}, which llama.cpp's "
+            "SentencePiece tokenizer lacks. Run this model with transformers"
+        )
+    texts = list(pieces.texts())
     for token in _decoder_tokens(config):  # a fine-tune may rename a reserved piece
         if 0 <= token.id < len(texts):
             texts[token.id] = token.content
@@ -110,7 +147,7 @@ def _from_pieces(pieces: Pieces, config: TokenizerConfig) -> Source:
         raise DamagedFileError(f"tokenizer.model: {twice!r:.80} has two ids")
     added = {
         texts[id]: AddedToken(texts[id], id, normalized=True)
-        for id, kind in enumerate(pieces.types)
+        for id, kind in enumerate(pieces.types.tolist())
         if kind == TokenType.USER_DEFINED
     }
     for role, id in pieces.roles.items():
@@ -149,22 +186,22 @@ def _add(source: Source, token: AddedToken) -> None:
     source.added[token.content] = token
 
 
-def _text(mention: str | AddedToken) -> str:
-    return mention if isinstance(mention, str) else mention.content
+def _text(mention: Mention) -> str:
+    return mention.content if isinstance(mention, AddedToken) else mention or ""
 
 
 def _add_mentioned_tokens(source: Source) -> None:
     """transformers adds every token that the settings mention, after the last if it is new."""
     config = source.config
     extra = config.extra_special_tokens or []
-    with_roles: list[Mention] = [getattr(config, f"{role}_token") for role in ROLES]
+    with_roles = [source.role_text(role) for role in ROLES]
     others = [
         *(config.additional_special_tokens or []),
         *(extra.values() if isinstance(extra, dict) else extra),
     ]
     used = [max(source.ids.values(), default=-1), *(token.id for token in source.added.values())]
     next_id = max(used) + 1
-    for text in filter(None, map(_text, filter(None, with_roles + others))):
+    for text in filter(None, [*with_roles, *map(_text, others)]):
         if text in source.added:
             continue
         if text in source.ids:
@@ -172,6 +209,5 @@ def _add_mentioned_tokens(source: Source) -> None:
         else:
             source.added[text] = AddedToken(text, next_id, special=True)
             next_id += 1
-    for mention in filter(None, with_roles):
-        if token := source.added.get(_text(mention)):
-            token.special = True
+    for text in filter(None, with_roles):
+        source.added[text].special = True

@@ -1,6 +1,5 @@
 """The tokens with a role: those that go around a text, and those that end a reply."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from q8codec.convert.tokenizer.pipelines import Kind
@@ -26,7 +25,7 @@ KNOWN_ENDS = (
 
 
 def special_keys(
-    source: Source, size: int, model: ModelConfig, generation: ModelConfig, templates: Iterable[str]
+    source: Source, size: int, model: ModelConfig, generation: ModelConfig
 ) -> dict[str, Any]:
     """The keys under `tokenizer.ggml.` that name tokens by id."""
 
@@ -40,7 +39,7 @@ def special_keys(
     before, after = _around_text(source)
     for role, around in (("bos", before), ("eos", after)):
         if around:
-            ids[role] = _role_of_added(role, around, ids.get(role), size, templates)
+            ids[role] = _role_of_added(source, role, around, size)
     fallbacks = {"bos": usable(model.bos_token_id), "eos": ends, "pad": usable(model.pad_token_id)}
     ids = {role: found[0] for role, found in fallbacks.items() if found} | ids
 
@@ -73,9 +72,13 @@ def _around(processor: PostProcessor | None) -> tuple[list[int], list[int]]:
         case PostProcessor(type="BertProcessing" | "RobertaProcessing", cls=(_, cls), sep=(_, sep)):
             return [cls], [sep]
         case PostProcessor(type="Sequence"):
-            sides = [_around(inner) for inner in processor.processors]
-            before = [id for ids, _ in reversed(sides) for id in ids]
-            return before, [id for _, ids in sides for id in ids]
+            before: list[int] = []
+            after: list[int] = []
+            for inner in processor.processors:
+                first, last = _around(inner)
+                before += first  # the order is of no use, for more than one is refused
+                after += last
+            return before, after
         case PostProcessor(type="TemplateProcessing"):
             return _around_in_template(processor)
     raise DataError(
@@ -101,9 +104,7 @@ def _around_in_template(processor: PostProcessor) -> tuple[list[int], list[int]]
     return sides[0], sides[1]
 
 
-def _role_of_added(
-    role: str, added: list[int], named: int | None, size: int, templates: Iterable[str]
-) -> int:
+def _role_of_added(source: Source, role: str, added: list[int], size: int) -> int:
     """llama.cpp adds only the BOS and EOS tokens, so what the tokenizer adds takes that role."""
     side = "before" if role == "bos" else "after"
     if len(added) > 1:
@@ -116,6 +117,7 @@ def _role_of_added(
             f"the tokenizer puts id {added[0]:,} {side} each text, but the embedding has only "
             f"{size:,} rows. Use the tokenizer that the model was trained with"
         )
+    named, templates = source.role(role), source.templates.values()
     if named not in (None, added[0]) and any(f"{role}_token" in text for text in templates):
         raise DataError(
             f"the tokenizer puts id {added[0]:,} {side} each text, but the chat template's "

@@ -32,6 +32,7 @@ def vocabulary_keys(source: Source, size: int, *, adds_bos: bool, gemma4: bool) 
     pipeline = source.pipeline
     keys: dict[str, Any] = {"pre": pipeline.name}
     if pipeline.kind is Kind.BYTE_LEVEL:
+        _require_no_unknown_bytes(source)
         keys |= {"model": "gpt2", "merges": _merges(source)}
         if pipeline.composes:
             keys["normalizer.nfc"] = True
@@ -96,6 +97,19 @@ def _merges(source: Source) -> object:
     return stored_strings(read_merges(source.json.model.merges, source.ids))
 
 
+def _require_no_unknown_bytes(source: Source) -> None:
+    """llama.cpp drops a byte that has no token, as the model does only if it has no unk_token."""
+    assert source.json
+    # Each byte is written as a printable character. UTF-8 never uses C0, C1 and F5 to FF.
+    characters = map(chr, [*range(33, 127), *range(161, 173), *range(174, 192), *range(194, 245)])
+    stand_ins = map(chr, range(256, 324))
+    if source.json.model.unk_token and not source.ids.keys() >= {*characters, *stand_ins}:
+        raise DataError(
+            "the vocabulary lacks some bytes, and llama.cpp would drop them where the model "
+            "expects its unk_token. Use a tokenizer that was trained with ByteLevel.alphabet()"
+        )
+
+
 def _mark_bytes(source: Source, types: np.ndarray) -> None:
     for byte in range(256):
         name = f"<0x{byte:02X}>"
@@ -112,10 +126,8 @@ def _scores(source: Source, types: np.ndarray) -> np.ndarray:
     """Also takes the types that tokenizer.model gives its pieces."""
     scores = np.where(types == TokenType.UNUSED, PADDING_SCORE, 0).astype(np.float32)
     if pieces := source.pieces:
-        count, own = len(pieces.texts), np.array(pieces.types)
+        count, own = len(pieces.types), pieces.types
         scores[:count] = pieces.scores
-        if np.isnan(scores).any():
-            raise DamagedFileError("tokenizer.model: a score is not a number")
         # Bytes are marked by their names, and user-defined pieces are among the added tokens.
         kept = np.isin(own, (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.UNUSED))
         types[:count][kept] = own[kept]

@@ -5,7 +5,7 @@ Decoded numbers and lists remember their GGUF type, so they are written back as 
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -197,12 +197,17 @@ def build_string(text: str | bytes, schema: Schema) -> bytes:
 
 
 def stored_strings(strings: Iterable[str]) -> Stored:
-    """An array built a batch at a time, so that its strings need not all be in memory."""
-    length, remaining = struct.Struct(LITTLE.length.fmtstr), iter(strings)
+    """A long array of valid Unicode, built in batches so that it need not all be in memory."""
+    # The room for each length is filled with a byte that UTF-8 never uses, then overwritten.
+    width, unused = LITTLE.length.length, 0xFF
+    room, remaining = text_of(bytes([unused]) * width), iter(strings)
     built, count = [], 0
-    while batch := list(map(str.encode, islice(remaining, 4096))):
-        lengths = map(length.pack, map(len, batch))
-        built.append(b"".join(chain.from_iterable(zip(lengths, batch, strict=True))))
+    while batch := list(islice(remaining, 4096)):
+        data = np.frombuffer(bytearray(bytes_of(room + room.join(batch))), np.uint8)
+        places = np.flatnonzero(data == unused)
+        lengths = np.diff(places[::width], append=data.size) - width
+        data[places] = lengths.astype("<u8").view(np.uint8)
+        built.append(data.data)
         count += len(batch)
     head = LITTLE.array_head.build({"type": ValueType.STRING, "count": count})
     return Stored(ValueType.ARRAY, b"".join([head, *built]), LITTLE)
