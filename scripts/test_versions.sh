@@ -19,7 +19,7 @@ import tomllib
 project = tomllib.load(open("pyproject.toml", "rb"))["project"]
 for need in project["dependencies"] + sum(map(project["optional-dependencies"].get, ["lab", "hub"]), []):
     print(need.replace(">=", "=="))')
-prepare 3.11 . "${oldest[@]}" gguf hypothesis ml_dtypes onnx pytest safetensors
+prepare 3.11 . "${oldest[@]}" gguf hypothesis ml_dtypes onnx pytest safetensors tokenizers
 "$python" -m pytest -q --ignore tests/zarr_codec --ignore tests/test_docs.py
 
 prepare 3.15 ".[test]"
