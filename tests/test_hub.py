@@ -1,18 +1,21 @@
 """hf:// sources: against a stand-in server on loopback, and against the real hub."""
 
 import hashlib
+import io
 import json
 import os
+import re
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlparse
 
+import numpy as np
 import pytest
 from safetensors.numpy import save
 
 from q8codec import quantize_model, verify_model
-from support import MODELS, Q8, TINY_Q8, normal
+from support import MODELS, Q8, TINY_Q8, normal, python
 
 INDEX = {"weight_map": {"a.weight": "one.safetensors", "b.weight": "two.safetensors"}}
 SHARDED = {
@@ -23,30 +26,58 @@ SHARDED = {
 SPLIT = {f"f16/{path.name}": path.read_bytes() for path in MODELS.glob("split-0*")}
 FILES = SHARDED | SPLIT | {"pytorch_model.bin": b"unwanted", "q8.gguf": TINY_Q8.read_bytes()}
 COMMIT = "1" * 40
+GGUF = TINY_Q8.read_bytes()
+np.save(NPY := io.BytesIO(), normal(2, 32))
+NUMBERED = {
+    f"model-0000{n}-of-00002.safetensors": save({f"{n}.weight": normal(2, 32)}) for n in (1, 2)
+}
+EXTRAS = dict.fromkeys(["config.json", "1_Pooling/config.json", "templates/tools.jinja"], b"{}")
+ROUTE = re.compile(r"(?:/api)?(?:/models)?/(datasets/)?a/([^/]+)/(\w+)/([^/]+)/?(.*)")
+REPOSITORIES = {
+    "model": FILES,
+    "datasets/arrays": {"x.npy": NPY.getvalue(), "y.npy": b""},
+    "quants": dict.fromkeys(
+        ["mmproj-F16.gguf", "Qwen2.5-F16/m.gguf", "BF16/m-BF16.gguf", "Q/m.Q8_0.gguf"], GGUF
+    )
+    | {f"Q4_K_M/{name[4:]}": data for name, data in SPLIT.items()},
+    "numbered": NUMBERED | EXTRAS | {"README.md": b"", "pytorch_model.bin": b""},
+    "half": dict([min(NUMBERED.items())]),
+    "awq": NUMBERED | {"config.json": b'{"quantization_config": {"quant_method": "awq"}}'},
+    "old": {"m.ggmlv3.q4_0.bin": b"tjgg"},
+}
 
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
-        _, _, name, _, revision, *file = map(
-            unquote, urlparse(self.path).path.removeprefix("/api/models").split("/")
+        path = urlparse(self.path).path
+        kind, name, action, revision, file = (
+            unquote(part or "") for part in ROUTE.match(path).groups()
         )
-        file = "/".join(file)
-        if name != "model":
+        files = REPOSITORIES.get(kind + name)
+        if name == "busy":
+            self.reply(418)
+        elif files is None:
             self.reply(
                 403 if name == "gated" else 404,
                 error="GatedRepo" if name == "gated" else "RepoNotFound",
             )
         elif revision not in ("main", "v1", "refs/pr/1", COMMIT):
             self.reply(404, error="RevisionNotFound")
-        elif self.path.startswith("/api"):
+        elif action == "revision":
+            self.reply(200, json.dumps({"id": f"a/{name}", "sha": COMMIT}).encode())
+        elif action == "tree":
             listing = [
                 {"type": "file", "path": path, "size": len(data), "oid": "0"}
-                for path, data in FILES.items()
+                for path, data in files.items()
+                if path.startswith(file)
             ]
-            self.reply(200, json.dumps(listing).encode())
-        elif file in FILES:
+            if listing:
+                self.reply(200, json.dumps(listing).encode())
+            else:
+                self.reply(404, error="EntryNotFound")
+        elif file in files:
             self.server.fetched.add(file)
-            self.reply(200, FILES[file])
+            self.reply(200, files[file])
         else:
             self.reply(404, error="EntryNotFound")
 
@@ -69,25 +100,58 @@ class Hub(BaseHTTPRequestHandler):
         pass
 
 
+EVALUATE = """
+import json, sys
+from pathlib import Path
+from huggingface_hub import snapshot_download
+from q8codec import Q8Error
+from q8codec.files.sources import open_model, open_unquantized
+from q8codec.storage.locating import model_folder
+
+def files(source):
+    with open_model(source) as model:
+        return sorted(str(file.path).split("1" * 40 + "/")[1] for file in model.files)
+
+def extras(*arguments):
+    folder = model_folder(*arguments)
+    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
+
+def outcome(expression):
+    try:
+        return eval(expression)
+    except Q8Error as error:
+        return str(error)
+
+print(json.dumps(list(map(outcome, sys.argv[1:]))))
+"""
+
+
 @pytest.fixture
 def hub(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.fetched = set()
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
 
-        def inspect(address, **variables):
-            environment = {
-                k: v for k, v in os.environ.items() if not k.startswith("HF_")
-            } | variables
-            environment |= {
+        def environment(variables):
+            inherited = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
+            ours = {
                 "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
                 "HF_HOME": str(tmp_path),
                 "NO_PROXY": "127.0.0.1",
             }
-            command = [*Q8, "inspect", f"hf://{address}", "--json"]
-            return subprocess.run(command, env=environment, capture_output=True, text=True)
+            return inherited | variables | ours
 
-        server.inspect = inspect
+        def inspect(address, **variables):
+            command = [*Q8, "inspect", f"hf://{address}", "--json"]
+            return subprocess.run(
+                command, env=environment(variables), capture_output=True, text=True
+            )
+
+        def evaluate(*expressions, **variables):
+            """Each one's value or error, from one process: the client reads its settings once."""
+            return json.loads(python(EVALUATE, *expressions, env=environment(variables)))
+
+        server.inspect, server.evaluate = inspect, evaluate
         yield server
         server.shutdown()
 
@@ -108,22 +172,97 @@ def test_only_the_files_needed_are_fetched_and_then_work_offline(hub, address, n
     assert hub.inspect(address, HF_HUB_OFFLINE="1").stdout == online.stdout
 
 
-@pytest.mark.parametrize(
-    ("address", "variables", "words"),
-    [
-        ("a/gated", {}, "gated"),
-        ("a/gated/q8.gguf", {}, "gated"),
-        ("a/absent", {}, "no such model"),
-        ("a/model@v9", {}, "no such revision"),
-        ("a/model/absent.gguf", {}, "no such file"),
-        ("a/model", {"HF_HUB_OFFLINE": "1"}, "not in the cache"),
-        ("gpt2", {}, "hf://owner/name"),
-    ],
-)
-def test_messages(hub, address, variables, words):
-    done = hub.inspect(address, **variables)
+def test_every_form_of_address_online_and_then_offline(hub):
+    expected = {
+        "hf://models/a/model": SHARDED,
+        "hf://a/model/two.safetensors": SHARDED,
+        "hf://a/numbered/model-00002-of-00002.safetensors": NUMBERED,
+        "hf://datasets/a/arrays/x.npy": ["x.npy"],
+        "hf://a/quants:q8_0": ["Q/m.Q8_0.gguf"],
+        "hf://a/quants@v1:F16": ["Qwen2.5-F16/m.gguf"],
+        "hf.co/a/quants:Q4_K_M": [name for name in REPOSITORIES["quants"] if "Q4_K_M" in name],
+        "hf://a/quants/Qwen2.5-F16": ["Qwen2.5-F16/m.gguf"],
+        "hf://a/quants/BF16/": ["BF16/m-BF16.gguf"],
+        "https://huggingface.co/a/model": SHARDED,
+        "https://huggingface.co/a/model/tree/main/f16": SPLIT,
+        "https://huggingface.co/a/model/resolve/v1/q8.gguf?download=true": ["q8.gguf"],
+    }
+    calls = [f"files({address!r})" for address in expected] + ["files(Path('hf://a/model'))"]
+    needed = [*map(sorted, expected.values()), sorted(SHARDED)]
+    assert hub.evaluate(*calls) == needed
+    assert hub.fetched == {name for names in needed for name in names}
+    assert hub.evaluate(*calls, HF_HUB_OFFLINE="1") == needed
+
+
+def test_a_refusal_names_the_cause_and_downloads_no_weights(hub):
+    expected = {
+        "hf://a/gated": "the model is gated",
+        "hf://a/gated/q8.gguf": "the model is gated",
+        "hf://a/absent": "no such model",
+        "hf://a/busy": "answered with status 418",
+        "hf://a/model@v9": "no such revision",
+        "hf://a/model/absent.gguf": "no such file",
+        "hf://a/model/absent/m.gguf": "no such file",
+        "hf://a/model/q8.gguf:Q8_0": "no such file",
+        "hf://gpt2": "Write hf://owner/name",
+        "https://huggingface.co/a/model/discussions/1": "unsupported",
+        "hf://buckets/a/b/m.gguf": "in a bucket",
+        "hf://a/quants": "name one: BF16/, Q/, Q4_K_M/, Qwen2.5-F16/",
+        "hf://a/quants:Q4_K": "no model with the tag Q4_K; name one: BF16/m-BF16.gguf, ",
+        "hf://a/quants:m": "several models with the tag m",
+        "hf://a/numbered:Q8_0": "has no GGUF model",
+        "hf://a/old": "m.ggmlv3.q4_0.bin is probably in a GGML format older than GGUF",
+        "hf://a/awq": "already quantized (AWQ)",
+    }
+    outcomes = hub.evaluate(*(f"open_unquantized({address!r})" for address in expected))
+    for words, outcome in zip(expected.values(), outcomes, strict=True):
+        assert words in outcome
+    assert hub.fetched == {"config.json"}
+    assert "2 of 2 is missing: hf://a/half/model-00002" in hub.evaluate("files('hf://a/half')")[0]
+
+
+def test_offline_with_nothing_in_the_cache(hub):
+    done = hub.inspect("a/model", HF_HUB_OFFLINE="1")
     assert done.returncode == 2
-    assert words in done.stderr.splitlines()[-1].split(address)[-1]
+    assert "not in the cache" in done.stderr
+
+
+def test_the_files_beside_the_weights(hub):
+    wanted = ["config.json", "1_Pooling/config.json", "templates/*.jinja", "absent.json"]
+    calls = [
+        f"extras('hf://a/numbered', {wanted})",
+        f"extras('hf://a/numbered/{min(NUMBERED)}', {wanted})",
+        "extras('hf://a/numbered/1_Pooling', ['config.json'])",
+    ]
+    expected = [sorted(EXTRAS), sorted(EXTRAS), ["config.json"]]
+    assert hub.evaluate(*calls) == expected
+    assert hub.fetched == set(EXTRAS)
+    assert hub.evaluate(*calls[::2], HF_HUB_OFFLINE="1") == expected[::2]
+    absent, bare = hub.evaluate(
+        "extras('hf://a/numbered/absent', [])", "extras('hf://a/old', ['config.json'])"
+    )
+    assert "no such file" in absent
+    assert "has no config.json" in bare
+
+
+def test_offline_after_a_filtered_download(hub):
+    hub.evaluate(
+        "snapshot_download('a/numbered', allow_patterns='*.safetensors')",
+        "snapshot_download('a/quants', allow_patterns='*Q8_0*')",
+        "snapshot_download('a/model', allow_patterns='one.*')",
+    )
+    weights, tagged, dispensed, needed, half = hub.evaluate(
+        "files('hf://a/numbered')",
+        "files('hf://a/quants:Q8_0')",
+        "extras('hf://a/numbered', ['absent.json'], ['README.md'])",
+        "extras('hf://a/numbered', ['templates/*'])",
+        "files('hf://a/model')",
+        HF_HUB_OFFLINE="1",
+    )
+    assert weights == dispensed == sorted(NUMBERED)
+    assert tagged == ["Q/m.Q8_0.gguf"]
+    assert "hf://a/numbered/templates/tools.jinja: it is not in the cache" in needed
+    assert "cannot tell whether one.safetensors is only a shard" in half
 
 
 @pytest.mark.download

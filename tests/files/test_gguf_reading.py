@@ -20,7 +20,7 @@ from q8codec import (
     write_gguf,
 )
 from q8codec.files import types
-from q8codec.files.gguf import header
+from q8codec.files.gguf import cursor
 from support import MODELS, TINY_Q8, block_bytes, f32, normal, raw_gguf, string, u32
 
 X = normal(2, 64)
@@ -29,7 +29,7 @@ X = normal(2, 64)
 @pytest.mark.parametrize("name", ["rules.gguf", "tiny-q8.gguf"])
 @pytest.mark.parametrize("read_ahead", [7, 1 << 19])
 def test_we_read_what_gguf_py_reads(name, read_ahead, monkeypatch):
-    monkeypatch.setattr(header, "_READ_AHEAD", read_ahead)
+    monkeypatch.setattr(cursor, "_READ_AHEAD", read_ahead)
     theirs = gguf.GGUFReader(MODELS / name)
     with open_gguf(MODELS / name) as ours:
         fields = {k: f.contents() for k, f in theirs.fields.items() if not k.startswith("GGUF.")}
@@ -257,3 +257,16 @@ def test_a_file_that_shrinks_while_open(tmp_path):
         for use in (tensor.decode, lambda: tensor[200]):
             with pytest.raises(FileError, match="truncated while it was open"):
                 use()
+
+
+def test_names_are_kept_whole_past_a_nul(tmp_path):
+    tensors = [f32(name, normal(3)) for name in ("a\0b", "a\0c")]
+    with open_gguf(raw_gguf(tmp_path / "m", tensors, [("k\0a", u32(1)), ("k\0b", u32(2))])) as f:
+        assert list(f.tensors) == ["a\0b", "a\0c"]
+        assert dict(f.metadata) == {"k\0a": 1, "k\0b": 2}
+
+
+@pytest.mark.parametrize("key", ["general.alignment\0", "split.count\0x"])
+def test_a_key_that_only_ggml_would_take_for_the_layout(tmp_path, key):
+    with pytest.raises(DamagedFileError, match="stops at NUL"):
+        open_gguf(raw_gguf(tmp_path / "m", [], [(key, u32(64))]))

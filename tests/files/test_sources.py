@@ -1,9 +1,12 @@
 """safetensors, npy and npz, and files that are none of these."""
 
+import gc
 import gzip
 import io
 import json
 import pickle
+import sys
+import warnings
 import zipfile
 
 import ml_dtypes
@@ -14,7 +17,7 @@ from safetensors.numpy import save_file
 from q8codec import DamagedFileError, FileError, open_gguf
 from q8codec.files import fortran, tensor
 from q8codec.files.sources import open_model
-from support import entry, normal, raw_safetensors
+from support import TINY, entry, normal, raw_safetensors
 
 X = normal(2, 64)
 
@@ -107,19 +110,47 @@ def test_index_refusals(tmp_path, shard, words):
         open_model(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("names", "words"),
-    [
-        ([], "has no safetensors"),
-        (["pytorch_model.bin"], "pickle"),
-        (["a.gguf", "b.gguf"], "name one: a.gguf, b.gguf"),
-    ],
-)
-def test_folders_without_one_model(tmp_path, names, words):
-    for name in names:
-        (tmp_path / name).touch()
-    with pytest.raises(FileError, match=words):
-        open_model(tmp_path)
+def test_a_header_as_large_as_the_format_allows(tmp_path):
+    header = json.dumps({"t": entry("F32", [2, 64], 0, 512)}).encode().ljust(100_000_000)
+    assert_holds(raw_safetensors(tmp_path / "m", header, X.tobytes()), {"t": X})
+    with pytest.raises(FileError, match="above the limit of 100,000,000"):
+        open_model(raw_safetensors(tmp_path / "m", header + b" ", X.tobytes()))
+    (tmp_path / "m").unlink()
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+def test_npy_versions(tmp_path, version):
+    np.lib.format.write_array(buffer := io.BytesIO(), X, version)
+    data = buffer.getvalue()
+    (tmp_path / "x.npy").write_bytes(data)
+    assert_holds(tmp_path / "x.npy", {"x": X})
+    for major, minor in (9, 0), (0, 0), (version[0], 1):
+        (tmp_path / "x.npy").write_bytes(data[:6] + bytes([major, minor]) + data[8:])
+        with pytest.raises(FileError, match=f"npy version {major}.{minor}"):
+            open_model(tmp_path / "x.npy")
+
+
+def test_an_npy_from_python_2_gives_no_warning(tmp_path):
+    (tmp_path / "x.npy").write_bytes(saved(X).replace(b"(2, 64), }  ", b"(2L, 64L), }"))
+    assert_holds(tmp_path / "x.npy", {"x": X})
+
+
+def test_opening_changes_no_state_of_the_process(tmp_path):
+    """Another thread, or a child forked meanwhile, would see what each call sees."""
+    np.save(tmp_path / "x.npy", X)
+    save_file({"x": X}, tmp_path / "x.safetensors")
+    filters, seen = warnings.filters, set()
+
+    def watch(*_):
+        seen.add((gc.isenabled(), warnings.filters is filters))
+
+    sys.setprofile(watch)
+    try:
+        for path in (tmp_path / "x.npy", tmp_path / "x.safetensors", TINY):
+            open_model(path).close()
+    finally:
+        sys.setprofile(None)
+    assert seen == {(True, True)}
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

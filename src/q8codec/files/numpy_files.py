@@ -2,8 +2,8 @@
 
 import io
 import math
+import re
 import threading
-import warnings
 import zipfile
 from typing import IO, Any
 
@@ -21,6 +21,14 @@ from q8codec.storage.stores import InputFile, Store
 
 _HEADER_BYTES = 10_016  # NumPy refuses longer ones
 _SKIP_BYTES = 1 << 20
+# Version 3 differs from 2 only in the encoding of field names, which tensors do not have.
+_HEADER_READERS = {
+    (1, 0): npy.read_array_header_1_0,
+    (2, 0): npy.read_array_header_2_0,
+    (3, 0): npy.read_array_header_2_0,
+}
+# Python 2 wrote shapes such as `(3L, 4L)`, which NumPy reads only with a warning.
+_LONG_SUFFIX = re.compile(rb"(?<=\d)L(?=[,)])")
 
 
 class _Archive:
@@ -57,15 +65,14 @@ class _Member(Store):
 
 
 def _tensor(name: str, store: Store, size: int) -> StoredTensor:
-    start = io.BytesIO(store.read(0, min(size, _HEADER_BYTES)).tobytes())
+    start = io.BytesIO(_LONG_SUFFIX.sub(b" ", store.read(0, min(size, _HEADER_BYTES)).tobytes()))
     try:
-        read = (
-            npy.read_array_header_1_0
-            if npy.read_magic(start)[0] == 1
-            else npy.read_array_header_2_0
-        )
-        with warnings.catch_warnings(action="ignore"):
-            shape, fortran_order, dtype = read(start)
+        major, minor = version = npy.read_magic(start)
+        if version not in _HEADER_READERS:
+            raise FileError(f"{name!r} has npy version {major}.{minor}; only 1.0 to 3.0 are known")
+        shape, fortran_order, dtype = _HEADER_READERS[version](start)
+    except FileError:
+        raise
     except Exception as error:  # the header is Python source, and fails in Python's many ways
         raise DamagedFileError(f"the header of {name!r} is damaged or truncated: {error}") from None
     if dtype.hasobject:

@@ -42,18 +42,18 @@ _SIGNS = [
     _Sign("NVFP4", "weight", "weight_scale_2"),
     _Sign("AQLM", "codes", "codebooks"),
     _Sign("Quanto", "weight._data", "weight._scale", integer=False),
+    _Sign("Quanto", "weight._data._data", "weight._scale"),
     _Sign("torchao", "weight_qdata", "weight_scale", integer=False),
     _Sign("Marlin", ".B", ".s"),
-    _Sign("integers with scales", "weight", "weight_scale"),
-    _Sign("integers with scales", "weight", "weight_scales"),
-    _Sign("integers with scales", "weight", "weight_scale_inv"),
     _Sign("integers with scales", "weight", "scale"),
 ]
 _ENDINGS = tuple(sign.codes for sign in _SIGNS)
-# Codes whose scales have a name that no sign knows.
+# For schemes that no sign knows.
 _PACKED_NAME = re.compile(r"(.*\.)?(qweight|q_weight|weight_packed|W_q)")
+_UP_TO_WEIGHT = re.compile(r".*?weight(?=[._])")
 _CODE_TYPES = {"I8", "U8", "I16", "U16", "I32", "U32"}
 
+_CONFIG = "config.json"
 _SCHEME_NAMES = {
     "gptq": "GPTQ", "awq": "AWQ", "hqq": "HQQ", "exl2": "EXL2", "exl3": "EXL3", "mxfp4": "MXFP4",
     "aqlm": "AQLM", "bitnet": "BitNet",
@@ -67,18 +67,26 @@ def _refusal(place: object, scheme: str, evidence: str) -> DataError:
     )
 
 
-def refuse_quantized_tensors(tensors: Mapping[str, StoredTensor], place: object) -> None:
-    for name, tensor in tensors.items():
-        if not name.endswith(_ENDINGS):
-            continue
-        integer = tensor.type in _CODE_TYPES
-        for sign in _SIGNS:
-            if name.endswith(sign.codes) and (integer or not sign.integer):
+def _signs_in(tensors: Mapping[str, StoredTensor]) -> Iterator[tuple[str, list[str]]]:
+    """Schemes, each with the tensors that show it. The most telling come first."""
+    integers = dict.fromkeys(name for name, t in tensors.items() if t.type in _CODE_TYPES)
+    possible_codes = [name for name in tensors if name.endswith(_ENDINGS)]
+    for sign in _SIGNS:
+        for name in integers if sign.integer else possible_codes:
+            if name.endswith(sign.codes):
                 companion = name.removesuffix(sign.codes) + sign.companion
                 if companion in tensors:
-                    raise _refusal(place, sign.scheme, f"{name!r} and {companion!r} show")
-        if integer and _PACKED_NAME.fullmatch(name):
-            raise _refusal(place, "packed integers", f"{name!r} shows")
+                    yield sign.scheme, [name, companion]
+    for name in tensors:
+        if "scale" in name and (weight := _UP_TO_WEIGHT.match(name)) and weight[0] in integers:
+            yield "integers with scales", [weight[0], name]
+    for name in filter(_PACKED_NAME.fullmatch, integers):
+        yield "packed integers", [name]
+
+
+def refuse_quantized_tensors(tensors: Mapping[str, StoredTensor], place: object) -> None:
+    for scheme, names in _signs_in(tensors):
+        raise _refusal(place, scheme, " with ".join(map(repr, names)) + " shows")
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:
@@ -122,9 +130,12 @@ def _schemes(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def refuse_quantized_config(folder: Folder, place: object) -> None:
     """A config that is absent or cannot be read says nothing; the tensors are judged anyway."""
+    if not folder.has(_CONFIG):
+        return
+    path = folder.fetch(_CONFIG)
     try:
-        config = read_json(folder.fetch("config.json")) if folder.has("config.json") else {}
+        config = read_json(path)
     except FileError:
         return
     for key, scheme in _schemes(config):
-        raise _refusal(place, scheme, f"{key!r} in its config.json says")
+        raise _refusal(place, scheme, f"{key!r} in its {_CONFIG} says")

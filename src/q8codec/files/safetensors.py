@@ -8,6 +8,7 @@ from typing import Any
 
 from construct import Int64ul
 
+from q8codec.codec.arrays import Shape
 from q8codec.errors import DamagedFileError, DataError, naming
 from q8codec.files import limits
 from q8codec.files.layout import Layout, Listed, require_readable
@@ -30,6 +31,7 @@ from q8codec.storage.weights import is_usual_name
 
 _METADATA = "__metadata__"
 _LENGTH = Int64ul
+_INTEGER = {int}  # and not bool, which is a subclass
 _MINIFLOAT_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6} | dict.fromkeys(
     ["F8_E5M2", "F8_E4M3", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"], 8
 )
@@ -58,27 +60,41 @@ def _is_unicode(text: str) -> bool:
     return text.isascii() or text.encode(errors="ignore").decode() == text
 
 
-def _tensor(name: str, entry: Any, file: InputFile, data_start: int) -> StoredTensor:
+def _fields(name: str, entry: Any) -> tuple[str, Shape, int, int]:
+    """An entry's dtype, its shape, and where its data begins and ends."""
     try:
         dtype, sizes, (begin, end) = entry["dtype"], entry["shape"], entry["data_offsets"]
-        shape = tuple(sizes)
-        valid = (type(dtype), type(sizes)) == (str, list) and {
-            *map(type, (begin, end, *shape))
-        } == {int}
+        integers = type(begin) is type(end) is int and _INTEGER.issuperset(map(type, sizes))
+        if integers and type(dtype) is str and type(sizes) is list and 0 <= begin <= end < 1 << 64:
+            return dtype, tuple(sizes), begin, end
     except (KeyError, TypeError, ValueError):
-        valid = False
-    if not (valid and 0 <= begin <= end < 1 << 64):
-        raise DamagedFileError(f"tensor {name!r} lacks a valid dtype, shape or data_offsets")
-    if not _is_unicode(name):
-        raise DamagedFileError(f"the name of tensor {name!r} is not valid Unicode")
+        pass
+    raise DamagedFileError(f"tensor {name!r} lacks a valid dtype, shape or data_offsets")
+
+
+def _checked_type(name: str, dtype: str, shape: Shape, size: int) -> TensorType:
     limits.require_usable_shape(shape, name)
     kind = _TYPES.get(dtype) or TensorType(f"UNKNOWN_{dtype}")
     bits = _MINIFLOAT_BITS.get(dtype, kind.block_bytes * 8)
-    if bits and math.prod(shape) * bits != (end - begin) * 8:
-        raise DamagedFileError(
-            f"tensor {name!r} has {end - begin:,} bytes, which is not {dtype} {shape}"
-        )
-    return StoredTensor(name, shape, kind, end - begin, file, data_start + begin)
+    if bits and math.prod(shape) * bits != size * 8:
+        raise DamagedFileError(f"tensor {name!r} has {size:,} bytes, which is not {dtype} {shape}")
+    return kind
+
+
+def _tensors(entries: dict[str, Any], file: InputFile, data_start: int) -> list[StoredTensor]:
+    """Each entry is freed as its tensor is made, so the garbage collector finds no growth."""
+    tensors = []
+    checked: dict[tuple[str, Shape, int], tuple[Shape, TensorType]] = {}  # models repeat a few
+    for name in list(entries):
+        dtype, shape, begin, end = _fields(name, entries.pop(name))
+        if not _is_unicode(name):
+            raise DamagedFileError(f"the name of tensor {name!r} is not valid Unicode")
+        layout = dtype, shape, end - begin
+        if (known := checked.get(layout)) is None:
+            known = checked[layout] = shape, _checked_type(name, *layout)
+        shape, kind = known
+        tensors.append(StoredTensor(name, shape, kind, end - begin, file, data_start + begin))
+    return tensors
 
 
 def _read_header(file: InputFile) -> tuple[list[StoredTensor], dict[str, str]]:
@@ -92,7 +108,7 @@ def _read_header(file: InputFile) -> tuple[list[StoredTensor], dict[str, str]]:
     if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
         raise DamagedFileError(f"{_METADATA} must map strings to strings")
     limits.require_within(len(entries), limits.TENSORS, "the number of tensors")
-    tensors = [_tensor(name, entry, file, data_start) for name, entry in entries.items()]
+    tensors = _tensors(entries, file, data_start)
     if faults := placement_faults(tensors, file.size):
         raise DamagedFileError(faults[0])
     if unclaimed := file.size - data_start - sum(tensor.nbytes for tensor in tensors):
@@ -129,7 +145,7 @@ def read_safetensors(model: StoredModel, file: InputFile, folder: Folder) -> Non
     name = file.path.name
     refuse_slice(folder, name)
     name_suffices = is_usual_name(name) or series_of(name) is not None
-    if index := index_listing(folder, name, skip_damaged=name_suffices):
+    if index := index_listing(folder, name, skip_unreadable=name_suffices):
         model.add_file(InputFile(index.path))  # so that no output replaces it
         read_indexed(model, index, folder)
     else:

@@ -38,6 +38,10 @@ class Folder(ABC):
     @abstractmethod
     def _list(self) -> Listing: ...
 
+    def uncached_files(self) -> list[str]:
+        """Files that are known to exist, but are left out of `listing` as they are out of reach."""
+        return []
+
     @cached_property
     def listing(self) -> Listing:
         """In order, and without hidden names such as the `._model.gguf` that macOS leaves."""

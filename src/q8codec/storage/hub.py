@@ -155,6 +155,9 @@ class HubFolder(Folder):
         inside = self._inside
         return sorted(str(file.relative_to(inside)) for file in files if inside in file.parents)
 
+    def uncached_files(self) -> list[str]:
+        return [name for name in self._names(self._repository.uncached) if "/" not in name]
+
     def _list(self) -> Listing:
         names = self._names(self._repository.files)
         folders = {name.partition("/")[0] for name in names if "/" in name}

@@ -52,7 +52,9 @@ def numbered_shards(folder: Folder, name: str) -> list[str]:
         raise FileError(
             f"{folder.place(name)} implies more shards than the limit of {MOST_SHARDS:,}"
         )
-    width = len(digits) if digits.startswith("0") or len(digits) > len(count) else 1
+    # `10-of-12` does not show whether the first is `1` or `01`.
+    padded = digits.startswith("0") or folder.has(f"{before}{1:0{len(digits)}}{after}")
+    width = len(digits) if padded else 1
     names = [f"{before}{number:0{width}}{after}" for number in range(int(count) + 1)]
     # Some safetensors writers count from 0, and give the last number in place of the count.
     if name.lower().endswith(".gguf") or not folder.has(names[0]):
@@ -66,7 +68,7 @@ def fetch_shards(folder: Folder, names: list[str], hint: str = "") -> list[Path]
     """The paths of the shards. If one is missing, none is downloaded."""
     if missing := [name for name in names if not folder.has(name)]:
         numbers = f"shard {names.index(missing[0]) + 1} of {len(names)}"
-        others = f", and so are {len(missing) - 1:,} more" if len(missing) > 1 else ""
+        others = f" (and {len(missing) - 1:,} more)" if len(missing) > 1 else ""
         raise DamagedFileError(f"{numbers} is missing: {folder.place(missing[0])}{others}{hint}")
     return [folder.fetch(name) for name in names]
 
@@ -119,13 +121,13 @@ def _siblings(folder: Folder) -> Iterable[str]:
     return ()
 
 
-def index_listing(folder: Folder, name: str, *, skip_damaged: bool) -> Index | None:
+def index_listing(folder: Folder, name: str, *, skip_unreadable: bool) -> Index | None:
     """The index in the folder that has this file as one of several shards."""
-    for candidate in filter(is_index_name, _siblings(folder)):
+    for candidate in filter(is_index_name, [*_siblings(folder), *folder.uncached_files()]):
         try:
             index = read_index(folder.fetch(candidate))
         except FileError as error:
-            if skip_damaged:
+            if skip_unreadable:
                 continue
             raise FileError(f"cannot tell whether {name} is only a shard: {error}") from None
         shards = index.shards(folder)

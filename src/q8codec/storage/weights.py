@@ -17,15 +17,13 @@ _ENDINGS = {
     ".npz": Format.NPZ,
     ".npy": Format.NPY,
 }
-# What transformers and diffusers load from a folder: a file, an index or a shard, and its variant.
-_USUAL = re.compile(
-    r"(?:model|diffusion_pytorch_model)"
-    r"(?:\.safetensors|\.index|\.json|[-_]\d+-of-\d+|\.(?P<variant>\w+))+"
-)
+# What transformers and diffusers load from a folder, and the words that are not a variant's name.
+_USUAL_STEMS = ("model", "diffusion_pytorch_model")
+_NOT_A_VARIANT = re.compile(r"[-_]\d+-of-\d+|\.(safetensors|index|json)\b")
 _ADAPTER, _ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 _PIPELINE_CONFIGS = ("model_index.json", "modular_model_index.json")
 # A projector, a draft head or an importance matrix. `m-IQ4_XS-imatrix.gguf` is a model.
-_ACCESSORY = re.compile(r"(.*mmproj|mtp-|(?!.*q\d_).*imatrix).*\.gguf", re.DOTALL | re.I)
+_ACCESSORY = re.compile(r"(.*mmproj|(mtp|dflash|dspark|eagle3)-|(?!.*q\d_).*imatrix).*\.gguf", re.I)
 _PART = re.compile(r"(.+\.(?:gguf|safetensors))(\.part-?\d+(?:-?of-?\d+)?|-split-[a-z]+)", re.I)
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt")
 _UNREAD = (*_PICKLES, ".onnx", ".h5", ".msgpack", ".tflite", ".nemo")
@@ -43,7 +41,7 @@ def _models(names: Iterable[str], formats: Collection[Format]) -> list[str]:
     """One name for each model: of numbered shards, the first."""
     models: dict[object, str] = {}
     for name in names:
-        if _format_of(name) in formats and not _ACCESSORY.fullmatch(name):
+        if _format_of(name) in formats and not _ACCESSORY.fullmatch(name.rpartition("/")[2]):
             models.setdefault(series_of(name) or name, name)
     return list(models.values())
 
@@ -66,8 +64,14 @@ def _name_one(folder: Folder, situation: str, names: list[str]) -> FileError:
     return FileError(f"{folder.place()} {situation}; name one: {', '.join(names[:_LISTED])}{more}")
 
 
+def _variant(name: str) -> str | None:
+    """Such as "fp16", or "" for the plain model. None unless the name is a usual one."""
+    stem, _, variant = _NOT_A_VARIANT.sub("", name).partition(".")
+    return variant if stem in _USUAL_STEMS and _format_of(name) == Format.SAFETENSORS else None
+
+
 def is_usual_name(name: str) -> bool:
-    return bool(_USUAL.fullmatch(name))
+    return _variant(name) is not None
 
 
 def _without_repeats(folder: Folder, models: list[str]) -> list[str]:
@@ -81,12 +85,12 @@ def _without_repeats(folder: Folder, models: list[str]) -> list[str]:
 
 def _usual_models(folder: Folder, models: list[str]) -> list[str]:
     """As transformers chooses: a variant only for want of the plain one, a file before an index."""
-    by_variant: dict[str | None, list[str]] = {}
+    by_variant: dict[str, list[str]] = {}
     for name in models:
-        if match := _USUAL.fullmatch(name):
-            by_variant.setdefault(match["variant"], []).append(name)
+        if (variant := _variant(name)) is not None:
+            by_variant.setdefault(variant, []).append(name)
     chosen = []
-    for names in [by_variant[None]] if None in by_variant else by_variant.values():
+    for names in [by_variant[""]] if "" in by_variant else by_variant.values():
         whole = [name for name in names if not is_index_name(name) and not series_of(name)]
         distinct = whole or _without_repeats(folder, names)
         chosen += list(filter(is_index_name, distinct)) or distinct
@@ -104,6 +108,8 @@ def refuse_part(name: str, place: str) -> None:
 
 
 def _what_it_is(folder: Folder, name: str) -> str:
+    if named_as := _format_of(name):
+        return named_as
     if folder.is_local:
         with suppress(FileError), closing(InputFile(folder.fetch(name))) as file:
             if kind := describe(file):
@@ -124,8 +130,8 @@ def _no_model(folder: Folder, formats: Collection[Format]) -> FileError:
     hint = ""
     if accessory := next(filter(_ACCESSORY.fullmatch, files), None):
         hint = f"; {accessory} only accompanies a model, so name it if you mean it"
-    elif other := next((n for n in files if n.endswith(_UNREAD) or _format_of(n)), None):
-        hint = f"; {other} is {_what_it_is(folder, other)}"
+    elif others := [n for n in files if n.endswith(_UNREAD)] or _models(files, tuple(Format)):
+        hint = f"; {others[0]} is {_what_it_is(folder, others[0])}"
     wanted = [kind for kind in _ENDINGS.values() if kind in formats]
     return FileError(f"{folder.place()} has no {' or '.join(wanted)} model{hint}")
 

@@ -1,4 +1,7 @@
-"""Reads the header of one GGUF file, trusting no length in it."""
+"""Reads the header of one GGUF file: its preamble, its keys and its list of tensors.
+
+Values are only stepped over here. They are decoded when they are asked for, in metadata.py.
+"""
 
 import struct
 from bisect import bisect_right
@@ -7,14 +10,18 @@ from typing import NamedTuple
 from q8codec.codec.arrays import Shape
 from q8codec.errors import DamagedFileError, DataError
 from q8codec.files import limits
+from q8codec.files.gguf.cursor import Cursor
 from q8codec.files.gguf.metadata import Stored, alignment_of
 from q8codec.files.gguf.schema import (
+    ALIGNMENT_KEY,
     BIG,
     LITTLE,
     READABLE_VERSIONS,
+    SPLIT_KEYS,
     Schema,
     ValueType,
     aligned,
+    as_struct,
     text_of,
 )
 from q8codec.files.model import placement_faults
@@ -22,7 +29,9 @@ from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import TensorType, type_with_id
 from q8codec.storage.stores import InputFile
 
-_READ_AHEAD = 1 << 19
+_VALUE_TYPES = tuple(ValueType)
+# ggml ends a key at its first NUL, so it would place the data by these, and we would not.
+_DISGUISED_KEYS = tuple(f"{key}\0" for key in (ALIGNMENT_KEY, *SPLIT_KEYS))
 
 
 class Header(NamedTuple):
@@ -33,154 +42,140 @@ class Header(NamedTuple):
     tensors: list[StoredTensor]
     alignment: int
     data_start: int
-    faults: list[str]
+    faults: list[str]  # damage that still let the header be read
 
 
-class _Walker:
-    """A position in a header, whose bytes are read as they are needed."""
+class _Pair(NamedTuple):
+    key: str
+    type: ValueType
+    value: slice  # of the header's bytes
 
-    def __init__(self, file: InputFile) -> None:
-        self.file, self.data, self.position = file, bytearray(), 0
-        self.schema = LITTLE
-        self.place = "the preamble"
-        self.strings = self.arrays = 0
 
-    def require_room(self, end: int) -> None:
-        if end > self.file.size:
-            raise DamagedFileError(
-                f"truncated: the file ends at byte {self.file.size:,}, in {self.place};"
-                f" at least {end - self.file.size:,} bytes are missing"
-            )
-        if end > limits.GGUF_HEADER_BYTES:
-            limits.require_within(
-                end, limits.GGUF_HEADER_BYTES, f"the header's size at {self.place}"
-            )
+class _PairReader:
+    """Finds where each key's value is, and counts the strings and arrays against the limits."""
 
-    def need(self, end: int) -> None:
-        while (have := len(self.data)) < end:
-            self.require_room(end)
-            self.data += self.file.read(have, min(_READ_AHEAD, self.file.size - have)).data
+    def __init__(self, cursor: Cursor, schema: Schema) -> None:
+        self._cursor, self._schema = cursor, schema
+        self._length = as_struct(schema.length)
+        self._type_id = as_struct(schema.type_id)
+        self._array_head = as_struct(schema.array_head)
+        self._strings = self._nested_arrays = 0
 
-    def skip(self, size: int) -> int:
-        start = self.position
-        self.position += size
-        self.need(self.position)
-        return start
+    def read(self, number: int) -> _Pair:
+        cursor = self._cursor
+        cursor.place = f"key number {number}"
+        (length,) = cursor.unpack(self._length)
+        if length > limits.NAME_BYTES:
+            raise limits.exceeded(length, limits.NAME_BYTES, f"the length of {cursor.place}")
+        key = text_of(cursor.take(length))
+        cursor.place = f"key {key!r}"
+        kind, start = self._value_type(*cursor.unpack(self._type_id)), cursor.position
+        self._skip_values(kind, count=1, depth=0)
+        return _Pair(key, kind, slice(start, cursor.position))
 
-    def number(self, field_format: str) -> int:
-        start = self.skip(struct.calcsize(field_format))
-        return int(struct.unpack_from(field_format, self.data, start)[0])
+    def _value_type(self, type_id: int) -> ValueType:
+        if type_id >= len(_VALUE_TYPES):
+            raise DamagedFileError(f"{self._cursor.place} has the unknown value type {type_id}")
+        return _VALUE_TYPES[type_id]
 
-    def name(self) -> str:
-        size = self.number(self.schema.length.fmtstr)
-        if size > limits.NAME_BYTES:
-            limits.require_within(size, limits.NAME_BYTES, f"the length of {self.place}")
-        start = self.skip(size)
-        return text_of(self.data[start : self.position])
-
-    def value_type(self) -> ValueType:
-        number = self.number(self.schema.type_id.fmtstr)
-        if number >= len(ValueType):
-            raise DamagedFileError(f"{self.place} has the unknown value type {number}")
-        return ValueType(number)
-
-    def skip_strings(self, count: int) -> None:
-        length, size = (
-            struct.Struct(self.schema.length.fmtstr).unpack_from,
-            self.schema.length.length,
-        )
-        data, position, done = self.data, self.position, 0
-        while done < count:
-            try:
-                for done in range(done, count):  # noqa: B007, B020
-                    position += length(data, position)[0] + size
-                break
-            except (struct.error, OverflowError):
-                self.need(position + size)
-        self.skip(position - self.position)
-
-    def skip_values(self, kind: ValueType, count: int, depth: int = 0) -> None:
-        if kind in self.schema.numbers:
-            self.skip(count * self.schema.numbers[kind].length)
+    def _skip_values(self, kind: ValueType, count: int, depth: int) -> None:
+        """`depth` is the number of arrays that these values are inside."""
+        cursor = self._cursor
+        if number := self._schema.numbers.get(kind):
+            cursor.skip(count * number.length)
             return
-        self.require_room(self.position + count)  # each takes a byte at least
+        cursor.require_room(cursor.position + count)  # each takes a byte at least
         if kind == ValueType.STRING:
-            self.strings += count
-            limits.require_within(self.strings, limits.STRINGS, "the number of strings")
-            self.skip_strings(count)
-            return
-        self.arrays += count if depth else 0
-        limits.require_within(self.arrays, limits.NESTED_ARRAYS, "the number of nested arrays")
-        for _ in range(count):
-            limits.require_within(depth + 1, limits.NESTING, f"the nesting of {self.place}")
-            self.skip_values(self.value_type(), self.number(self.schema.length.fmtstr), depth + 1)
+            self._skip_strings(count)
+        else:
+            self._skip_arrays(count, depth)
 
-    def pairs(self, count: int) -> list[tuple[str, ValueType, slice]]:
-        pairs = []
-        for number in range(count):
-            self.place = f"key number {number}"
-            key = self.name()
-            self.place = f"key {key!r}"
-            kind, start = self.value_type(), self.position
-            self.skip_values(kind, 1)
-            pairs.append((key, kind, slice(start, self.position)))
-        return pairs
-
-    def _layout(self, name: str, rank: int, data: bytes) -> tuple[Shape, TensorType, int]:
-        schema = self.schema
-        shape = struct.unpack_from(schema.run_of(schema.dimension, rank), data)[::-1]
-        kind = type_with_id(struct.unpack(schema.type_id.fmtstr, data[-schema.type_id.length :])[0])
-        limits.require_usable_shape(shape, name)
-        if (shape or (1,))[-1] % kind.block_values:
-            raise DamagedFileError(
-                f"tensor {name!r} of shape {shape} is {kind},"
-                f" whose rows must be a multiple of {kind.block_values}"
-            )
-        return shape, kind, kind.bytes_for(shape)
-
-    def records(self, count: int) -> list[StoredTensor]:
-        """Offsets are as stored. This is the hot loop of a model with many tensors."""
-        schema, file, tensors = self.schema, self.file, list[StoredTensor]()
-        u32, u64 = (
-            struct.Struct(field.fmtstr).unpack_from for field in (schema.rank, schema.offset)
+    def _skip_arrays(self, count: int, depth: int) -> None:
+        cursor = self._cursor
+        self._nested_arrays += count if depth else 0
+        limits.require_within(
+            self._nested_arrays, limits.NESTED_ARRAYS, "the number of nested arrays"
         )
-        wide, narrow, big_endian = schema.length.length, schema.rank.length, schema.big_endian
-        # Models repeat a few layouts, so each is parsed once and then known by its bytes.
-        layouts: dict[bytes, tuple[Shape, TensorType, int]] = {}
-        layout_size, longest, add = 0, limits.NAME_BYTES, tensors.append
-        self.place = "the list of tensors"
-        while len(tensors) < count:
-            data, start, needed = bytes(self.data[self.position :]), 0, 0
+        if count and depth >= limits.NESTING:
+            raise limits.exceeded(depth + 1, limits.NESTING, f"the nesting of {cursor.place}")
+        for _ in range(count):
+            type_id, items = cursor.unpack(self._array_head)
+            self._skip_values(self._value_type(type_id), items, depth + 1)
+
+    def _skip_strings(self, count: int) -> None:
+        """The hot loop of a vocabulary. It checks nothing until it runs off the loaded bytes."""
+        self._strings += count
+        limits.require_within(self._strings, limits.STRINGS, "the number of strings")
+        cursor, length_at, length_size = self._cursor, self._length.unpack_from, self._length.size
+        data, position = cursor.data, cursor.position
+        for _ in range(count):
             try:
-                for _ in range(count - len(tensors)):
-                    needed = start + wide
-                    (length,) = u64(data, start)
-                    if length > longest:
-                        limits.require_within(length, longest, "a tensor name's length")
-                    name_end = needed + length
-                    name = data[needed:name_end].decode("utf-8", "surrogateescape")
-                    layout = layouts.get(data[name_end : name_end + layout_size])
-                    if layout is None:  # a new one, or the rank is not the last tensor's
-                        needed = name_end + narrow
-                        (rank,) = u32(data, name_end)
-                        if rank > limits.RANK:
-                            limits.require_within(rank, limits.RANK, f"the rank of tensor {name!r}")
-                        layout_size = narrow + rank * wide + narrow
-                    needed = name_end + layout_size + wide
-                    (offset,) = u64(data, needed - wide)
-                    if layout is None:
-                        stored = data[name_end : name_end + layout_size]
-                        layout = layouts.get(stored) or self._layout(name, rank, stored[narrow:])
-                        layouts[stored] = layout
-                    shape, kind, size = layout
-                    add(StoredTensor(name, shape, kind, size, file, offset, big_endian))
-                    start = needed
-            except struct.error:
-                # Only a file's end makes `needed` final: more bytes may show another layout.
-                have = len(self.data)
-                self.need(have + 1 if have < file.size else self.position + needed)
-            self.position += start
-        return tensors
+                position += length_size + length_at(data, position)[0]
+            except (struct.error, OverflowError):
+                cursor.load(position + length_size)
+                position += length_size + length_at(data, position)[0]
+        cursor.skip(position - cursor.position)
+
+
+def _parse_layout(name: str, fields: tuple[int, ...]) -> tuple[Shape, TensorType, int]:
+    """A tensor's shape, type and size in bytes, from the fields of `Schema.layout`."""
+    _rank, *dimensions, type_id = fields
+    shape, kind = tuple(dimensions[::-1]), type_with_id(type_id)
+    limits.require_usable_shape(shape, name)
+    row_length = shape[-1] if shape else 1
+    if row_length % kind.block_values:
+        raise DamagedFileError(
+            f"tensor {name!r} of shape {shape} is {kind},"
+            f" whose rows must be a multiple of {kind.block_values}"
+        )
+    return shape, kind, kind.bytes_for(shape)
+
+
+def _read_loaded_tensors(cursor: Cursor, schema: Schema, most: int) -> list[StoredTensor]:
+    """The hot loop of a model with many tensors. It stops where the loaded bytes do."""
+    length, offset = as_struct(schema.length), as_struct(schema.offset)
+    length_at, length_size = length.unpack_from, length.size
+    offset_at, offset_size = offset.unpack_from, offset.size
+    rank_at = as_struct(schema.rank).unpack_from
+    layout_sizes = [as_struct(schema.layout, rank).size for rank in range(limits.RANK + 1)]
+    # Models repeat a few layouts, so each is parsed once and then known by its bytes.
+    layouts: dict[bytes, tuple[Shape, TensorType, int]] = {}
+    data, start = bytes(cursor.data[cursor.position :]), 0
+    file, big_endian, tensors = cursor.file, schema.big_endian, []
+    try:
+        for _ in range(most):
+            (name_size,) = length_at(data, start)
+            if name_size > limits.NAME_BYTES:
+                raise limits.exceeded(name_size, limits.NAME_BYTES, "a tensor name's length")
+            name_start = start + length_size
+            name_end = name_start + name_size
+            name = data[name_start:name_end].decode("utf-8", "surrogateescape")
+            (rank,) = rank_at(data, name_end)
+            if rank > limits.RANK:
+                raise limits.exceeded(rank, limits.RANK, f"the rank of tensor {name!r}")
+            layout_end = name_end + layout_sizes[rank]
+            (data_offset,) = offset_at(data, layout_end)
+            stored = data[name_end:layout_end]
+            if (layout := layouts.get(stored)) is None:
+                fields = as_struct(schema.layout, rank).unpack(stored)
+                layout = layouts[stored] = _parse_layout(name, fields)
+            shape, kind, size = layout
+            tensors.append(StoredTensor(name, shape, kind, size, file, data_offset, big_endian))
+            start = layout_end + offset_size
+    except struct.error:
+        pass
+    cursor.position += start
+    return tensors
+
+
+def _read_tensors(cursor: Cursor, schema: Schema, count: int) -> list[StoredTensor]:
+    """Offsets are as stored: from the start of the data, which is known only afterwards."""
+    cursor.place = "the list of tensors"
+    tensors = _read_loaded_tensors(cursor, schema, count)
+    while len(tensors) < count:
+        cursor.load(len(cursor.data) + 1)
+        tensors += _read_loaded_tensors(cursor, schema, count - len(tensors))
+    return tensors
 
 
 def _size_unknown_types(tensors: list[StoredTensor], file_size: int) -> None:
@@ -194,31 +189,41 @@ def _size_unknown_types(tensors: list[StoredTensor], file_size: int) -> None:
             tensor.nbytes = max(end - tensor.offset, 1)
 
 
+def _entries(
+    pairs: list[_Pair], data: bytearray, schema: Schema
+) -> tuple[dict[str, Stored], list[str]]:
+    """The values by their keys, and the faults among the keys."""
+    view, entries, faults = memoryview(data).toreadonly(), dict[str, Stored](), []
+    for key, kind, value in pairs:
+        if key in entries:
+            faults.append(f"key {key!r} appears more than once")
+        if key.startswith(_DISGUISED_KEYS):
+            faults.append(f"key {key!r} changes the layout for ggml, which stops at NUL")
+        entries[key] = Stored(kind, view[value], schema)
+    return entries, faults
+
+
 def read_header(file: InputFile) -> Header:
-    walker = _Walker(file)
-    walker.skip(LITTLE.preamble.sizeof())
+    """Of `file`, only `size` and `read` are used, so a header can be read before it is written."""
+    cursor = Cursor(file)
+    start = cursor.take(LITTLE.preamble.sizeof())
     # Versions are small, so read in the wrong order their low half is zero.
-    if not LITTLE.preamble.parse(walker.data[: walker.position]).version & 0xFFFF:
-        walker.schema = BIG
-    schema = walker.schema
-    preamble = schema.preamble.parse(walker.data[: walker.position])
+    schema = LITTLE if LITTLE.preamble.parse(start).version & 0xFFFF else BIG
+    preamble = schema.preamble.parse(start)
     if preamble.version not in READABLE_VERSIONS:
         raise DamagedFileError(f"GGUF version {preamble.version} is not supported, only 2 and 3")
     limits.require_within(preamble["keys"], limits.KEYS, "the number of keys")
     limits.require_within(preamble.tensors, limits.TENSORS, "the number of tensors")
-    pairs = walker.pairs(preamble["keys"])
-    tensors = walker.records(preamble.tensors)
+    pairs = list(map(_PairReader(cursor, schema).read, range(preamble["keys"])))
+    tensors = _read_tensors(cursor, schema, preamble.tensors)
 
-    data, entries, faults = memoryview(walker.data).toreadonly(), dict[str, Stored](), []
-    for key, kind, where in pairs:
-        if key in entries:
-            faults.append(f"key {key!r} appears more than once")
-        entries[key] = Stored(kind, data[where], schema)
+    # Only now, since bytes that are viewed can no longer grow.
+    entries, faults = _entries(pairs, cursor.data, schema)
     try:
         alignment = alignment_of(entries)
     except DataError as error:
         raise DamagedFileError(str(error)) from None
-    data_start = aligned(walker.position, alignment)
+    data_start = aligned(cursor.position, alignment)
     for tensor in tensors:
         tensor.offset += data_start
     _size_unknown_types(tensors, file.size)

@@ -2,13 +2,15 @@
 
     preamble | key, type, value ... | name, layout, offset ... | padding | data
 
-Vocabularies and tensor lists are too long for Construct to walk, so the reader and the writer
-do that with `struct`, in formats taken from the fields here.
+Vocabularies and tensor lists are too long for Construct to walk, so `as_struct` turns a schema into
+the equivalent `struct.Struct`, which is many times faster.
 """
 
+import functools
+import struct
 from enum import IntEnum
 
-from construct import Const, FormatField, PrefixedArray, Struct
+from construct import Array, Const, Construct, FormatField, Rebuild, Struct, len_, this
 
 MAGIC = b"GGUF"
 VERSION = 3
@@ -42,7 +44,9 @@ class Schema:
         self.preamble = Struct(Const(MAGIC), "version" / u32, "tensors" / u64, "keys" / u64)
         self.array_head = Struct("type" / self.type_id, "count" / self.length)
         self.layout = Struct(
-            "dimensions" / PrefixedArray(self.rank, self.dimension), "type" / self.type_id
+            "rank" / Rebuild(self.rank, len_(this.dimensions)),
+            "dimensions" / Array(this.rank, self.dimension),
+            "type" / self.type_id,
         )
 
     def run_of(self, field: FormatField, count: int) -> str:
@@ -51,6 +55,23 @@ class Schema:
 
 
 LITTLE, BIG = Schema("<"), Schema(">")
+
+
+def _numbers_in(schema: Construct, array_length: int) -> list[FormatField]:
+    if isinstance(schema, FormatField):
+        return [schema]
+    if isinstance(schema, Struct):
+        return [number for part in schema.subcons for number in _numbers_in(part, array_length)]
+    repeats = array_length if isinstance(schema, Array) else 1
+    return _numbers_in(schema.subcon, array_length) * repeats
+
+
+@functools.cache
+def as_struct(schema: Construct, array_length: int = 0) -> struct.Struct:
+    """The numbers of a schema in their order, given the length of any array among them."""
+    formats = [number.fmtstr for number in _numbers_in(schema, array_length)]
+    byte_order = formats[0][0]
+    return struct.Struct(byte_order + "".join(code for _, code in formats))
 
 
 def text_of(data: bytes | bytearray | memoryview) -> str:

@@ -1,0 +1,325 @@
+"""Which model a folder or a shard stands for. Each file holds one tensor, named after the file."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from q8codec import DamagedFileError, FileError, open_gguf, quantize_model, write_gguf
+from q8codec.files.sources import open_model
+from q8codec.storage.locating import model_folder
+from q8codec.storage.shards import shard_path
+from support import MODELS, normal
+
+X = normal(2, 32)
+SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+AB = ["a.safetensors", "b.safetensors"]
+
+
+def series(count, form="model-{:05}-of-{:05}.safetensors", first=1):
+    return [form.format(number, count) for number in range(first, count + 1)]
+
+
+TWO, THREE = series(2), series(3)
+FP16 = series(2, "model.fp16-{:05}-of-{:05}.safetensors")
+OLD_FP16 = series(2, "diffusion_pytorch_model-{:05}-of-{:05}.fp16.safetensors")
+FROM_ZERO = series(2, first=0)
+
+
+def fill(folder, *entries):
+    """An entry is a file's name, or a mapping of names to bytes or to the shards of an index."""
+    for entry in entries:
+        for name, content in (entry if isinstance(entry, dict) else {entry: None}).items():
+            path = folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, list):
+                path.write_text(json.dumps({"weight_map": {shard: shard for shard in content}}))
+            elif content is not None:
+                path.write_bytes(content)
+            elif name.lower().endswith(".safetensors"):
+                save_file({name: X}, path)
+            elif name.lower().endswith(".gguf"):
+                write_gguf(path, {name: X})
+            elif name.endswith(".npz"):
+                np.savez(path, **{name: X})
+            else:
+                path.write_text("{}" if name.endswith(".json") else "")
+    return folder
+
+
+def files_read(source):
+    with open_model(source) as model:
+        return list(model.tensors)
+
+
+@pytest.mark.parametrize("indexed", [True, False])
+@pytest.mark.parametrize(
+    "shards",
+    [
+        TWO,
+        FP16,
+        OLD_FP16,
+        FROM_ZERO,
+        series(11, "model-{}-of-{}.safetensors"),
+        series(11, "weights_{:02}-of-{:02}.safetensors"),
+        series(2, "model-{:05}-of-{:06}.safetensors"),
+        series(2, "model.safetensors-{:05}-of-{:05}.safetensors"),
+    ],
+    ids=lambda shards: shards[0],
+)
+def test_any_shard_or_the_folder_is_the_whole_model(tmp_path, shards, indexed):
+    fill(tmp_path, *shards, {INDEX: shards} if indexed else {})
+    for name in ["", *shards]:
+        assert sorted(files_read(tmp_path / name)) == sorted(shards)
+
+
+@pytest.mark.parametrize("index", [{}, {INDEX: THREE}])
+@pytest.mark.parametrize("named", ["", THREE[0]])
+def test_a_missing_shard_is_named(tmp_path, index, named):
+    fill(tmp_path, THREE[0], THREE[2], index)
+    with pytest.raises(DamagedFileError, match=f"shard 2 of 3 is missing: .*{THREE[1]}($|;)"):
+        open_model(tmp_path / named)
+
+
+@pytest.mark.parametrize(
+    ("entries", "named", "expected"),
+    [
+        ([*FP16, {"model.safetensors.index.fp16.json": FP16}], "", FP16),
+        (
+            [*OLD_FP16, {"diffusion_pytorch_model.safetensors.index.fp16.json": OLD_FP16}],
+            "",
+            OLD_FP16,
+        ),
+        ([*FP16, *TWO, {"model.safetensors.index.fp16.json": FP16, INDEX: TWO}], "", TWO),
+        ([*FP16, *TWO, {"model.safetensors.index.fp16.json": FP16, INDEX: TWO}], FP16[1], FP16),
+        (["model.fp16.safetensors", SINGLE], "", [SINGLE]),
+        (["model.fp16.safetensors", "other.safetensors"], "", ["model.fp16.safetensors"]),
+        # One file and an index.
+        ([SINGLE, *TWO, {INDEX: TWO}], "", [SINGLE]),
+        ([SINGLE, *TWO, {INDEX: TWO}], INDEX, TWO),
+        ([SINGLE, {INDEX: TWO}], "", [SINGLE]),
+        ([SINGLE, {INDEX: b"{broken"}], "", [SINGLE]),
+        (
+            [SINGLE, {INDEX: b'{"weight_map": {"gone": "model.safetensors"}}'}],
+            "",
+            [SINGLE],
+        ),
+        (
+            [SINGLE, "mtp.safetensors", {INDEX: [SINGLE, "mtp.safetensors"]}],
+            "",
+            [SINGLE, "mtp.safetensors"],
+        ),
+        # Shards that only an index ties together.
+        ([*AB, {"x.safetensors.index.json": AB}], "", AB),
+        ([*AB, {INDEX: AB}], "b.safetensors", AB),
+        (
+            [*TWO, "z.safetensors", {INDEX: [*TWO, "z.safetensors"]}],
+            TWO[0],
+            [*TWO, "z.safetensors"],
+        ),
+        # Stale indexes.
+        ([*TWO, {INDEX: THREE}], "", TWO),
+        ([*TWO, {INDEX: TWO[:1]}], "", TWO),
+        ([*TWO, *THREE, {INDEX: THREE}], "", THREE),
+        ([*TWO, *THREE, {INDEX: THREE}], TWO[0], TWO),
+        ([*TWO, {"a.safetensors.index.json": b"{broken", INDEX: TWO}], TWO[0], TWO),
+        # Mistral ships each model twice.
+        (["consolidated.safetensors", *TWO, {INDEX: TWO}], "", TWO),
+        (
+            ["consolidated.safetensors", *TWO, {INDEX: TWO}],
+            "consolidated.safetensors",
+            ["consolidated.safetensors"],
+        ),
+        (["consolidated.safetensors", "params.json"], "", ["consolidated.safetensors"]),
+        (["consolidated.00.safetensors"], "", ["consolidated.00.safetensors"]),
+        (
+            [
+                "adapter_model.safetensors",
+                "adapter_config.json",
+                "checkpoint-9/adapter_model.safetensors",
+            ],
+            "",
+            ["adapter_model.safetensors"],
+        ),
+        (["adapter_model.safetensors", SINGLE], "", [SINGLE]),
+        (["adapter_config.json", SINGLE], "", [SINGLE]),
+        ([SINGLE, "q8.gguf", "pytorch_model.bin"], "", [SINGLE]),
+        (
+            [
+                "m.GGUF",
+                "._m.gguf",
+                "mmproj-F16.gguf",
+                "imatrix.gguf",
+                "m-imatrix.gguf",
+                "mtp-m.gguf",
+            ],
+            "",
+            ["m.GGUF"],
+        ),
+        (["m-IQ4_XS-imatrix.gguf", "a.npz"], "", ["m-IQ4_XS-imatrix.gguf"]),
+        (["m.gguf", "mmproj-F16.gguf"], "mmproj-F16.gguf", ["mmproj-F16.gguf"]),
+        (["m-00001-of-00002.gguf"], "", ["m-00001-of-00002.gguf"]),
+        (["weights.npz", "config.json"], "", ["weights.npz"]),
+        (
+            ["model_index.json", "unet/diffusion_pytorch_model.safetensors"],
+            "unet",
+            ["unet/diffusion_pytorch_model.safetensors"],
+        ),
+    ],
+)
+def test_the_model_that_is_meant(tmp_path, entries, named, expected):
+    assert files_read(fill(tmp_path, *entries) / named) == expected
+
+
+@pytest.mark.parametrize(
+    ("entries", "named", "words"),
+    [
+        ([], "", "has no safetensors or GGUF or npz or npy model$"),
+        (["a.gguf", "b.gguf"], "", "several models; name one: a.gguf, b.gguf$"),
+        ([f"{n:02}.gguf" for n in range(14)], "", "11.gguf and 2 more$"),
+        (["vae.safetensors", "m.gguf"], "", "name one: m.gguf, vae.safetensors"),
+        (["m-Q2_K.gguf", "BF16/m.gguf"], "", "name one: m-Q2_K.gguf, BF16/"),
+        (["model.bf16.safetensors", "model.fp16.safetensors"], "", "several models"),
+        ([*TWO, *THREE], "", f"name one: {TWO[0]}, {THREE[0]}$"),
+        ([*AB, {"x.safetensors.index.json": ["a.safetensors"]}], "", "name one: b.safetensors, x"),
+        (
+            [SINGLE, "adapter_model.safetensors", "adapter_config.json"],
+            "",
+            "a model and an adapter",
+        ),
+        (
+            [
+                "model_index.json",
+                "lora.safetensors",
+                "unet/diffusion_pytorch_model.safetensors",
+                "text_encoder/model.safetensors",
+                "tokenizer/vocab.json",
+            ],
+            "",
+            "diffusers pipeline.*: text_encoder/, unet/, lora.safetensors$",
+        ),
+        (
+            ["mmproj-F16.gguf", "BF16/m.gguf", "vision/mmproj.gguf"],
+            "",
+            "sub-folders do; name one: BF16/$",
+        ),
+        (
+            ["snapshots/abc/model.safetensors", "a/b/c/too-deep.gguf"],
+            "",
+            "name one: snapshots/abc/$",
+        ),
+        (["mmproj-F16.gguf"], "", "mmproj-F16.gguf only accompanies a model"),
+        (["stats.npz", "llm/model.safetensors"], "", "name one: stats.npz, llm/"),
+        (["mel_filters.npz", "pytorch_model.bin"], "", "pytorch_model.bin is probably a pickle"),
+        (["model.onnx"], "", "model.onnx is in a format that q8codec does not read"),
+        (
+            [{"ggml-model.bin": b"tjgg\3\0\0\0\1\1\1\1"}],
+            "",
+            "ggml-model.bin is in a GGML format older than GGUF",
+        ),
+        ([{"m.bin": b"GGUF"}], "", "m.bin is GGUF; name it"),
+        (
+            [{"x.gguf.part1of2": b"GGUF\3\0\0\0"}],
+            "x.gguf.part1of2",
+            r"join.*cat x.gguf.part\* > x.gguf",
+        ),
+        (["x.gguf.part2of2"], "x.gguf.part2of2", "join the parts"),
+        (["x.gguf-split-a", "x.gguf-split-b", "a.npz"], "", r"cat x.gguf-split-\* > x.gguf"),
+        (
+            ["consolidated.00.safetensors", "consolidated.01.safetensors"],
+            "consolidated.00.safetensors",
+            "slice of each tensor",
+        ),
+        ([THREE[0], {INDEX: THREE}], "", r"\(and 1 more\); .* incomplete or the index is stale"),
+        (["vae.safetensors", {INDEX: TWO}], "", "shard 1 of 2 is missing"),
+        ([FROM_ZERO[0], FROM_ZERO[1]], "", f"missing: .*{FROM_ZERO[2]}"),
+        ([TWO[1], {TWO[0]: b"version https://git-lfs"}], TWO[1], "Git LFS pointer"),
+        (
+            ["a.safetensors", {INDEX: b"{broken"}],
+            "a.safetensors",
+            "cannot tell whether a.safetensors is only a shard",
+        ),
+        ([{INDEX: []}], "", "lists no tensors"),
+        (["m-00003-of-00002.safetensors"], "", "its number is impossible"),
+        (["m-00001-of-65536.safetensors"], "", "limit of 65,535"),
+        (["m-00001-of-00002.gguf", "m-00002-of-00002.gguf"], "", "split.count does not say so"),
+    ],
+)
+def test_a_refusal_names_the_cause(tmp_path, entries, named, words):
+    with pytest.raises(FileError, match=words):
+        open_model(fill(tmp_path, *entries) / named)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "words"),
+    [
+        ({"general.type": "imatrix"}, "an importance matrix"),
+        ({"general.type": "mmproj"}, "a projector"),
+        ({"general.architecture": "clip", "clip.projector_type": "mlp"}, "a projector"),
+    ],
+)
+def test_keys_give_away_a_file_that_only_accompanies_a_model(tmp_path, metadata, words):
+    write_gguf(tmp_path / "m.gguf", {"t": X}, metadata)
+    with pytest.raises(FileError, match=words):
+        open_model(tmp_path)
+    assert files_read(tmp_path / "m.gguf") == ["t"]
+
+
+def test_a_call_for_gguf_chooses_among_gguf(tmp_path):
+    with pytest.raises(FileError, match=r"no GGUF model; model\.safetensors is safetensors$"):
+        open_gguf(fill(tmp_path, SINGLE))
+    with open_gguf(fill(tmp_path, "q8.gguf")) as model:
+        assert list(model.tensors) == ["q8.gguf"]
+
+
+def test_a_link_to_a_shard_is_the_whole_model(tmp_path):
+    (tmp_path / "link").symlink_to(fill(tmp_path / "real", *TWO) / TWO[1])
+    assert files_read(tmp_path / "link") == TWO
+    (tmp_path / "m.gguf").symlink_to(MODELS / "split-00002-of-00003.gguf")
+    assert files_read(tmp_path / "m.gguf") == files_read(MODELS / "split-00001-of-00003.gguf")
+
+
+def test_a_shard_in_a_folder_that_cannot_be_listed(tmp_path, monkeypatch):
+    def denied(_):
+        raise PermissionError(13, "Permission denied")
+
+    fill(tmp_path, *TWO)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", denied)
+        assert files_read(tmp_path / TWO[0]) == TWO
+        with pytest.raises(FileError, match="Permission denied"):
+            open_model(tmp_path)
+
+
+@pytest.mark.parametrize("dest", [INDEX, "two"])
+def test_no_output_replaces_a_file_that_was_found(tmp_path, dest):
+    for name in ("one", "two"):
+        save_file({f"{name}.weight": X}, tmp_path / name)
+    (tmp_path / INDEX).write_text('{"weight_map": {"one.weight": "one", "two.weight": "./two"}}')
+    with pytest.raises(FileError, match="input"):
+        quantize_model(tmp_path / "one", tmp_path / dest, force=True)
+
+
+def test_a_repository_name_without_its_scheme_gets_a_hint(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(FileError, match=r"write hf://Qwen/Qwen3-0\.6B$"):
+        open_model("Qwen/Qwen3-0.6B")
+    (tmp_path / "here").mkdir()
+    for path in ("models/m.gguf", "here/absent"):
+        with pytest.raises(FileError, match=r"No such file or directory$"):
+            open_model(path)
+    assert files_read(fill(tmp_path / "hf.co/a", "m.gguf").relative_to(tmp_path)) == ["m.gguf"]
+
+
+def test_the_folder_of_a_local_source(tmp_path):
+    (tmp_path / "link").symlink_to(fill(tmp_path / "blobs", "m.gguf") / "m.gguf")
+    assert model_folder(tmp_path, ["absent.json"]) == tmp_path
+    assert model_folder(tmp_path / "link", []) == tmp_path
+    with pytest.raises(FileError, match="No such file"):
+        model_folder(tmp_path / "absent", [])
+
+
+def test_the_name_of_an_output_shard(tmp_path):
+    assert shard_path(tmp_path / "m.gguf", 0, 12) == tmp_path / "m-00001-of-00012.gguf"
