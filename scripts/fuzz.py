@@ -1,11 +1,13 @@
 """Fuzzes the file parsers: nothing but a Q8Error may come out.
 
-    python scripts/fuzz.py gguf|safetensors|numpy [libFuzzer options, such as -max_total_time=900]
+    python scripts/fuzz.py gguf|safetensors|numpy|folder [libFuzzer options: -max_total_time=900]
 
 Needs atheris. tests/files/test_damage.py runs `exercise` on seeded mutations without it.
 """
 
+import importlib
 import io
+import os
 import sys
 import tempfile
 from contextlib import suppress
@@ -22,8 +24,19 @@ def seeds(kind, folder):
     x = np.linspace(-1, 1, 64, dtype="f4").reshape(2, 32)
     arrays = {"a.weight": x, "half": x[0, :3].astype("f2"), "count": np.arange(2)}
     if kind == "safetensors":
-        index = b'{"metadata": {}, "weight_map": {"a": "absent.safetensors"}}'
-        return [save(arrays, {"format": "pt"}), save({"mask": x > 0}), index]
+        index = b'{"metadata": {}, "weight_map": {"a": "absent-1-of-2.safetensors"}}'
+        gptq = {"a.qweight": np.arange(2, dtype="i4"), "a.scales": x[0, :1]}
+        return [save(arrays, {"format": "pt"}), save({"mask": x > 0}), save(gptq), index]
+    if kind == "folder":
+        shards = b"model-1-of-2.safetensors\nmodel-2-of-2.safetensors\n"
+        index = b'{"weight_map": {"t": "model-1-of-2.safetensors"}}'
+        config = b"""{"text_config": {"quantization_config": {"quant_method": "compressed-tensors",
+            "config_groups": {"g": {"weights": {"type": "float", "num_bits": 8}}}}}}"""
+        return [
+            shards + b"model.safetensors.index.fp16.json\0" + index,
+            b"model.safetensors\nadapter_model.safetensors\nconfig.json\0" + config,
+            b"mmproj.gguf\nm-00001-of-00002.gguf\nm.gguf.part1of2\nm.bin\nx.npy\0",
+        ]
     if kind == "numpy":
         files = [io.BytesIO() for _ in range(3)]
         np.save(files[0], np.asfortranarray(x))
@@ -67,11 +80,29 @@ def exercise(data, folder):
     return True
 
 
+def exercise_folder(data, folder):
+    """`data` is file names, one to a line, then a NUL and the text of every JSON file."""
+    import q8codec
+    from q8codec.files.sources import open_unquantized
+
+    listing, _, text = data.partition(b"\0")
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        model = Path(name)
+        for number, line in enumerate(listing.replace(b"/", b"").splitlines()[:8]):
+            content = text if line.endswith(b".json") else save({"t" + "x" * number: np.ones(1)})
+            with suppress(OSError):
+                (model / os.fsdecode(line)).write_bytes(content)
+        for source in (model, *model.iterdir()):
+            with suppress(q8codec.Q8Error):
+                open_unquantized(source).close()
+
+
 def main(kind, *options):
     import atheris
 
-    with atheris.instrument_imports(include=["q8codec.files", "q8codec.models"]):
-        pass
+    with atheris.instrument_imports(include=["q8codec.storage", "q8codec.files", "q8codec.models"]):
+        for module in ("dequantize", "describe", "quantize", "verify"):
+            importlib.import_module(f"q8codec.models.{module}")
 
     with tempfile.TemporaryDirectory() as name:
         folder, corpus = Path(name), Path(name, "corpus")
@@ -79,8 +110,9 @@ def main(kind, *options):
         for number, seed in enumerate(seeds(kind, folder)):
             (corpus / str(number)).write_bytes(seed)
         limits = ["-timeout=5", "-rss_limit_mb=600", "-max_len=2048"]
+        target = exercise_folder if kind == "folder" else exercise
         atheris.Setup(
-            [sys.argv[0], str(corpus), *limits, *options], lambda data: exercise(data, folder)
+            [sys.argv[0], str(corpus), *limits, *options], lambda data: target(data, folder)
         )
         atheris.Fuzz()
 
