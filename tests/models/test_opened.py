@@ -36,6 +36,14 @@ def test_they_show_only_what_users_call(model):
     }
 
 
+def test_tensors_are_a_mapping(model):
+    tensors = model.tensors
+    assert tensors.get(NAME) == tensors[NAME] != tensors["output.weight"]
+    assert (tensors.get("absent"), "absent" in tensors) == (None, False)
+    assert len({*tensors.values(), *tensors.values()}) == len(tensors) == 19
+    assert repr(tensors).startswith("<19 tensors: ['output.weight', ")
+
+
 def test_a_tensor_acts_as_an_array(model):
     tensor = model.tensors[NAME]
     values = tensor.decode()

@@ -40,7 +40,8 @@ class _Commands(click.Group):
 def q8() -> None:
     """GGML's Q8_0 format, byte-exact with llama.cpp.
 
-    A source is a file, a model's folder, or hf://owner/name[@revision][/file].
+    A source is a file, any shard, a model's folder, hf://owner/name[@revision][/path],
+    hf://owner/name:TAG, or a huggingface.co link.
     """
 
 

@@ -1,7 +1,8 @@
 """`open_gguf`, and the `Model` and `Tensor` that it gives to callers."""
 
 import copy
-from collections.abc import Mapping, Sequence
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Self, SupportsIndex, TypeAlias
 
@@ -10,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from q8codec.codec.array_types import FloatType, SupportsArray
 from q8codec.errors import DataError
-from q8codec.files.model import StoredModel, unknown_name
+from q8codec.files.model import StoredModel, Tensors
 from q8codec.files.sources import open_model
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import TensorType
@@ -111,6 +112,12 @@ class Tensor:
     def __bool__(self) -> bool:
         return True  # so that `if model.tensors.get(name)` holds for empty tensors too
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tensor) and other._stored is self._stored
+
+    def __hash__(self) -> int:
+        return hash(self._stored)
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise DataError(f"tensor {self.name!r} must be decoded, so it cannot be viewed")
@@ -120,9 +127,29 @@ class Tensor:
         return f"Tensor({self.name!r}, shape={self.shape}, type={self.type})"
 
 
-class _Tensors(dict[str, Tensor]):
-    def __missing__(self, name: str) -> Tensor:
-        raise unknown_name("tensor", name, self)
+class _Tensors(Mapping[str, Tensor]):
+    """Wraps a tensor when it is asked for, so that opening a model of very many stays quick."""
+
+    def __init__(self, stored: Tensors) -> None:
+        self._stored = stored
+
+    def __getitem__(self, name: str) -> Tensor:
+        return Tensor(self._stored[name])
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # spares the search for a similar name
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} tensors: {reprlib.repr(list(self))}>"
 
 
 class Model:
@@ -144,9 +171,7 @@ class Model:
 
     def __init__(self, stored: StoredModel) -> None:
         self.metadata: Mapping[str, Any] = stored.metadata
-        self.tensors: Mapping[str, Tensor] = _Tensors(
-            zip(stored.tensors, map(Tensor, stored.tensors.values()), strict=True)
-        )
+        self.tensors: Mapping[str, Tensor] = _Tensors(stored.tensors)
         self._files: Sequence[Store] = stored.files
 
     def close(self) -> None:
