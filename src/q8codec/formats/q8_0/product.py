@@ -12,7 +12,8 @@ from q8codec.formats.floats import FP32_INFINITY, from_fp16, magnitude_bits
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES, CODES_OFFSET, SCALE_OFFSET
 from q8codec.jit.kernel import kernel
 from q8codec.jit.program import CACHE_LINE, Address, Program, Table, Variable
-from q8codec.jit.vector import F32, I8, I16, I32, I64, Int64, Vec, concatenated, joined, transposed
+from q8codec.jit.shuffles import concatenated, transposed
+from q8codec.jit.vector import F32, I8, I16, I32, I64, Int64, Vec, joined
 
 _FLOAT = 4
 _ROWS_TOGETHER = 4  # in multiply_vectors, where they share each load of x
