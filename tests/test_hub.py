@@ -221,6 +221,11 @@ def test_a_refusal_names_the_cause_and_downloads_no_weights(hub):
     assert "2 of 2 is missing: hf://a/half/model-00002" in hub.evaluate("files('hf://a/half')")[0]
 
 
+def test_the_hubs_answer_is_given_when_the_cache_has_other_files(hub):
+    _, absent = hub.evaluate("files('hf://a/model')", "files('hf://a/model/absent/m.gguf')")
+    assert "no such file" in absent
+
+
 def test_offline_with_nothing_in_the_cache(hub):
     done = hub.inspect("a/model", HF_HUB_OFFLINE="1")
     assert done.returncode == 2

@@ -161,6 +161,7 @@ def test_a_missing_shard_is_named(tmp_path, index, named):
         (["m-IQ4_XS-imatrix.gguf", "a.npz"], "", ["m-IQ4_XS-imatrix.gguf"]),
         (["m.gguf", "mmproj-F16.gguf"], "mmproj-F16.gguf", ["mmproj-F16.gguf"]),
         (["m-00001-of-00002.gguf"], "", ["m-00001-of-00002.gguf"]),
+        (["x.gguf", "x.gguf.part1of2", "x.gguf.part2of2"], "", ["x.gguf"]),
         (["weights.npz", "config.json"], "", ["weights.npz"]),
         (
             ["model_index.json", "unet/diffusion_pytorch_model.safetensors"],
@@ -225,6 +226,12 @@ def test_the_model_that_is_meant(tmp_path, entries, named, expected):
             "x.gguf.part1of2",
             r"join.*cat x.gguf.part\* > x.gguf",
         ),
+        (
+            ["x.gguf.part1of2", "x.gguf.part2of2", "y.gguf"],
+            "",
+            "name one: x.gguf.part1of2, y.gguf$",
+        ),
+        (["pytorch_model.bin", "adapter_model.safetensors"], "", "a model and an adapter"),
         (["x.gguf.part2of2"], "x.gguf.part2of2", "join the parts"),
         (["x.gguf-split-a", "x.gguf-split-b", "a.npz"], "", r"cat x.gguf-split-\* > x.gguf"),
         (

@@ -63,17 +63,24 @@ class _Repository:
         root = hub.HfUri(uri.type, uri.id, uri.revision).to_uri()
         self.address = root.replace("hf://models/", "hf://", 1)
         self.snapshot: Path | None = None  # its folder in the cache, once that is known
-        self.offline = False
+        self.offline_because: Exception | None = None
         self.uncached: set[PurePosixPath] = set()  # offline: files known to exist, but not here
         try:
             self.files = self._list_online(top)
         except errors.RevisionNotFoundError:
             raise
         except Exception as error:  # no answer, in the HTTP library's own terms
-            try:
+            self.offline_because = error
+            with self._explaining_absence():
                 self.files = self._list_cache()
-            except errors.LocalEntryNotFoundError as absent:
-                raise absent from error
+
+    @contextmanager
+    def _explaining_absence(self) -> Iterator[None]:
+        """What the cache lacks is lacking for the reason that the Hub gave no listing."""
+        try:
+            yield
+        except errors.LocalEntryNotFoundError as absent:
+            raise absent from self.offline_because or absent.__cause__
 
     def _list_online(self, top: PurePosixPath) -> set[PurePosixPath]:
         entries = hub.list_repo_tree(
@@ -94,7 +101,7 @@ class _Repository:
             local_files_only=True,
             ignore_patterns="*",
         )
-        self.snapshot, self.offline = Path(snapshot), True
+        self.snapshot = Path(snapshot)
         with suppress(errors.CachedRepoTreeNotFoundError):
             known = hub.get_cached_repo_tree(self.id, repo_type=self.type, revision=self.revision)
             self.uncached = {PurePosixPath(f.path) for f in known if not self._cached(f.path)}
@@ -107,13 +114,14 @@ class _Repository:
     def download(self, file: PurePosixPath) -> Path:
         # A snapshot is named after its commit. Keeping to it, no two files differ in revision.
         revision = self.snapshot.name if self.snapshot else self.revision
-        path = hub.hf_hub_download(
-            self.id,
-            str(file),
-            repo_type=self.type,
-            revision=revision,
-            local_files_only=self.offline,
-        )
+        with self._explaining_absence():
+            path = hub.hf_hub_download(
+                self.id,
+                str(file),
+                repo_type=self.type,
+                revision=revision,
+                local_files_only=self.offline_because is not None,
+            )
         self.snapshot = Path(path).parents[len(file.parts) - 1]
         return Path(path)
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import islice
+from pathlib import PurePosixPath
 
 from q8codec.errors import FileError
 from q8codec.storage.folders import Folder
@@ -31,18 +32,23 @@ _LISTED = 12
 _SUBFOLDERS_SEARCHED = 200
 
 
+def _joined(name: str) -> str:
+    """The name of the file that this is a part of, or else its own."""
+    return match[1] if (match := _PART.fullmatch(name)) else name
+
+
 def _format_of(name: str) -> Format | None:
     if is_index_name(name):
         return Format.SAFETENSORS
-    return _ENDINGS.get(name[name.rfind(".") :].lower())
+    return _ENDINGS.get(PurePosixPath(_joined(name)).suffix.lower())
 
 
 def _models(names: Iterable[str], formats: Collection[Format]) -> list[str]:
-    """One name for each model: of numbered shards, the first."""
+    """One name for each model: of numbered shards or parts, the first."""
     models: dict[object, str] = {}
     for name in names:
         if _format_of(name) in formats and not _ACCESSORY.fullmatch(name.rpartition("/")[2]):
-            models.setdefault(series_of(name) or name, name)
+            models.setdefault(series_of(name) or _joined(name), name)
     return list(models.values())
 
 
@@ -123,8 +129,6 @@ def _what_it_is(folder: Folder, name: str) -> str:
 
 def _no_model(folder: Folder, formats: Collection[Format]) -> FileError:
     files = folder.listing.files
-    for name in files:
-        refuse_part(name, folder.place(name))
     if nested := _subfolders_with(folder, formats, depth=2):
         return _name_one(folder, "has no model of its own, but its sub-folders do", nested)
     hint = ""
@@ -142,15 +146,17 @@ def _candidates(folder: Folder, formats: Collection[Format]) -> list[str]:
     if usual := _usual_models(folder, models):
         # transformers would apply this adapter, so the weights alone may not be what is meant.
         return [*usual, _ADAPTER] if _ADAPTER in models and _ADAPTER_CONFIG in files else usual
+    if models == [_ADAPTER]:
+        return [name for name in files if name.startswith("pytorch_model")][:1] + models
     if models:
         # Repositories keep their small GGUF files on top, and the large ones in sub-folders.
         nested = _subfolders_with(folder, {Format.GGUF}.intersection(formats))
         return _without_repeats(folder, models) + nested
-    # Beside a model that cannot be read, arrays are only its data.
-    if any(name.endswith(_UNREAD) or _PART.fullmatch(name) for name in files):
-        return []
     arrays = _models(files, formats)
-    return arrays and arrays + _subfolders_with(folder, {Format.SAFETENSORS, Format.GGUF})
+    # Beside a model that cannot be read, arrays are only its data.
+    if not arrays or any(name.endswith(_UNREAD) for name in files):
+        return []
+    return arrays + _subfolders_with(folder, {Format.SAFETENSORS, Format.GGUF})
 
 
 def choose_model(folder: Folder, formats: Collection[Format]) -> str:
@@ -163,8 +169,7 @@ def choose_model(folder: Folder, formats: Collection[Format]) -> str:
     if not names:
         raise _no_model(folder, formats)
     if len(names) > 1:
-        adapter = _ADAPTER in names and folder.has(_ADAPTER_CONFIG)
-        situation = "has a model and an adapter" if adapter else "has several models"
+        situation = "has a model and an adapter" if _ADAPTER in names else "has several models"
         raise _name_one(folder, situation, names)
     return names[0]
 
