@@ -4,9 +4,8 @@ A combination of known mistakes is named only if it reproduces every block, and 
 combination that does so merely adds to it.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,13 +17,15 @@ from q8codec.errors import DataError
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
 
-Fit = TypeVar("Fit")
-
 REFINED = Mistake("the refined method", "the reference takes d = m / 127 and searches no scales")
 
 _BLOCKS_AT_ONCE = 2048  # so that NumPy's temporaries stay in the cache
 _MISSES_KEPT = 4  # of each refuted variant, for the next search
 _FITS_SHOWN = 4
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Diagnosis:
 
     def __str__(self) -> str:
         examined = "the block" if self.blocks == 1 else f"all {self.blocks:,} blocks examined"
-        texts = [", with ".join(mistake.name for mistake in fit) for fit in self.fits]
+        texts = [_listed([mistake.name for mistake in fit]) for fit in self.fits]
         if not self.fits:
             return f"no known variant reproduces {examined}"
         if self.fits == ((),):
@@ -66,13 +67,14 @@ class Diagnosis:
         return f"<Diagnosis: {self}>"
 
 
-def simplest(fits: Iterable[Fit], mistakes_of: Callable[[Fit], tuple[Mistake, ...]]) -> list[Fit]:
-    """Leave out each fit that has all the mistakes of another."""
-    kept: list[tuple[set[Mistake], Fit]] = []
-    for mistakes, fit in sorted(((set(mistakes_of(f)), f) for f in fits), key=lambda p: len(p[0])):
-        if not any(fewer <= mistakes for fewer, _ in kept):
-            kept.append((mistakes, fit))
-    return [fit for _, fit in kept]
+def _simplest(variants: Iterable[Variant]) -> list[Variant]:
+    """Leave out each variant that has all the mistakes of another."""
+    kept: dict[frozenset[Mistake], Variant] = {}
+    for variant in sorted(variants, key=lambda variant: len(variant.mistakes)):
+        mistakes = frozenset(variant.mistakes)
+        if not any(fewer <= mistakes for fewer in kept):
+            kept[mistakes] = variant
+    return list(kept.values())
 
 
 def _pieces(blocks: int) -> Iterator[slice]:
@@ -100,16 +102,18 @@ def _first_misses(variant: Variant, sample: Sample) -> list[int]:
 
 def _fitting_variants(sample: Sample) -> list[Variant]:
     """Search on a few blocks, try what fits on all, and search again with those that it missed."""
-    candidates = [REFERENCE]
+    candidates, count = [REFERENCE], len(sample.values)
+    # Odd blocks alone, such as tiny ones, would leave too many branches of the search open.
+    ordinary = set(range(0, count, count // _MISSES_KEPT + 1))
     misses: dict[Variant, list[int]] = {}
     while True:
         misses |= {v: _first_misses(v, sample) for v in candidates if v not in misses}
         if not any(misses[variant] for variant in candidates):
             return candidates
-        telling = sorted({block for blocks in misses.values() for block in blocks})
+        telling = sorted(ordinary.union(*misses.values()))
         # Those already tried come first, so that none is tried again in another form.
         fits = [*misses, *variants_that_fit(sample.rows(telling))]
-        candidates = simplest([v for v in fits if not misses.get(v)], lambda v: v.mistakes)
+        candidates = _simplest(variant for variant in fits if not misses.get(variant))
 
 
 def _is_refined(sample: Sample) -> bool:

@@ -1,7 +1,7 @@
 """The known ways to get a Q8_0 encoder wrong, as changes to the steps of the readable codec.
 
 To teach `q8 conform`, `check` and `verify` another, add it to ENCODER_MISTAKES and to the table in
-docs/conform.md, and plant it in tests/conform/planted.py.
+docs/conform.md, and plant it in tests/planted.py.
 """
 
 from collections.abc import Callable
@@ -52,6 +52,14 @@ def _half_up(x: Numbers) -> Numbers:
     return rounded
 
 
+def _running_maximum(x: Numbers, replaces: np.ufunc) -> Numbers:
+    """As a loop from 0 finds it. Whether an equal value replaces it decides the sign of a zero."""
+    m = np.zeros_like(x[:, 0])
+    for column in x.T:
+        m = np.where(replaces(column, m), column, m)
+    return m[:, None]
+
+
 def _guarded(step: str, quotient: Step) -> list[Change]:
     """A division, under each test for zero that programs put before it, and under none."""
     return [
@@ -85,7 +93,8 @@ ENCODER_MISTAKES: dict[Mistake, list[Change]] = {
     ],
     Mistake("maximum without abs", "m = max(|x[i]|)"): [
         Change("m", lambda w: w.x.max(axis=1, keepdims=True)),
-        Change("m", lambda w: w.x.max(axis=1, keepdims=True, initial=0)),
+        Change("m", lambda w: _running_maximum(w.x, np.greater)),
+        Change("m", lambda w: _running_maximum(w.x, np.greater_equal)),
     ],
     Mistake("dividing by 128", "d = m / 127"): [
         Change("divisor", lambda w: np.full_like(w.m, 128)),
@@ -134,13 +143,18 @@ def _narrowed(fit: Callable[[Numbers], Numbers]) -> Change:
     return Change("codes", lambda w: fit(w.rounded).astype(np.int32).astype(np.int8))
 
 
-# After a mistake a code can be 128, or infinite. Languages store that in these ways, none of which
-# is a mistake itself: wrapped, clamped in two ways, and as x86's vector instructions do.
-OVERFLOWS = [
-    _narrowed(lambda code: np.where(np.abs(code) < 2**31, code, 0)),
-    _narrowed(lambda code: np.nan_to_num(code).clip(-MAX_CODE, MAX_CODE)),
-    _narrowed(lambda code: np.nan_to_num(code).clip(-128, MAX_CODE)),
+def _clamped(least: int, nan: int) -> Change:
+    return _narrowed(lambda code: np.where(np.isnan(code), nan, code).clip(least, MAX_CODE))
+
+
+# Sound programs differ in these ways, which show only once a mistake has made a code too large or
+# not a number.
+HARMLESS_CHANGES = [
+    Change("r", lambda w: np.where(w.d != 0, 1 / w.d, 0)),  # C's own test
+    _narrowed(lambda code: np.where(np.abs(code) < 2**31, code, 0)),  # wrapped
+    # As x86's vector instructions do it.
     _narrowed(lambda code: np.where(np.abs(code) < 2**31, code, -128).clip(-128, MAX_CODE)),
+    *(_clamped(least, nan) for least in (-MAX_CODE, -128) for nan in (0, least, MAX_CODE)),
 ]
 
 _CODES_FIRST = np.dtype([(name, BLOCK_DTYPE[name]) for name in ("codes", "scale")])

@@ -1,17 +1,17 @@
 """A variant is the readable encoder with some mistakes. This runs one, and finds those that fit.
 
 There are millions of variants. The search walks the steps as a tree on a few blocks: choices that
-give the same numbers share one branch, and a branch ends as soon as its scales are wrong.
+give the same numbers share one branch, and a branch ends as soon as its scales are wrong or it has
+all the mistakes of a variant that fits.
 """
 
 from collections.abc import Iterator
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from q8codec.codec.mistakes import ENCODER_MISTAKES, LAYOUTS, OVERFLOWS, Mistake
+from q8codec.codec.mistakes import ENCODER_MISTAKES, HARMLESS_CHANGES, LAYOUTS, Mistake
 from q8codec.formats.q8_0.readable import STEPS, Numbers, Step, Work
 
 
@@ -49,7 +49,7 @@ class Fork(NamedTuple):
 def _forks_of(step: str) -> list[Fork]:
     """One fork among the step's replacements, then one for each mistake that amends it."""
     replacements = [Choice(STEPS[step])]
-    replacements += [Choice(change.compute) for change in OVERFLOWS if change.step == step]
+    replacements += [Choice(change.compute) for change in HARMLESS_CHANGES if change.step == step]
     forks = [Fork(step, replacements)]
     for mistake, changes in ENCODER_MISTAKES.items():
         here = [change for change in changes if change.step == step]
@@ -61,6 +61,7 @@ def _forks_of(step: str) -> list[Fork]:
 
 
 _FORKS = [fork for step in STEPS for fork in _forks_of(step)]
+_SELF_CONTAINED = ("scaled", "rounded")  # after one of these, no step reads an earlier result
 
 
 class Variant(NamedTuple):
@@ -96,21 +97,48 @@ def _branches(fork: Fork, work: Work) -> Iterator[tuple[Numbers, list[Choice]]]:
         yield result, [alike[None]] if None in alike else list(alike.values())
 
 
-def _walk(
-    sample: Sample, layout: tuple[Mistake, ...], work: Work, path: list[list[Choice]]
-) -> Iterator[Variant]:
-    if len(path) == len(_FORKS):
-        yield from (Variant(choices, layout) for choices in product(*path))
-        return
-    fork = _FORKS[len(path)]
-    for result, choices in _branches(fork, work):
-        if not (fork.settles_field and sample.unlike(layout, fork.step, result).any()):
-            further = Work(**{**vars(work), fork.step: result})
-            yield from _walk(sample, layout, further, [*path, choices])
+class _Path(NamedTuple):
+    choices: tuple[Choice, ...]
+    mistakes: frozenset[Mistake]
+
+    def taking(self, choice: Choice) -> "_Path":
+        made = self.mistakes | {choice.mistake} if choice.mistake else self.mistakes
+        return _Path((*self.choices, choice), made)
 
 
-def variants_that_fit(sample: Sample) -> list[Variant]:
+class _Search:
+    """Finds the variants of one layout. The spec's choices come first, so simple fits do too."""
+
+    def __init__(self, sample: Sample, layout: tuple[Mistake, ...]) -> None:
+        self.sample, self.layout = sample, layout
+        self.found: dict[frozenset[Mistake], Variant] = {}
+        self.dead_ends: set[tuple[int, bytes]] = set()
+
+    def walk(self, work: Work, depth: int, paths: list[_Path]) -> bool:
+        """Go on from `work`, which `paths` lead to. False if no choices from here can fit."""
+        paths = [p for p in paths if not any(fit <= p.mistakes for fit in self.found)]
+        if not paths or depth == len(_FORKS):
+            self.found |= {mistakes: Variant(choices, self.layout) for choices, mistakes in paths}
+            return True
+        fork, can_fit = _FORKS[depth], False
+        for result, choices in _branches(fork, work):
+            if fork.settles_field and self.sample.unlike(self.layout, fork.step, result).any():
+                continue
+            place = depth, result.tobytes()
+            if place in self.dead_ends:
+                continue
+            longer = [path.taking(choice) for path in paths for choice in choices]
+            if self.walk(Work(**{**vars(work), fork.step: result}), depth + 1, longer):
+                can_fit = True
+            elif fork.step in _SELF_CONTAINED:
+                self.dead_ends.add(place)
+        return can_fit
+
+
+def variants_that_fit(sample: Sample) -> Iterator[Variant]:
     """Variants that reproduce a small sample. Any other that does has the mistakes of one."""
-    start = Work(values=sample.values)
-    with np.errstate(all="ignore"):
-        return [variant for layout in LAYOUTS for variant in _walk(sample, layout, start, [])]
+    for layout in LAYOUTS:
+        search = _Search(sample, layout)
+        with np.errstate(all="ignore"):
+            search.walk(Work(values=sample.values), 0, [_Path((), frozenset())])
+        yield from search.found.values()

@@ -1,0 +1,103 @@
+"""What a program is given and must answer: llama.cpp's golden files, then seeded blocks."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from q8codec.codec.arrays import output_form, storage_dtype
+from q8codec.codec.runs import widened
+from q8codec.codec.selftest import Goldens
+from q8codec.conform.misreadings import decode_or_nan
+from q8codec.conform.seeded import float_fields, seeded_blocks, seeded_values
+from q8codec.formats.format import BlockFormat
+from q8codec.formats.q8_0 import readable
+from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES, MAGNITUDE_LIMIT
+
+Kind: TypeAlias = Literal["golden", "seeded", "undefined", "refused"]
+Rows: TypeAlias = NDArray[np.uint8]  # a row of bytes for each block
+
+_SHORT_RUNS = (1, 2, 7, 63)  # blocks; for the remainders of unrolled and vectorised loops
+
+
+class Case(NamedTuple):
+    """One run of the program. For input that the spec refuses, `expected` only gives a size."""
+
+    name: str
+    kind: Kind
+    input: Rows
+    expected: Rows
+
+
+def _value_rows(values: NDArray[np.floating], per_block: int) -> Rows:
+    return np.ascontiguousarray(values, "<f4").view(np.uint8).reshape(-1, 4 * per_block)
+
+
+def _rows(data: bytes, per_block: int) -> Rows:
+    return np.frombuffer(data, np.uint8).reshape(-1, per_block)
+
+
+def _with_short_runs(case: Case) -> Iterator[Case]:
+    yield case
+    start = 0
+    for count in _SHORT_RUNS:
+        piece = slice(start, start := start + count)
+        name = f"{count} block{'s' * (count > 1)}"
+        yield Case(name, case.kind, case.input[piece], case.expected[piece])
+
+
+def _encodable_cases(goldens: Goldens, seed: int) -> Iterator[tuple[Case, NDArray[np.bool_]]]:
+    """Each case, and which of its blocks have codes that C leaves undefined."""
+    for name, dtype in goldens.manifest["input_dtypes"].items():
+        if dtype:
+            form = output_form(dtype)
+            x = widened(np.frombuffer(goldens.read(f"{name}.input"), storage_dtype(form)), form)
+            packed = _rows(goldens.read(f"{name}.q8"), BLOCK_BYTES)
+            undefined = readable.has_undefined_codes(readable.work_through(x))
+            yield Case(name, "golden", _value_rows(x, BLOCK_VALUES), packed), undefined
+    for name, x in seeded_values(seed):
+        work = readable.work_through(x)
+        packed = _rows(readable.pack(work), BLOCK_BYTES)
+        case = Case(name, "seeded", _value_rows(x, BLOCK_VALUES), packed)
+        yield case, readable.has_undefined_codes(work)
+
+
+def encoder_cases(goldens: Goldens, seed: int) -> Iterator[Case]:
+    """Blocks that a sound program may die on come last, in cases of their own."""
+    inputs, outputs = [], []
+    for case, undefined in _encodable_cases(goldens, seed):
+        inputs.append(case.input[undefined])
+        outputs.append(case.expected[undefined])
+        case = case._replace(input=case.input[~undefined], expected=case.expected[~undefined])
+        yield from _with_short_runs(case) if case.name == "near ties" else [case]
+    yield Case("1 / d overflows", "undefined", np.vstack(inputs), np.vstack(outputs))
+    for name, value in {"NaN": np.nan, "infinity": np.inf, "too large": MAGNITUDE_LIMIT}.items():
+        x = np.append(np.ones(BLOCK_VALUES - 1), value)
+        yield Case(name, "refused", _value_rows(x, BLOCK_VALUES), np.zeros((1, BLOCK_BYTES), "u1"))
+
+
+def _golden_decodings(goldens: Goldens, format: BlockFormat) -> Iterator[Case]:
+    is_q8_0 = format.name == "Q8_0"
+    for name in goldens.manifest["input_dtypes"] if is_q8_0 else [format.name]:
+        packed = goldens.read(f"{name}.q8" if is_q8_0 else f"{name}.blocks")
+        decoded = _rows(goldens.read(f"{name}.decoded"), 4 * format.block_values)
+        yield Case(name, "golden", _rows(packed, format.block_bytes), decoded)
+
+
+def decoder_cases(goldens: Goldens, format: BlockFormat, seed: int) -> Iterator[Case]:
+    yield from _golden_decodings(goldens, format)
+    packed = seeded_blocks(format, seed)
+    values = decode_or_nan(format, packed)
+    refused = np.isnan(values[:, 0])
+    expected = _value_rows(values[~refused], format.block_values)
+    yield from _with_short_runs(Case("arbitrary bytes", "seeded", packed[~refused], expected))
+
+    bad = {"not finite": packed[refused][:1]}
+    for field in float_fields(format.dtype)[:1]:
+        bad = {"NaN scale": packed[:1].copy(), "infinite scale": packed[:1].copy()}
+        for block, scale in zip(bad.values(), (np.nan, np.inf), strict=True):
+            block.view(format.dtype)[field] = scale
+    for name, block in bad.items():
+        if block.size:  # every block of some types is finite
+            yield Case(name, "refused", block, np.zeros_like(expected[:1]))
