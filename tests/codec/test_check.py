@@ -7,7 +7,7 @@ from q8codec.codec import checking
 from support import ROOT, block_bytes, normal
 
 
-@pytest.mark.parametrize("size", [1, 1e-30])
+@pytest.mark.parametrize("size", [1, 1e-30, 1e-38])
 def test_the_figures_are_numpys(size):
     x = normal(5000, 300) * np.float32(size)
     packed = encode(x, pad=True)

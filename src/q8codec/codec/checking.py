@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from q8codec.codec.array_types import Packed, Values
-from q8codec.codec.arrays import Array, Shape, as_bytes, as_values, decoded_shape
+from q8codec.codec.arrays import Array, Shape, as_bytes, as_values, decoded_shape, form_of
 from q8codec.codec.comparing import ErrorFigures, ErrorSums, signal_to_noise_db
 from q8codec.codec.decoding import byte_ranges
 from q8codec.codec.encoding import value_ranges
@@ -23,6 +23,7 @@ from q8codec.jit.program import DONE
 BLOCKS_TO_KEEP = 256  # for a diagnosis
 _ORDINARY_BLOCKS = 16  # kept beside those that differ, because they rule variants out
 _CHECK_COST = 8  # for thread_count
+_SMALL = 1 << 17  # values, for which cutting pieces would cost a good part of the time
 
 
 @dataclass(frozen=True)
@@ -127,8 +128,8 @@ def check_run(
     sums = ErrorSums(run.size, sum(signal.tolist()), sum(noise.tolist()), error)
     if not differing:
         return Totals(start, sums, worst)
-    differences = listed[: differing if sample else 1].tolist()
     # In order of need, as the tally may have room for only the first few.
+    differences = listed[: differing if sample else 1].tolist()
     rows = [violation, worst] if violations else []
     rows += [*differences, *range(min(count, _ORDINARY_BLOCKS) if sample else 0)]
     evidence = copy_blocks(run, form, packed, list(dict.fromkeys(rows)), start)
@@ -224,14 +225,20 @@ def check(x: Values, data: Packed, *, threads: int | None = None) -> CheckReport
     """
     values, packed = as_values(x), as_bytes(data)
     shape = decoded_shape(packed.shape, values.shape)
+    padding = packed.size // BLOCK_BYTES * BLOCK_VALUES - values.size
+    workers, tally = thread_count(threads, values.size * _CHECK_COST), Tally()
+    is_one_run = values.flags.c_contiguous and packed.flags.c_contiguous and not padding
+    if is_one_run and 0 < values.size <= _SMALL and (own_form := form_of(values.dtype)):
+        tally.add(check_run(values, own_form, packed, 0, shape, sample=True))
+        return tally.report(values.size)
+
     (ranges, form), source = value_ranges(values), byte_ranges(packed)
-    step, tally = ranges.step(BLOCK_VALUES), Tally()
+    step = ranges.step(BLOCK_VALUES)
 
     def check_range(start: int) -> Totals:
         begin, end = (n // BLOCK_VALUES * BLOCK_BYTES for n in (start, start + step))
         run = ranges.read(start, start + step)
         return check_run(run, form, source.read(begin, end), start, shape, sample=tally.has_room)
 
-    workers = thread_count(threads, values.size * _CHECK_COST)
     run_tasks(check_range, range(0, ranges.size, step), workers, tally.add)
-    return tally.report(values.size, packed.size // BLOCK_BYTES * BLOCK_VALUES - values.size)
+    return tally.report(values.size, padding)

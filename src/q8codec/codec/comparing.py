@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from q8codec.codec.arrays import Array
-from q8codec.formats.compare import LANES, sum_errors
+from q8codec.formats.compare import GROUP, LANES, sum_errors
 from q8codec.formats.floats import Float
 
 _TINY_SUM = 1e-24
@@ -29,6 +29,11 @@ class ErrorFigures:
         rmse: The root of the mean squared error.
         snr_db: The sum of the squared originals over that of the squared errors, in decibels.
             It is infinite if there is no error, and 0 for values that were replaced by zeros.
+
+    Example:
+        >>> a, b = "fixtures/models/tiny-f16.gguf", "fixtures/models/tiny-q8.gguf"
+        >>> q8codec.diff_models(a, b).total
+        max error 0.000..., RMSE 0.000..., SNR 45.4 dB
     """
 
     max_error: float
@@ -83,17 +88,17 @@ def _fits_float32(sums: ErrorSums) -> bool:
 def compare_runs(source: FloatRun, stored: FloatRun, block_values: int) -> BlockErrors:
     """Sum the errors over blocks of `block_values`, a power of two. The last may be short."""
     count = source.values.size
-    if block_values < LANES or block_values.bit_count() != 1:
-        raise ValueError(f"a block must be a power of two, and at least {LANES} values")
+    if block_values < LANES or GROUP % block_values:
+        raise ValueError(f"a block must be a power of two from {LANES} to {GROUP}")
     for values, form in (source, stored):
         if values.nbytes != count * form.size or not values.flags.c_contiguous:
             raise ValueError(f"both runs must be {count} contiguous values")
-    shift = block_values.bit_length() - 1
-    sums, max_error = np.empty((-(-count // block_values), 2)), np.empty(1, np.float32)
-    signal, noise = sums.T
+    sums = np.empty((-(-count // GROUP) * GROUP // block_values, 2))
+    max_error = np.empty(1, np.float32)
+    signal, noise = sums[: -(-count // block_values)].T
     for wide in (False, True):
         compiled = sum_errors.variant(source_form=source.form, stored_form=stored.form, wide=wide)
-        compiled(source.values, stored.values, sums, max_error, count, shift)
+        compiled(source.values, stored.values, sums, max_error, count, block_values)
         total = ErrorSums(count, float(signal.sum()), float(noise.sum()), max_error.item())
         if _fits_float32(total):
             break

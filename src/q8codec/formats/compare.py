@@ -7,6 +7,7 @@ from q8codec.jit.vector import F32, F64, I32, Int64, Kind, Vec
 
 LANES = 32
 SUM_LANES = 8
+GROUP = 1024  # values taken together, and the longest block
 _SUM_BYTES = 8
 
 
@@ -42,7 +43,7 @@ def sum_errors(
     sums: Address,
     max_error: Address,
     count: Int64,
-    block_shift: Int64,
+    block_values: Int64,
     *,
     source_form: Float,
     stored_form: Float,
@@ -50,26 +51,32 @@ def sum_errors(
 ) -> None:
     """Two float64 sums for each block: the squares of the source, and those of the errors.
 
-    A block is `1 << block_shift` values, and at least LANES; the last may be short.
-    `max_error` gets one float32. Unless `wide`, a block is summed in float32, which is faster.
+    A block is a power of two from LANES to GROUP. `sums` has room for whole groups, and `max_error`
+    gets one float32. Unless `wide`, a block is summed in float32, which is faster.
     """
     kind = F64 if wide else F32
     nothing = program.constant(kind, 0, SUM_LANES)
     signal, noise = program.variable(nothing), program.variable(nothing)
-    largest = program.variable(program.constant(I32, 0, LANES // 4))
+    largest = program.variable(program.constant(I32, 0, SUM_LANES))
+    filled = program.variable(count.like(0))  # bytes of `sums`
 
     streams = Stream(source, source_form.size), Stream(stored, stored_form.size)
-    with program.groups(count, LANES, *streams) as (group, _):
-        x = load_floats(program, group.addresses[0], source_form, LANES)
-        error = x - load_floats(program, group.addresses[1], stored_form, LANES)
-        signal.value += squares(x, kind)
-        noise.value += squares(error, kind)
-        half = Vec.maximum(*magnitude_bits(error).halves())
-        largest.value = largest.value.maximum(Vec.maximum(*half.halves()))
-
-        block, end = group.first >> block_shift, group.first + LANES
-        with program.when((end >> block_shift > block) | (end >= count), rarely=False):
-            both = _both_sums(signal.value, noise.value)
-            (sums + block * (2 * _SUM_BYTES)).store(both if wide else both.to(F64))
-            signal.value = noise.value = nothing
+    with (
+        program.groups(count, GROUP, *streams) as (group, _),
+        program.loop(GROUP, block_values) as start,
+    ):
+        signal.value = noise.value = nothing
+        with program.loop(block_values, LANES) as offset:
+            x, y = (
+                load_floats(program, run + (start + offset) * form.size, form, LANES)
+                for run, form in zip(group.addresses, (source_form, stored_form), strict=True)
+            )
+            error = x - y
+            signal.value += squares(x, kind)
+            noise.value += squares(error, kind)
+            half = Vec.maximum(*magnitude_bits(error).halves())
+            largest.value = largest.value.maximum(Vec.maximum(*half.halves()))
+        both = _both_sums(signal.value, noise.value)
+        (sums + filled.value).store(both if wide else both.to(F64))
+        filled.value += 2 * _SUM_BYTES
     max_error.store(largest.value.reduce("smax"))

@@ -179,7 +179,7 @@ class Program:
         self.builder.ret(position.ir)
 
     @contextmanager
-    def loop(self, stop: Vec | int, step: int = 1) -> Iterator[Vec]:
+    def loop(self, stop: Vec | int, step: Vec | int = 1) -> Iterator[Vec]:
         builder, before = self.builder, self.builder.block
         test, body, after = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)

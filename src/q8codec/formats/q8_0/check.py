@@ -14,7 +14,7 @@ from q8codec.formats.floats import (
     magnitude_bits,
 )
 from q8codec.formats.q8_0 import steps
-from q8codec.formats.q8_0.layout import BLOCK_BYTES
+from q8codec.formats.q8_0.layout import BLOCK_BYTES, MAX_CODE
 from q8codec.jit.kernel import kernel
 from q8codec.jit.program import Address, Group, Program, Stream
 from q8codec.jit.vector import F32, F64, I32, I64, Int64, Vec
@@ -62,11 +62,13 @@ def check_blocks(
 ) -> None:
     """Fills one record of TOTALS. Stops at or before a value that `encode` refuses."""
 
-    def prepare(group: Group) -> tuple[Vec, Vec, Vec]:
+    def prepare(group: Group) -> tuple[Vec, ...]:
         largest = steps.largest_magnitudes(program, group, form)
         stored = steps.load_group_scales(program, group.addresses[1])
         limits = _allowed_error(program, stored, largest)
-        return *steps.reference_scales(program, largest), limits.view(I32)
+        scale, inverse = steps.reference_scales(program, largest)
+        step = scale.differs(0).where(largest / MAX_CODE, 0)
+        return scale, inverse, step, limits.view(I32)
 
     signal, noise = (program.variable(program.constant(F64, 0, SUM_LANES)) for _ in range(2))
     max_error = program.variable(program.constant(I32, 0))
@@ -80,19 +82,23 @@ def check_blocks(
         values, packed = group.addresses
         with program.loop(steps.GROUP) as block:
             number = group.first + block
-            scale, inverse, limit = (table.at(block) for table in tables)
+            scale, inverse, step, limit = (table.at(block) for table in tables)
             steps.prefetch_block(values, form, block)
             steps.prefetch_packed(packed, block)
             x = steps.load_block(program, values, form, block)
             stored, codes = steps.load_scale_bits(packed, block), steps.load_codes(packed, block)
-            other_codes = codes.to(I32).differs(steps.rounded(x * inverse)).any()
+            scaled = x * inverse
+            other_codes = codes.to(I32).differs(steps.rounded(scaled)).any()
             with program.when(other_codes | stored.differs(scale)):
                 slot = differing.value.minimum(_LISTED - 1)
                 (totals + list_offset + slot * _NUMBER_BYTES).store(number)
                 differing.value += 1
 
             error = x - steps.decoded(program, stored, codes)
-            signal.value += squares(x, F64)
+            # Counted in steps, the values are safe to square in float32, which is faster.
+            signal.value += squares(scaled, F32).to(F64) * (step.to(F64) * step.to(F64))
+            with program.when(scale.equals(0)):  # too small a block to have a step
+                signal.value += squares(x, F64)
             noise.value += squares(error, F64)
             size = magnitude_bits(error)
             with program.when((size > limit.minimum(max_error.value)).any()):
