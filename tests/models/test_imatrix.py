@@ -14,13 +14,14 @@ from q8codec import (
     DamagedFileError,
     DataError,
     FileError,
+    convert_model,
     encode,
     open_gguf,
     quantize_model,
     verify_model,
     write_gguf,
 )
-from support import TINY, f32, normal, raw_gguf
+from support import ROOT, TINY, f32, normal, raw_gguf
 
 UP, EXPERTS, EMBEDDING = "blk.1.ffn_up.weight", "blk.1.ffn_down_exps.weight", "token_embd.weight"
 TENSORS = {
@@ -221,6 +222,27 @@ def test_seeded_mutations(tmp_path):
 def test_a_matrix_that_would_change_nothing_is_refused(tmp_path, quantize):
     with pytest.raises(DataError, match="no entry for any tensor that would be packed"):
         quantize(write_dat(tmp_path / "m", SUMS), keep="blk.*")
+
+
+def test_an_embeddings_entry_of_another_size_is_passed_over(tmp_path, quantize):
+    notes, _, _ = quantize(write_dat(tmp_path / "m", SUMS | {EMBEDDING: np.ones(7)}))
+    assert notes[0].endswith(f"final norm: {EMBEDDING}")
+
+
+def test_convert_gives_what_quantize_makes_of_its_floats(tmp_path):
+    checkpoint = ROOT / "fixtures/convert/tiny-llama"
+    floats, direct, staged = (tmp_path / f"{name}.gguf" for name in ("f32", "direct", "staged"))
+    convert_model(checkpoint, floats, dtype="f32")
+    with open_gguf(floats) as model:
+        layers = [t for t in model.tensors.values() if t.name.startswith("blk.") and t.ndim > 1]
+        sums = {t.name: np.exp(normal(t.shape[-1], seed=n)) for n, t in enumerate(layers)}
+    convert_model(checkpoint, direct, imatrix=write_imatrix(tmp_path / "m", sums))
+    quantize_model(floats, staged, imatrix=tmp_path / "m")
+    with open_gguf(direct) as ours, open_gguf(staged) as other, open_gguf(floats) as source:
+        assert stamp_of(ours) == stamp_of(other) != {}
+        for name, tensor in ours.tensors.items():
+            assert tensor.raw.tobytes() == other.tensors[name].raw.tobytes()
+        assert (ours.tensors[UP].raw == encode(source.tensors[UP], importance=sums[UP])).all()
 
 
 def test_the_command(tmp_path, q8):

@@ -92,6 +92,8 @@ def _matched_sums(
         needed = math.prod(shape[:-2] + shape[-1:])
         has_experts = math.prod(sums.shape[:-1]) > 1
         if sums.size != needed or (has_experts and sums.shape[-1:] != shape[-1:]):
+            if entry == EMBEDDING:  # llama-quantize excuses this one entry too
+                continue
             raise _foreign(
                 f"its entry for {entry!r} has the shape {sums.shape}, and a tensor of shape {shape}"
                 f" needs {shape[:-2] + shape[-1:]}"
