@@ -6,13 +6,15 @@ first finds where to put the candidates. spec/q8_0.md states both, and why their
 """
 
 import functools
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 from q8codec.formats.floats import FP16_INFINITY, Float, from_fp16, to_fp16
 from q8codec.formats.q8_0 import steps
 from q8codec.formats.q8_0.layout import BLOCK_VALUES
 from q8codec.jit.kernel import kernel
 from q8codec.jit.program import Address, Group, Program, Table
-from q8codec.jit.vector import F32, I16, I32, Int64, Vec, constants, lane_numbers
+from q8codec.jit.vector import F32, I16, I32, I64, Int64, Kind, Vec, constants, lane_numbers
 
 CANDIDATES = 32
 STRIDE = 3  # neighbouring fp16 scales give much the same errors, so the search skips some
@@ -28,15 +30,32 @@ _WEIGHT_BYTES = BLOCK_VALUES * 2
 _SURVEY_LANES = 32
 _UNROLL = 4
 
+_OfBlock: TypeAlias = Callable[[Vec], Vec]  # given the number of a block within its group
 
-def _survey(program: Program, x: Vec, weights: Table, least: Vec) -> Vec:
-    """The bits of a scale near which the weighted error is lowest.
 
-    In steps of the scale `least * 256 / n`, a value is `(256 * x / least) * n / 65536`. A 16-bit
-    product wraps at 65536, so what is left of it is the distance to the nearest code.
+class _Weights(NamedTuple):
+    row: Address
+    places: Table  # of a group's blocks within their rows
+
+    def of(self, block: Vec) -> Table:
+        return Table(self.row + self.places.at(block) * _WEIGHT_BYTES, I16)
+
+
+def _for_each_block(program: Program, kind: Kind, work: _OfBlock) -> Table:
+    """One stage of the search. With a loop for each, the CPU can overlap neighbouring blocks."""
+    results = program.table(program.constant(kind, 0, steps.GROUP))
+    with program.loop(steps.GROUP) as block:
+        results.put(block, work(block))
+    return results
+
+
+def _survey(program: Program, scaled: Vec, weights: Table) -> Vec:
+    """The divisor n whose scale has the least weighted error. `scaled` is `256 * x / least`.
+
+    In steps of the scale `least * 256 / n`, a value is `scaled * n / 65536`. A 16-bit product wraps
+    at 65536, so what is left of it is the distance to the nearest code.
     """
-    least_scale = from_fp16(program, least)
-    positions = program.table((x * (SURVEY_UNIT / least_scale)).nearest_integer().to(I16))
+    positions = program.table(scaled.nearest_integer().to(I16))
     parts = [
         SURVEY_DIVISORS[start : start + _SURVEY_LANES]
         for start in range(0, len(SURVEY_DIVISORS), _SURVEY_LANES)
@@ -56,20 +75,35 @@ def _survey(program: Program, x: Vec, weights: Table, least: Vec) -> Vec:
     for total, part, divisor in zip(totals, parts, divisors, strict=True):
         cost = total.value.to(I32) * constants(program.builder, I32, (2**32 // n**2 for n in part))
         ranked.append(cost & -SURVEY_UNIT | (SURVEY_UNIT - divisor).to(I32))
-    best = SURVEY_UNIT - (functools.reduce(Vec.minimum, ranked).reduce("smin") & SURVEY_UNIT - 1)
-    return to_fp16(program, least_scale * SURVEY_UNIT / best.to(F32))
+    return SURVEY_UNIT - (functools.reduce(Vec.minimum, ranked).reduce("smin") & SURVEY_UNIT - 1)
 
 
-def _spread_candidates(program: Program, least: Vec) -> Vec:
+def _spread_candidates(program: Program, least: Table) -> _OfBlock:
     lane = lane_numbers(program.builder, CANDIDATES).to(I16)
-    return (lane - 1) * STRIDE + least
+    return lambda block: (lane - 1) * STRIDE + least.at(block)
 
 
-def _nearby_candidates(program: Program, least: Vec, centre: Vec) -> Vec:
-    """Kept within twice the least scale, which a few steps can pass when scales are subnormal."""
+def _nearby_candidates(
+    program: Program, values_of: _OfBlock, weights: _Weights, least: Table
+) -> _OfBlock:
+    """Survey a group's blocks, and give the candidates around each block's choice."""
+    least_scales = from_fp16(program, least.at(0, steps.GROUP))
+    units = program.table(SURVEY_UNIT / least_scales)
+
+    def survey(block: Vec) -> Vec:
+        return _survey(program, values_of(block) * units.at(block), weights.of(block))
+
+    divisors = _for_each_block(program, I32, survey).at(0, steps.GROUP).to(F32)
+    centres = program.table(to_fp16(program, least_scales * SURVEY_UNIT / divisors))
+    # Subnormal scales are so far apart that three steps could pass the bound of `check`.
+    most = program.table(to_fp16(program, least_scales * 2))
     lane = lane_numbers(program.builder, WEIGHTED_CANDIDATES).to(I16)
-    twice_least = to_fp16(program, from_fp16(program, least) * 2)
-    return (lane - WEIGHTED_CANDIDATES // 2 + centre).maximum(least).minimum(twice_least)
+
+    def candidates(block: Vec) -> Vec:
+        nearby = lane - WEIGHTED_CANDIDATES // 2 + centres.at(block)
+        return nearby.maximum(least.at(block)).minimum(most.at(block))
+
+    return candidates
 
 
 def _best_scale(program: Program, x: Vec, weights: Vec | None, reference: Vec, others: Vec) -> Vec:
@@ -118,28 +152,31 @@ def encode_refined(
         least = steps.least_scale(program, largest)
         return largest, least, steps.reference_scales(program, largest)[0].maximum(least)
 
-    def weights_of(block: Vec) -> Address:
-        return row_weights + (first_block + block) % row_blocks * _WEIGHT_BYTES
-
     streams = steps.block_streams(values, packed, form, written=True, past_cache=stream)
     with program.groups(blocks, steps.GROUP, *streams, prepare=prepare) as (group, tables):
         values, packed = group.addresses
         largest, least, reference = tables
+
+        def values_of(block: Vec) -> Vec:
+            return steps.load_block(program, values, form, block)
+
         if weighted:
-            # A loop of its own, so that the CPU can overlap the blocks' long chains of steps.
-            centres = program.table(program.constant(I16, 0, steps.GROUP))
-            with program.loop(steps.GROUP) as block:
-                x = steps.load_block(program, values, form, block)
-                table = Table(weights_of(group.first + block), I16)
-                centres.put(block, _survey(program, x, table, least.at(block)))
-        with program.loop(steps.GROUP) as block:
+            first = first_block + group.first
+            places = _for_each_block(program, I64, lambda block: (first + block) % row_blocks)
+            weights = _Weights(row_weights, places)
+            others = _nearby_candidates(program, values_of, weights, least)
+        else:
+            weights, others = None, _spread_candidates(program, least)
+
+        def search(block: Vec) -> Vec:
             steps.prefetch_block(values, form, block)
-            x = steps.load_block(program, values, form, block)
-            if weighted:
-                weights = weights_of(group.first + block).load(I16, BLOCK_VALUES)
-                others = _nearby_candidates(program, least.at(block), centres.at(block))
-            else:
-                weights, others = None, _spread_candidates(program, least.at(block))
-            best = _best_scale(program, x, weights, reference.at(block), others)
-            codes = steps.round_to_codes(program, x / from_fp16(program, best))
-            steps.store_block(packed, block, (largest.at(block) > 0).where(best, 0), codes)
+            factors = weights.of(block).at(0, BLOCK_VALUES) if weights else None
+            return _best_scale(
+                program, values_of(block), factors, reference.at(block), others(block)
+            )
+
+        best = _for_each_block(program, I16, search)
+        with program.loop(steps.GROUP) as block:
+            scale = best.at(block)
+            codes = steps.round_to_codes(program, values_of(block) / from_fp16(program, scale))
+            steps.store_block(packed, block, (largest.at(block) > 0).where(scale, 0), codes)
