@@ -5,7 +5,6 @@
 Needs atheris. tests/files/test_damage.py runs `exercise` on seeded mutations without it.
 """
 
-import importlib
 import io
 import os
 import sys
@@ -101,8 +100,10 @@ def main(kind, *options):
     import atheris
 
     with atheris.instrument_imports(include=["q8codec.storage", "q8codec.files", "q8codec.models"]):
-        for module in ("dequantize", "describe", "quantize", "verify"):
-            importlib.import_module(f"q8codec.models.{module}")
+        import q8codec
+
+        for call in ("quantize_model", "dequantize_model", "verify_model"):
+            getattr(q8codec, call)  # which imports its modules
 
     with tempfile.TemporaryDirectory() as name:
         folder, corpus = Path(name), Path(name, "corpus")
