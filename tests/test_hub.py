@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import struct
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,7 +16,7 @@ import pytest
 from safetensors.numpy import save
 
 from q8codec import quantize_model, verify_model
-from support import MODELS, Q8, TINY_Q8, normal, python
+from support import MODELS, Q8, TINY_Q8, normal, python, string
 
 INDEX = {"weight_map": {"a.weight": "one.safetensors", "b.weight": "two.safetensors"}}
 SHARDED = {
@@ -32,6 +33,13 @@ NUMBERED = {
     f"model-0000{n}-of-00002.safetensors": save({f"{n}.weight": normal(2, 32)}) for n in (1, 2)
 }
 EXTRAS = dict.fromkeys(["config.json", "1_Pooling/config.json", "templates/tools.jinja"], b"{}")
+IMATRIX = (
+    b"GGUF"
+    + struct.pack("<IQQ", 3, 0, 1)
+    + string("general.type")
+    + struct.pack("<I", 8)
+    + string("imatrix")
+)
 ROUTE = re.compile(r"(?:/api)?(?:/models)?/(datasets/)?a/([^/]+)/(\w+)/([^/]+)/?(.*)")
 REPOSITORIES = {
     "model": FILES,
@@ -43,6 +51,7 @@ REPOSITORIES = {
     "numbered": NUMBERED | EXTRAS | {"README.md": b"", "pytorch_model.bin": b""},
     "half": dict([min(NUMBERED.items())]),
     "awq": NUMBERED | {"config.json": b'{"quantization_config": {"quant_method": "awq"}}'},
+    "imatrix": {"m-Q8_0.gguf": IMATRIX},
     "old": {"m.ggmlv3.q4_0.bin": b"tjgg"},
 }
 
@@ -218,7 +227,9 @@ def test_a_refusal_names_the_cause_and_downloads_no_weights(hub):
     for words, outcome in zip(expected.values(), outcomes, strict=True):
         assert words in outcome
     assert hub.fetched == {"config.json"}
-    assert "2 of 2 is missing: hf://a/half/model-00002" in hub.evaluate("files('hf://a/half')")[0]
+    half, imatrix = hub.evaluate("files('hf://a/half')", "files('hf://a/imatrix:Q8_0')")
+    assert "2 of 2 is missing: hf://a/half/model-00002" in half
+    assert "an importance matrix" in imatrix
 
 
 def test_the_hubs_answer_is_given_when_the_cache_has_other_files(hub):

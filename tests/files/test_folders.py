@@ -8,9 +8,11 @@ import pytest
 from safetensors.numpy import save_file
 
 from q8codec import DamagedFileError, FileError, open_gguf, quantize_model, write_gguf
-from q8codec.files.sources import open_model
+from q8codec.files.sources import open_model, open_unquantized
+from q8codec.storage.folders import LocalFolder
 from q8codec.storage.locating import model_folder
 from q8codec.storage.shards import shard_path
+from q8codec.storage.weights import choose_tagged
 from support import MODELS, normal
 
 X = normal(2, 32)
@@ -180,6 +182,8 @@ def test_the_model_that_is_meant(tmp_path, entries, named, expected):
         ([], "", "has no safetensors or GGUF or npz or npy model$"),
         (["a.gguf", "b.gguf"], "", "several models; name one: a.gguf, b.gguf$"),
         ([f"{n:02}.gguf" for n in range(14)], "", "11.gguf and 2 more$"),
+        ([f"{n:02}.gguf" for n in range(12)], "", "11.gguf$"),
+        (["m-00001-of-65535.safetensors"], "", "shard 2 of 65535 is missing"),
         (["vae.safetensors", "m.gguf"], "", "name one: m.gguf, vae.safetensors"),
         (["m-Q2_K.gguf", "BF16/m.gguf"], "", "name one: m-Q2_K.gguf, BF16/"),
         (["model.bf16.safetensors", "model.fp16.safetensors"], "", "several models"),
@@ -330,3 +334,26 @@ def test_the_folder_of_a_local_source(tmp_path):
 
 def test_the_name_of_an_output_shard(tmp_path):
     assert shard_path(tmp_path / "m.gguf", 0, 12) == tmp_path / "m-00001-of-00012.gguf"
+
+
+@pytest.mark.parametrize("opener", [open_model, open_unquantized])
+def test_a_tensor_in_two_shards_is_refused(tmp_path, opener):
+    for name in TWO:
+        save_file({"t": X}, tmp_path / name)
+    with pytest.raises(DamagedFileError, match="'t' appears more than once"):
+        opener(tmp_path)
+
+
+def test_an_index_is_a_safetensors_model(tmp_path):
+    with open_model(fill(tmp_path, *TWO, {INDEX: TWO})) as model:
+        assert model.format == "safetensors"
+
+
+def test_a_tag_is_a_whole_word(tmp_path):
+    names = ["m-BF16.gguf", "m-F16.gguf", "m-Q4_K_M.gguf", "m-UD-Q4_K_M.gguf", "mmproj-F16.gguf"]
+    folder = LocalFolder(fill(tmp_path, *names))
+    assert choose_tagged(folder, "f16") == "m-F16.gguf"
+    with pytest.raises(FileError, match=r"name one: m-Q4_K_M\.gguf, m-UD-Q4_K_M\.gguf$"):
+        choose_tagged(folder, "Q4_K_M")
+    with pytest.raises(FileError, match="no model with the tag Q4_K;"):
+        choose_tagged(folder, "Q4_K")

@@ -19,7 +19,7 @@ from q8codec import (
     open_gguf,
     write_gguf,
 )
-from q8codec.files import types
+from q8codec.files import limits, types
 from q8codec.files.gguf import cursor
 from support import MODELS, TINY_Q8, block_bytes, f32, normal, raw_gguf, string, u32
 
@@ -270,3 +270,39 @@ def test_names_are_kept_whole_past_a_nul(tmp_path):
 def test_a_key_that_only_ggml_would_take_for_the_layout(tmp_path, key):
     with pytest.raises(DamagedFileError, match="stops at NUL"):
         open_gguf(raw_gguf(tmp_path / "m", [], [(key, u32(64))]))
+
+
+def test_a_file_may_end_where_its_header_does(tmp_path):
+    header = b"GGUF" + struct.pack("<IQQ", 3, 0, 1) + string("k") + u32(7)
+    (tmp_path / "m").write_bytes(header)
+    with open_gguf(tmp_path / "m") as f:
+        assert dict(f.metadata) == {"k": 7}
+
+
+def nested(depth):
+    return struct.pack("<I", 9) + struct.pack("<IQ", 9, 1) * (depth - 1) + struct.pack("<IQ", 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("limit", "amount", "contents"),
+    [
+        ("NAME_BYTES", 5, ([], [("a" * 5, u32(1))])),
+        ("NAME_BYTES", 5, ([f32("a" * 5, normal(1))], [])),
+        ("RANK", 3, ([f32("t", normal(1, 1, 1))], [])),
+        ("NESTING", 3, ([], [("k", nested(3))])),
+        ("GGUF_HEADER_BYTES", 41, ([], [("k", u32(1))])),
+        ("GGUF_HEADER_BYTES", 57, ([f32("t", normal(1))], [])),
+    ],
+)
+def test_a_limit_can_be_reached_but_not_passed(tmp_path, monkeypatch, limit, amount, contents):
+    path = raw_gguf(tmp_path / "m", *contents)
+    monkeypatch.setattr(limits, limit, amount)
+    open_gguf(path).close()
+    monkeypatch.setattr(limits, limit, amount - 1)
+    with pytest.raises(DamagedFileError, match=f"is {amount}, above the limit of {amount - 1}"):
+        open_gguf(path)
+
+
+def test_a_file_that_is_not_split_keeps_its_split_keys(tmp_path):
+    with open_gguf(raw_gguf(tmp_path / "m", [], [("split.count", u32(1))])) as f:
+        assert dict(f.metadata) == {"split.count": 1}

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from q8codec import DamagedFileError, FileError, open_gguf
+from q8codec import DamagedFileError, DataError, FileError, dequantize_model, open_gguf, write_gguf
 from q8codec.files import fortran, tensor
 from q8codec.files.sources import open_model
 from support import TINY, entry, normal, raw_safetensors
@@ -36,7 +36,7 @@ def assert_holds(path, arrays):
 
 def test_we_read_what_safetensors_writes(tmp_path):
     arrays = {str(t): X.astype(t) for t in ("f2", "f4", "f8", "i1", "i8", "?", ml_dtypes.bfloat16)}
-    arrays |= {"scalar": np.array(2, "f4"), "empty": np.zeros((0, 3), "f4")}
+    arrays |= {"é": X, "scalar": np.array(2, "f4"), "empty": np.zeros((0, 3), "f4")}
     save_file(arrays, tmp_path / "no-extension", {"note": "x"})
     assert_holds(tmp_path / "no-extension", arrays)
 
@@ -59,6 +59,7 @@ def test_an_unpadded_header_with_leading_space_and_an_identical_duplicate(tmp_pa
         ({"t": entry("F32", [True], 0, 4)}, 4, "lacks a valid"),
         ({"t": entry("F32", [0, 2**60, 2**60], 0, 0)}, 0, "impossible shape"),
         ({"\ud800": entry("F32", [1], 0, 4)}, 4, "not valid Unicode"),
+        ({"t": entry("X", [1], 0, 2**64)}, 0, "lacks a valid"),
         ({"t": 5}, 0, "lacks a valid"),
         ({"__metadata__": {"a": 1}}, 0, "strings to strings"),
         (b'{"t": 1, "t": 2}', 0, "more than once"),
@@ -233,3 +234,18 @@ def test_open_gguf_names_another_format(tmp_path):
     save_file({"a": X}, tmp_path / "model.gguf")
     with pytest.raises(FileError, match="is safetensors, not GGUF"):
         open_gguf(tmp_path / "model.gguf")
+
+
+@pytest.mark.parametrize(
+    ("name", "note", "words"),
+    [
+        ("__metadata__", "é", "a name that safetensors cannot hold"),
+        ("\udcff", "é", "a name that safetensors cannot hold"),
+        ("é", "\udcff", "'note' is not UTF-8"),
+    ],
+    ids=["reserved", "name", "metadata"],
+)
+def test_what_safetensors_cannot_hold(tmp_path, name, note, words):
+    write_gguf(tmp_path / "m.gguf", {name: X}, {"safetensors.metadata.note": note})
+    with pytest.raises(DataError, match=words):
+        dequantize_model(tmp_path / "m.gguf", tmp_path / "m.safetensors")
