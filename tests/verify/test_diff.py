@@ -1,3 +1,4 @@
+import doctest
 import math
 import os
 
@@ -6,8 +7,17 @@ import pytest
 from ml_dtypes import bfloat16
 from safetensors.numpy import save_file
 
-from q8codec import FileError, decode, diff_models, encode, quantize_model, write_gguf
-from support import MODELS, TINY, TINY_Q8, block_bytes, f32, normal, raw_gguf
+from q8codec import (
+    FileError,
+    Q8Error,
+    decode,
+    diff_models,
+    encode,
+    quantize_model,
+    verify_model,
+    write_gguf,
+)
+from support import MODELS, ROOT, TINY, TINY_Q8, block_bytes, f32, normal, raw_gguf
 
 X = normal(4, 64)
 
@@ -164,3 +174,23 @@ def test_long_lists_are_cut_unless_all_is_asked_for(q8):
     assert (full.count("\nt0 "), "more" in full) == (2, False)
     assert "tensor '\\x1b[2J' is only in a" in short
     assert "tensor 'shape' (F32, 4x64 -> 64x4): the shapes differ" in short
+
+
+def test_the_example_in_the_docs(q8, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    page = (ROOT / "docs/verify.md").read_text("utf-8")
+    command, expected = page.split("```shell-session\n")[1].split("```")[0].split("\n", 1)
+    out, loosely = q8(*command.split()[2:]).out, doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    assert doctest.OutputChecker().check_output(expected, out, loosely), out
+
+
+def test_a_quantized_checkpoint_is_refused(tmp_path):
+    gptq = {f"l.{name}": np.ones((2, 8), "i4") for name in ("qweight", "qzeros", "scales", "g_idx")}
+    save_file(gptq, path := tmp_path / "model.safetensors")
+    for call, *models in [
+        (diff_models, TINY, path),
+        (diff_models, path, TINY),
+        (verify_model, TINY, path),
+    ]:
+        with pytest.raises(Q8Error, match="already quantized"):
+            call(*models)

@@ -1,6 +1,7 @@
 """Types other than Q8_0. gguf-py quantizes the simple ones, and llama.cpp all of them."""
 
 import ctypes
+import re
 
 import gguf
 import numpy as np
@@ -32,8 +33,12 @@ def verified(tmp_path):
     return run
 
 
-def test_every_type_has_floors():
+def test_every_type_has_floors_and_the_docs_state_them():
     assert FLOORS.keys() == FORMAT_IDS.keys() - {"Q8_0"}
+    stated = re.findall(
+        r"^\| ([A-Z]\w+)[^|]* \| (-?[\d.]+) \|", (ROOT / "docs/verify.md").read_text("utf-8"), re.M
+    )
+    assert dict(stated) == {name: str(floor.tensor_db) for name, floor in FLOORS.items()}
 
 
 @pytest.mark.parametrize("name", ["Q4_0", "Q5_1", "MXFP4", "TQ2_0"])
@@ -175,3 +180,14 @@ def imatrix(smollm_gguf, tmp_path_factory):
         "llama-imatrix", "-m", smollm_gguf, "-f", text, "-o", path, "-c", 128, "--chunks", 2
     )
     return path
+
+
+def test_a_region_that_keeps_only_its_outlier_follows_its_source(verified):
+    x = X[:64].copy()
+    x[3, 300] = 1
+    y = x.copy()
+    y[3, 256:512] = x[4, :256] / 100
+    for kept, ok in [(0.1, True), (0, False)]:
+        y[3, 300] = kept
+        report = verified("Q4_0", packed_as("Q4_0", y), x, IMATRIX)
+        assert report.ok == ok

@@ -129,3 +129,12 @@ def test_zero_tensors_pass_and_are_listed(tmp_path):
 def test_a_source_settles_what_looks_like_a_hole(tmp_path, tensors):
     zeroed(tmp_path / "m", tensors, 1000, 9 * MIB)
     assert verify_model(tmp_path / "m", tmp_path / "m").ok
+
+
+@pytest.mark.parametrize(("covered", "ok"), [(2, True), (3, False)])
+def test_a_run_over_many_tensors_must_end_on_a_tensors_edge(tmp_path, covered, ok):
+    tensors = {f"t{n}": normal(150, 1000, seed=n) for n in range(covered + 2)}
+    zeroed(tmp_path / "m", tensors, 100 * 4000, (covered + 1) * 600_000)
+    assert verify_model(tmp_path / "m").ok == ok
+    zeroed(tmp_path / "m", tensors, 600_000, (covered + 1) * 600_000)
+    assert verify_model(tmp_path / "m").ok

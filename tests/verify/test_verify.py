@@ -4,6 +4,8 @@ import pickle
 import gguf
 import numpy as np
 import pytest
+from ml_dtypes import float8_e4m3fn
+from safetensors.numpy import save_file
 
 from q8codec import DataError, FileError, Q8Error, blocks, encode, verify_model, write_gguf
 from q8codec.verify import walk
@@ -265,3 +267,22 @@ def test_what_stops_the_check_is_raised(verified, tmp_path):
         verify_model(tmp_path / "absent")
     with pytest.raises(DataError, match="share no tensor name"):
         verified({"a": X}, {"b": X})
+
+
+def test_a_bad_model_is_named_before_the_source_is_opened(tmp_path):
+    (tmp_path / "cut").write_bytes(TINY_Q8.read_bytes()[:100])
+    report = verify_model(tmp_path / "cut", tmp_path / "no-source")
+    assert (report.ok, report.exact, report.ggml_loads) == (False, False, False)
+    assert verify_model(tmp_path / "cut").exact is None
+    with pytest.raises(FileError, match="no-model"):
+        verify_model(tmp_path / "no-model", tmp_path / "no-source")
+
+
+def test_fp8_scales_are_applied_to_the_source(tmp_path):
+    weight = (X * 100).astype(float8_e4m3fn)
+    source = tmp_path / "model.safetensors"
+    save_file({"l.weight": weight, "l.weight_scale": np.float32([0.01])}, source)
+    for scale, ok in [(0.01, True), (1, False)]:
+        write_gguf(tmp_path / "m", {"l.weight": encode(weight.astype("f4") * np.float32(scale))})
+        report = verify_model(tmp_path / "m", source)
+        assert (report.exact, report.matching_keys) == (ok, None)

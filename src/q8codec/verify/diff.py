@@ -10,7 +10,7 @@ from q8codec.codec.arrays import Array
 from q8codec.codec.comparing import ErrorSums, compare_runs
 from q8codec.errors import DataError, naming
 from q8codec.files.gguf.schema import SPLIT_KEYS
-from q8codec.files.sources import open_model
+from q8codec.files.sources import open_unquantized
 from q8codec.files.tensor import Piece, StoredTensor, swap_bytes
 from q8codec.files.types import BF16, F16, F32
 from q8codec.models.plan import Buffers
@@ -32,8 +32,10 @@ _INDEX_IN_A_NAME = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
 def _exact_sums(a: Array, b: Array) -> ErrorSums:
-    """For integers and float64, and for floats that are not all finite: where both have the same
-    NaN or infinity, there is no error."""
+    """For integers, float64, and floats that are not all finite.
+
+    Where both have NaN or the same infinity, there is no error.
+    """
     with np.errstate(all="ignore"):
         x, y = a.astype(np.float64), b.astype(np.float64)
         errors = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.abs(x - y))
@@ -188,8 +190,8 @@ def diff_models(
 
     Raises:
         FileError: A model cannot be found or read, is damaged, or changed meanwhile.
-        DataError: A Hugging Face model cannot be given the GGUF's names, or an argument cannot
-            be used.
+        DataError: A Hugging Face model cannot be given the GGUF's names, or a checkpoint is
+            quantized in a scheme that q8codec does not read, or an argument cannot be used.
 
     Example:
         >>> a, b = "fixtures/models/tiny-f16.gguf", "fixtures/models/tiny-q8.gguf"
@@ -197,7 +199,7 @@ def diff_models(
         >>> report.same, len(report.tensors), round(report.total.snr_db)
         (False, 14, 45)
     """
-    with open_model(a) as old, open_model(b) as new:
+    with open_unquantized(a) as old, open_unquantized(b) as new:
         pairing = pair_models(Opened(old, a), Opened(new, b))
         measured = _measure(pairing, threads, progress)
         for file in old.files + new.files:

@@ -12,10 +12,10 @@ from q8codec.codec.comparing import BlockErrors, FloatRun
 from q8codec.codec.runs import widened
 
 LEAST_REGION, WEIGHTED_REGION = 32, 256  # values
-# Below this no region passes, whatever its signs: a damaged scale keeps every sign.
+# Below this no region passes, however it follows its source: a damaged scale keeps every sign.
 HOPELESS_DB = -20.0
-# Standard deviations by which the signs that agree must outnumber those that do not.
-_SIGN_DEVIATIONS = 3.5
+# How far above chance signs or values must agree, in standard deviations.
+_SIGN_DEVIATIONS, _VALUE_DEVIATIONS = 3.5, 5.0
 
 
 class Floor(NamedTuple):
@@ -60,10 +60,21 @@ FLOORS = {
 }
 
 
-def _signs_follow(source: Array, stored: Array) -> Array:
-    """For each row, whether more signs agree than chance explains. Zeros have no say."""
+def _correlation(a: Array, b: Array) -> Array:
+    """Of each pair of rows. Between unrelated ones, its deviation is 1 / sqrt(values)."""
+    lengths = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
+    return np.asarray((a * b).sum(axis=1) / np.where(lengths, lengths, 1))
+
+
+def _follows(source: Array, stored: Array, counts: Array) -> Array:
+    """For each row, whether its signs or its values agree more than chance explains.
+
+    Giving up an outlier leaves the signs. Keeping one flattens the rest, but leaves the values.
+    """
     votes = np.sign(source) * np.sign(stored)
-    return np.asarray(votes.sum(axis=1) > _SIGN_DEVIATIONS * np.sqrt(np.abs(votes).sum(axis=1)))
+    by_signs = votes.sum(axis=1) > _SIGN_DEVIATIONS * np.sqrt(np.abs(votes).sum(axis=1))
+    by_values = _correlation(source, stored) * np.sqrt(counts) > _VALUE_DEVIATIONS
+    return np.asarray(by_signs | by_values)
 
 
 class RegionRule:
@@ -71,21 +82,22 @@ class RegionRule:
 
     A region is one block. But a quantizer that follows an imatrix, or that clips, may give up a
     block's largest value, and with it the block's SNR. There a region is 256 values, and one that
-    is below the floor still passes if its values have their source's signs.
+    is below the floor still passes if it follows its source.
     """
 
     def __init__(self, floor: Floor, block_values: int, *, weighted: bool) -> None:
-        self.floor, self._heeds_signs = floor, weighted or floor.clips
-        self.size = WEIGHTED_REGION if self._heeds_signs else max(block_values, LEAST_REGION)
+        self.floor, self._is_lenient = floor, weighted or floor.clips
+        self.size = WEIGHTED_REGION if self._is_lenient else max(block_values, LEAST_REGION)
 
     def failing(self, errors: BlockErrors, source: FloatRun, stored: FloatRun) -> Array:
         """The numbers of the regions that fail, in one piece."""
         floor, signal, noise = self.floor, errors.signal, errors.noise
         low = np.flatnonzero(~floor.allows(floor.region_db, signal, noise, self.size))
-        if not (low.size and self._heeds_signs):
+        if not (low.size and self._is_lenient):
             return low
         positions = low[:, None] * self.size + np.arange(self.size)
         x, y = (widened(run.take(positions, mode="clip"), form) for run, form in (source, stored))
-        x[positions >= source.values.size] = 0  # the last region may be short
+        inside = positions < source.values.size  # the last region may be short
+        follows = _follows(x * inside, y * inside, inside.sum(axis=1))
         has_hope = floor.allows(HOPELESS_DB, signal[low], noise[low], self.size)
-        return np.asarray(low[~(has_hope & _signs_follow(x, y))])
+        return np.asarray(low[~(has_hope & follows)])

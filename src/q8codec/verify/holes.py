@@ -17,6 +17,8 @@ from q8codec.storage.stores import Store
 
 HOLE_BYTES = 1 << 20  # a hole is longer than this
 _PROBE_STEP, _PROBE = HOLE_BYTES // 2, bytes(32)
+# Rows of zeros that pad a tensor can run on into a tensor of zeros, but not into this many.
+_MANY_TENSORS = 3
 _FIRST_READ, _SAMPLE_BYTES = 1 << 12, 1 << 16
 
 
@@ -68,10 +70,10 @@ def _usual_zeros(tensor: StoredTensor, start: int, end: int, row_bytes: int) -> 
     return int((ends - starts)[~has_whole_row].max(initial=0))
 
 
-def _cuts_a_row(tensor: StoredTensor, edge: int, *, is_start: bool) -> bool:
+def _cuts(tensor: StoredTensor, edge: int, row_bytes: int, *, is_start: bool) -> bool:
     """Whether a run's edge is further from a row's than the tensor's own zeros explain."""
-    row_bytes, edge = tensor.type.bytes_for(tensor.shape[-1:]), edge - tensor.offset
-    if not row_bytes:  # a type of unknown size
+    edge -= tensor.offset
+    if not 0 < edge < tensor.nbytes:
         return False
     sample = min(max(2 * row_bytes, _SAMPLE_BYTES), HOLE_BYTES)
     if is_start:
@@ -82,27 +84,38 @@ def _cuts_a_row(tensor: StoredTensor, edge: int, *, is_start: bool) -> bool:
     return zeros > usual + by_chance
 
 
+def _first_cut(run: ZeroRun, partly_zero: list[StoredTensor], whole: int) -> StoredTensor | None:
+    """`whole` counts the tensors that the run covers."""
+    for tensor in partly_zero:
+        row_bytes = tensor.type.bytes_for(tensor.shape[-1:])
+        if whole >= _MANY_TENSORS or not row_bytes:
+            row_bytes = tensor.nbytes
+        if any(_cuts(tensor, edge, row_bytes, is_start=edge == run.start) for edge in run):
+            return tensor
+    return None
+
+
 def find_zeros(header: Header, probes: Iterable[int]) -> Zeros:
     """Follow the probes, which are offsets in the file, and judge the runs that they are in."""
     found, offset_of = Zeros([], [], []), attrgetter("offset")
     tensors = sorted((tensor for tensor in header.tensors if tensor.nbytes), key=offset_of)
-    for start, end in _runs(header, probes):
-        # From the tensor that has the byte before the run, to that which has the byte after it.
-        first = max(bisect_right(tensors, start - 1, key=offset_of) - 1, 0)
-        cut = []
+    for run in _runs(header, probes):
+        start, end = run
+        # A probe is in a tensor, but its run can start in a gap before the first.
+        first = max(bisect_right(tensors, start, key=offset_of) - 1, 0)
+        whole, partly = list[StoredTensor](), list[StoredTensor]()
         for tensor in tensors[first : bisect_right(tensors, end, key=offset_of)]:
-            begins, ends = tensor.offset, tensor.offset + tensor.nbytes
-            if start <= begins and ends <= end:
-                found.tensors.append(tensor.name)
-            elif end - start > HOLE_BYTES:
-                edges = [edge for edge in (start, end) if begins < edge < ends]
-                cut += [tensor for e in edges if _cuts_a_row(tensor, e, is_start=e == start)]
+            is_covered = start <= tensor.offset and tensor.offset + tensor.nbytes <= end
+            (whole if is_covered else partly).append(tensor)
+        found.tensors.extend(tensor.name for tensor in whole)
+        if end - start <= HOLE_BYTES:
+            continue
         text = f"{header.file.path}: bytes {start:,} to {end:,} are all zero"
-        if cut:
+        if cut := _first_cut(run, partly, len(whole)):
             found.holes.append(
-                f"{text}, which cuts through a row of {cut[0].place}:"
+                f"{text}, which cuts through {cut.place}:"
                 " the file has a hole, as an unfinished download does"
             )
-        elif end - start > HOLE_BYTES:
+        else:
             found.long_runs.append(f"{text}; they are whole rows, which can be real")
     return found

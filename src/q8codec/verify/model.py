@@ -1,6 +1,7 @@
 """`verify_model`: a model's structure and values and, given its source, its errors and metadata."""
 
-from contextlib import ExitStack
+import os
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,11 +10,12 @@ from q8codec.errors import DamagedFileError, DataError
 from q8codec.files.model import StoredModel
 from q8codec.files.sources import open_model, open_unquantized
 from q8codec.models.ggml_rules import loading_objections, running_objections
+from q8codec.models.raw import is_a_container
 from q8codec.models.streamer import Progress
 from q8codec.storage.identify import Format
-from q8codec.storage.stores import PathLike
+from q8codec.storage.stores import InputFile, PathLike
 from q8codec.verify import tensors
-from q8codec.verify.bare import open_bare_blocks
+from q8codec.verify.bare import as_bare_blocks
 from q8codec.verify.holes import find_zeros
 from q8codec.verify.metadata import is_cut_at_nul, is_stamp
 from q8codec.verify.pairing import ORIGINAL_SHAPE_PREFIX, Opened, Pairing, pair_models
@@ -145,6 +147,27 @@ def _verdict(
     )
 
 
+def _open(
+    path: PathLike, source: PathLike | None, stack: ExitStack
+) -> tuple[StoredModel, StoredModel | None]:
+    """The model and its source. The source may be a long download, so a damaged model has none."""
+    origin = None
+    if source is not None and os.path.isfile(path):
+        file = stack.enter_context(closing(InputFile(path)))
+        if not is_a_container(file):
+            origin = stack.enter_context(open_unquantized(source))
+            if origin.format == Format.NPY:
+                return as_bare_blocks(file, origin), origin
+    try:
+        model = stack.enter_context(open_model(path, Format.GGUF, allow_faults=True))
+    except DamagedFileError as error:
+        model = StoredModel()
+        model.faults.append(str(error))
+    if source is not None and not model.faults:
+        origin = stack.enter_context(open_unquantized(source))
+    return model, origin
+
+
 def verify_model(
     path: PathLike,
     source: PathLike | None = None,
@@ -187,16 +210,9 @@ def verify_model(
     if require_exact and source is None:
         raise DataError("require_exact needs a source")
     with ExitStack() as stack:
-        origin = None if source is None else stack.enter_context(open_unquantized(source))
-        try:
-            bare = open_bare_blocks(path, origin) if origin else None
-            model = stack.enter_context(bare or open_model(path, Format.GGUF, allow_faults=True))
-        except DamagedFileError as error:
-            faults = [str(error)]
-        else:
-            faults = model.faults
-        if faults:
-            return VerifyReport(ok=False, failures=faults, exact=False if origin else None)
+        model, origin = _open(path, source, stack)
+        if model.faults:
+            return VerifyReport(False, model.faults, exact=None if source is None else False)
         if source is None or origin is None:
             found = _alone(model, threads, progress)
         else:

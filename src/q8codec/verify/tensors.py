@@ -120,14 +120,15 @@ class SameNumbers(Verification[bool]):
         return report_on(self.tensor, "equal" if self._is_equal else "close")
 
 
-class WithinBound(Verification[Totals]):
+class WithinBound(Verification[tuple[Totals, str | None]]):
     """Q8_0 against the error bound, and against the reference's bytes."""
 
     def __init__(self, tensor: StoredTensor, source: StoredTensor, blocks_to_keep: int) -> None:
         super().__init__(tensor, source)
         self._tally = Tally(blocks_to_keep)
+        self._damage: str | None = None
 
-    def examine(self, piece: Piece, buffers: Buffers) -> Totals:
+    def examine(self, piece: Piece, buffers: Buffers) -> tuple[Totals, str | None]:
         tensor, source = self.tensor, self.source
         data = tensor.read(piece, buffers.third)
         try:
@@ -136,12 +137,18 @@ class WithinBound(Verification[Totals]):
             totals = check_run(run, form, packed, piece.first, tensor.shape, sample=sample)
         except DataError as error:
             raise placed(error, _IN_THE_SOURCE) from None
-        if totals.violations:
-            tensor.require_finite(data, piece.first)
-        return totals
+        # Not raised: a misplaced scale can be NaN, and the totals may still name that mistake.
+        try:
+            if totals.violations:
+                tensor.require_finite(data, piece.first)
+        except DataError as damage:
+            return totals, str(damage)
+        return totals, None
 
-    def record(self, piece: Piece, finding: Totals) -> None:
-        self._tally.add(finding)
+    def record(self, piece: Piece, finding: tuple[Totals, str | None]) -> None:
+        totals, damage = finding
+        self._tally.add(totals)
+        self._damage = self._damage or damage
 
     def _block_text(self, number: int) -> str:
         place = index_text(number * Q8_0.block_values, self.tensor.shape)
@@ -153,7 +160,7 @@ class WithinBound(Verification[Totals]):
         if check.first_violation is not None:
             first = self._block_text(check.first_violation)
             detail = f"{check.violations:,} values are beyond the bound, first in {first}"
-            return report_on(self.tensor, "failed", detail, check, error)
+            return report_on(self.tensor, "failed", self._damage or detail, check, error)
         if check.first_difference is not None:
             detail = self._block_text(check.first_difference)
             return report_on(self.tensor, "within bound", detail, check, error)
