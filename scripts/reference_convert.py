@@ -2,7 +2,7 @@
 
     python scripts/reference_convert.py < JOBS.json
 
-Each job is an object with `folder`, `dest`, `dtype` and `tokenizer`. Without `tokenizer`, the file
+Each job is an object with the converter's `arguments`. Unless `tokenizer` is true, the file
 gets none: the converter recognises only real tokenizers, and small test models have toy ones.
 """
 
@@ -17,8 +17,9 @@ from llama_cpp import installed
 SCRIPT = "newer/convert_hf_to_gguf.py"
 
 
-def job(folder, dest, dtype="q8_0", *, tokenizer=False):
-    return {"folder": str(folder), "dest": str(dest), "dtype": dtype, "tokenizer": tokenizer}
+def job(folder, dest, dtype="q8_0", *options, tokenizer=False):
+    arguments = [str(folder), "--outfile", str(dest), "--outtype", dtype, *options]
+    return {"arguments": arguments, "tokenizer": tokenizer}
 
 
 def convert(jobs):
@@ -37,7 +38,7 @@ def _main():
 
     without_tokenizer = mock.patch.object(TextModel, "prepare_metadata", ModelBase.prepare_metadata)
     for job in json.load(sys.stdin):
-        sys.argv[1:] = job["folder"], "--outfile", job["dest"], "--outtype", job["dtype"]
+        sys.argv[1:] = job["arguments"]
         with nullcontext() if job["tokenizer"] else without_tokenizer:
             convert_hf_to_gguf.main()
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -38,7 +39,9 @@ class Config:
         self.values, self._defaults, self._place = values, defaults or {}, place
 
     def changed(self, changes: Mapping[str, Any]) -> "Config":
-        return Config({**self.values, **changes}, self._defaults, self._place)
+        # Not a copy: each of hundreds of layers has one, and the file may be large.
+        values = ChainMap(dict(changes), self.values)  # type: ignore[arg-type]
+        return Config(values, self._defaults, self._place)
 
     def refuse(self, key: str, reason: str) -> NoReturn:
         value = self.get(key)

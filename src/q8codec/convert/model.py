@@ -7,18 +7,16 @@ from typing import Any, Literal
 from q8codec.codec.importance import chosen_method
 from q8codec.codec.runs import Method
 from q8codec.convert.config import Config
+from q8codec.convert.families.common import is_headless
 from q8codec.convert.family import Family
 from q8codec.convert.metadata import (
-    GENERATION_CONFIG,
+    ARCHITECTURE_KEY,
     hyperparameters,
-    model_name,
     sampling_defaults,
     shortened_context,
 )
-from q8codec.convert.pooling import POOLING_FILES
-from q8codec.convert.recognise import ADAPTER_CONFIG, CONFIG, recognise
+from q8codec.convert.source import read_source
 from q8codec.convert.tensors import rename_tensors
-from q8codec.convert.tokenizer import TOKENIZER_FILES, tokenizer_metadata
 from q8codec.errors import DataError
 from q8codec.files.model import StoredModel, Tensors
 from q8codec.files.sources import open_unquantized
@@ -32,7 +30,6 @@ from q8codec.models.streamer import Progress
 from q8codec.models.summary import Summary
 from q8codec.models.write import gguf_path, write_gguf_plan
 from q8codec.storage.identify import Format
-from q8codec.storage.locating import model_folder
 from q8codec.storage.stores import PathLike
 
 _TYPES = {"q8_0": Q8_0, "bf16": BF16, "f16": F16, "f32": F32}
@@ -66,8 +63,12 @@ def _notes(family: Family, config: Config, keys: Mapping[str, Any]) -> Iterator[
             " past that the model slides a window, and llama.cpp does not for this family"
         )
     prefix = family.architecture
-    if keys.get(f"{prefix}.attention.causal") is False and f"{prefix}.pooling_type" not in keys:
-        yield "the model names no pooling, so give llama.cpp one, such as --pooling mean"
+    is_encoder = keys.get(f"{prefix}.attention.causal") is False
+    if (is_encoder or is_headless(config)) and f"{prefix}.pooling_type" not in keys:
+        yield (
+            "this is a model for embeddings, not for generating text, and it names no pooling:"
+            " give llama.cpp one, such as --pooling mean"
+        )
 
 
 def convert_model(
@@ -122,18 +123,12 @@ def convert_model(
     path = gguf_path(dest)
 
     # Whatever the small files can refuse is refused before the weights are downloaded.
-    family, config = recognise(model_folder(source, [CONFIG, ADAPTER_CONFIG]), source)
-    folder = model_folder(source, [GENERATION_CONFIG, *POOLING_FILES, *TOKENIZER_FILES])
+    described = read_source(source)
+    folder, family, config = described
     hyperparameters(family, config, folder)
-    general = {"general.architecture": family.architecture, "general.type": "model"}
+    general = {ARCHITECTURE_KEY: family.architecture, "general.type": "model"}
     general |= sampling_defaults(folder)
-    tokenizer = tokenizer_metadata(
-        folder,
-        vocabulary_size=config.count("vocab_size"),
-        config=config.values,
-        architecture=family.architecture,
-        name=model_name(folder),
-    )
+    tokenizer = described.tokenizer_keys()
 
     with open_unquantized(source) as model:
         if model.format != Format.SAFETENSORS:

@@ -1,5 +1,6 @@
 """How a Sentence Transformers model makes one embedding of a text's tokens."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ from q8codec.errors import DataError
 from q8codec.storage.json_files import read_json
 
 _MODULES = "modules.json"
-POOLING_FILES = (_MODULES, "*Pooling*/config.json")
+_TEXT_SETTINGS = "sentence_bert_config.json"
+POOLING_FILES = (_MODULES, _TEXT_SETTINGS, "*Pooling*/config.json")
 _POOLING_TYPES = {"mean": 1, "cls": 2, "lasttoken": 3}  # llama_pooling_type
 _OLD_MODE_NAMES = {"mean_tokens": "mean", "cls_token": "cls"}
 _OLD_PREFIX = "pooling_mode_"
@@ -48,3 +50,16 @@ def pooling_type(folder: Path) -> int | None:
             )
         found = _POOLING_TYPES[str(modes[0])]
     return found
+
+
+def require_same_case(folder: Path, tokenizer: Mapping[str, Any]) -> None:
+    """Sentence Transformers can lower a text's case itself, before the tokenizer sees it."""
+    if not is_present(folder / _TEXT_SETTINGS):
+        return
+    settings = Config(read_json(folder / _TEXT_SETTINGS), place=_TEXT_SETTINGS)
+    is_wordpiece = tokenizer["tokenizer.ggml.model"] == "bert"
+    lowers = tokenizer.get("tokenizer.ggml.normalizer.lowercase", is_wordpiece)
+    if settings.flag("do_lower_case") and not lowers:
+        settings.refuse(
+            "do_lower_case", "the tokenizer keeps the case; make it false, and lower texts yourself"
+        )

@@ -22,7 +22,7 @@ class Rope(NamedTuple):
 
 
 def rope_settings(config: Config, layer_type: str = _FULL) -> Config:
-    """The config, with the rope settings of one type of layer at its top level."""
+    """The rope settings of one type of layer, wherever the config has them."""
     old, new = config.section("rope_scaling"), config.section("rope_parameters")
     if _FULL in new or _SLIDING in new:
         own = {**Config(new).section(layer_type), **(old if layer_type == _FULL else {})}
@@ -34,12 +34,14 @@ def rope_settings(config: Config, layer_type: str = _FULL) -> Config:
         "rope_theta": config.get(theta),
         "partial_rotary_factor": config.get("partial_rotary_factor") or 1,
         **own,
+        "head_dim": config.get("head_dim"),
+        "max_position_embeddings": config.get("max_position_embeddings"),
     }
     # As in transformers, the top level has the last word on this one.
     settings[_ORIGINAL] = (
         config.get(_ORIGINAL) or own.get(_ORIGINAL) or config.get("max_position_embeddings")
     )
-    return config.changed(settings)
+    return Config(settings)
 
 
 def rotated_size(config: Config) -> int:

@@ -18,6 +18,7 @@ from q8codec.models.left_out import first_of
 # What the classes of transformers put before the names of the model that they wrap.
 _WRAPPERS = re.compile(r"^((model|language_model|transformer|bert)\.)+")
 _LEFT_OUT = {"rope frequencies, which llama.cpp makes itself": r"rotary_emb\.inv_freq$"}
+_DRAFT = {"the draft layer": r"^mtp\."}
 _EXPERT = "{expert}"
 
 
@@ -69,10 +70,10 @@ class _Checkpoint:
             tensor = self._take_one(weight.source, weight.shape, config)
         return weight.step(tensor, config) if weight.step else tensor
 
-    def account_for_rest(self, family: Family) -> dict[str, str]:
+    def account_for_rest(self, family: Family, unwanted: Mapping[str, str]) -> dict[str, str]:
         rest = {name: self.tensors[name] for name in self.tensors if name not in self.taken}
         left_out: dict[str, str] = {}
-        for what, pattern in {**_LEFT_OUT, **family.left_out}.items():
+        for what, pattern in unwanted.items():
             left_out |= {
                 rest.pop(name).name: what for name in list(rest) if re.search(pattern, name)
             }
@@ -99,11 +100,15 @@ def _tables(family: Family, config: Config) -> Iterator[tuple[Sequence[Weight], 
         yield _prefixed(family.draft_weights, f"blk.{len(layers)}.", ""), config
 
 
-def rename_tensors(family: Family, config: Config, model: StoredModel) -> Renamed:
+def rename_tensors(
+    family: Family, config: Config, model: StoredModel, *, draft: bool = True
+) -> Renamed:
     """The tensors as llama.cpp wants them, in the order of the tables. Nothing is read yet."""
     scaled = apply_scales(model)
     checkpoint = _Checkpoint(family, scaled.tensors)
-    config = config.changed({"draft_layers": int(any(map(checkpoint.has, family.draft_weights)))})
+    has_draft = any(map(checkpoint.has, family.draft_weights))
+    config = config.changed({"draft_layers": int(draft and has_draft)})
+    unwanted = {**_LEFT_OUT, **family.left_out, **(_DRAFT if has_draft and not draft else {})}
     # Of two tied tensors, safetensors' own `save_model` may keep either.
     embedding, known = family.weights[0].source, checkpoint.tensors
     if config.flag("tie_word_embeddings") and embedding not in known and "lm_head.weight" in known:
@@ -120,4 +125,4 @@ def rename_tensors(family: Family, config: Config, model: StoredModel) -> Rename
             weight = next(filter(checkpoint.has, rows), rows[0])
             if checkpoint.has(weight) or weight.required(settings):
                 tensors[name] = checkpoint.take(weight, settings)
-    return Renamed(tensors, config, scaled.left_out | checkpoint.account_for_rest(family))
+    return Renamed(tensors, config, scaled.left_out | checkpoint.account_for_rest(family, unwanted))

@@ -68,10 +68,28 @@ class Pairing(NamedTuple):
         return first == second and old.size == new.size
 
 
+def _converted_side(opened: Opened, gguf: StoredModel) -> Side | None:
+    from q8codec.convert.pairing import as_converted, is_conversion  # only this case needs them
+
+    if not is_conversion(gguf, *opened):
+        return None
+    converted = as_converted(gguf, *opened)
+    return Side(
+        converted.tensors,
+        as_entries(converted.metadata),
+        is_converted=True,
+        tolerances=converted.tolerances,
+        undecided=converted.undecided,
+        notes=converted.notes,
+    )
+
+
 def _side(opened: Opened, other: StoredModel) -> Side:
     model = opened.model
     entries = entries_of(model.metadata)
     if model.format == Format.SAFETENSORS and other.format == Format.GGUF:
+        if side := _converted_side(opened, other):
+            return side
         entries = {SAFETENSORS_PREFIX + key: value for key, value in entries.items()}
     tensors, left_out = apply_scales(model)
     side = Side(tensors, as_entries(entries), notes=left_out_notes(left_out))

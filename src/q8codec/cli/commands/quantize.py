@@ -58,7 +58,7 @@ def quantize(source: str, words: tuple[str, ...], as_json: bool, **settings: Any
     dest, threads = _llama_arguments(source, list(words), settings["dry_run"])
     settings["threads"] = settings["threads"] or threads or None
     settings["force"] |= not words  # a dry run that names no output replaces none
-    from q8codec.convert.recognise import is_convertible
+    from q8codec.convert.hint import is_convertible
     from q8codec.models.quantize import quantize_model
 
     if is_convertible(source):

@@ -17,3 +17,4 @@ FAMILIES = (
     gpt2.GPT2,
     bert.BERT,
 )
+BY_MODEL_TYPE = {name: family for family in FAMILIES for name in family.model_types}

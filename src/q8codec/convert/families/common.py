@@ -21,11 +21,14 @@ def same_as(key: str) -> Callable[[Config], Any]:
     return lambda config: config.get(key)
 
 
+def is_headless(config: Config) -> bool:
+    """Whether the model was saved without an output layer, to give embeddings."""
+    name = str((config.get("architectures") or [""])[0])
+    return name.endswith("Model") and not name.endswith("HeadModel")
+
+
 def has_output(config: Config) -> bool:
-    """Otherwise the embedding serves as the output layer, or the model gives only embeddings."""
-    classes = config.get("architectures") or [""]
-    is_headless = classes[0].endswith("Model") and not classes[0].endswith("HeadModel")
-    return not (config.flag("tie_word_embeddings") or is_headless)
+    return not (config.flag("tie_word_embeddings") or is_headless(config))
 
 
 def window_if_set(config: Config) -> int | None:

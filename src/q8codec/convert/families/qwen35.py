@@ -8,7 +8,7 @@ import numpy as np
 from q8codec.codec.arrays import Array
 from q8codec.convert.config import Config
 from q8codec.convert.families import common
-from q8codec.convert.families.common import HIDDEN, matrix, norm
+from q8codec.convert.families.common import HIDDEN, WIDE, matrix, norm
 from q8codec.convert.family import Family, Weight, only
 from q8codec.convert.rope import rope_settings, rotated_size
 from q8codec.convert.steps import plus_one
@@ -67,7 +67,7 @@ def _recurrent_layers(config: Config) -> list[bool]:
 
 
 def _sections(config: Config) -> list[int]:
-    rope = rope_settings(config)
+    rope = Config(rope_settings(config).values, {"mrope_section": [11, 11, 10]})
     listed = rope.listed("mrope_section", 3)
     sections = [listed.count(key, most=1 << 16) for key in listed.values]
     # llama.cpp deals the pairs out to the three sections, and does not rotate any left over.
@@ -142,7 +142,7 @@ QWEN35 = Family(
         "max_position_embeddings": 32_768,
         "head_dim": 256,
         "partial_rotary_factor": 0.25,
-        "mrope_section": [11, 11, 10],
+        "linear_conv_kernel_dim": 4,
         "full_attention_interval": 4,
         "layer_types": lambda config: common.every_nth_full(
             config.count("full_attention_interval"), _LINEAR, config
@@ -186,7 +186,7 @@ QWEN35_MOE = replace(
     keys={
         **QWEN35.keys,
         **common.expert_keys("num_experts_per_tok"),
-        "feed_forward_length": lambda _: None,
+        "feed_forward_length": lambda config: config.count(WIDE) if config.get(WIDE) else None,
         "expert_feed_forward_length": common.EXPERT_WIDE,
         "expert_shared_feed_forward_length": _SHARED_WIDE,
     },

@@ -1,19 +1,40 @@
-"""Which family a folder's config.json describes."""
+"""A Hugging Face model apart from its weights: its family, its settings and its tokenizer."""
 
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from q8codec.convert.config import OTHER_CONVERTER, Config, shown
-from q8codec.convert.families import FAMILIES
+from q8codec.convert.families import BY_MODEL_TYPE
 from q8codec.convert.family import Family
-from q8codec.errors import DataError, FileError, Q8Error
+from q8codec.convert.metadata import GENERATION_CONFIG, model_name
+from q8codec.convert.pooling import POOLING_FILES, require_same_case
+from q8codec.convert.tokenizer import TOKENIZER_FILES, tokenizer_metadata
+from q8codec.errors import DataError, FileError
 from q8codec.storage.json_files import read_json
-from q8codec.storage.locating import find_model
+from q8codec.storage.locating import model_folder
 from q8codec.storage.stores import PathLike
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
-_BY_MODEL_TYPE = {name: family for family in FAMILIES for name in family.model_types}
 # A model with vision keeps the rest of its text model's settings in `text_config`.
 _DECIDED_OUTSIDE = ("model_type", "architectures", "tie_word_embeddings")
+
+
+class Source(NamedTuple):
+    folder: Path
+    family: Family
+    config: Config
+
+    def tokenizer_keys(self) -> dict[str, Any]:
+        """With `general.name`, which bears on how llama.cpp tokenizes."""
+        keys = tokenizer_metadata(
+            self.folder,
+            vocabulary_size=self.config.count("vocab_size"),
+            config=self.config.values,
+            architecture=self.family.architecture,
+            name=model_name(self.folder),
+        )
+        require_same_case(self.folder, keys)
+        return keys
 
 
 def _read_settings(folder: Path, place: object) -> Config:
@@ -35,12 +56,12 @@ def _read_settings(folder: Path, place: object) -> Config:
 def _family_of(config: Config) -> Family:
     classes = [] if config.get("architectures") is None else config.items("architectures")
     model_type = config.get("model_type")
-    family = _BY_MODEL_TYPE.get(model_type) if isinstance(model_type, str) else None
+    family = BY_MODEL_TYPE.get(model_type) if isinstance(model_type, str) else None
     if not family:
         named = f" ({shown(classes[0])})" if classes else ""
         raise DataError(
             f"q8codec does not convert the model type {shown(model_type)}{named}; try"
-            f" {OTHER_CONVERTER}. It converts {', '.join(_BY_MODEL_TYPE)}"
+            f" {OTHER_CONVERTER}. It converts {', '.join(BY_MODEL_TYPE)}"
         )
     if classes and classes[0] not in family.classes:
         known = ", ".join(family.classes)
@@ -48,9 +69,9 @@ def _family_of(config: Config) -> Family:
     return family
 
 
-def recognise(folder: Path, place: object) -> tuple[Family, Config]:
-    """The family, and the settings over its defaults. Refuses what llama.cpp would run wrongly."""
-    settings = _read_settings(folder, place)
+def read_source(address: PathLike) -> Source:
+    """Refuses what llama.cpp would run wrongly. No weights are downloaded."""
+    settings = _read_settings(model_folder(address, [CONFIG, ADAPTER_CONFIG]), address)
     family = _family_of(settings)
     # Whether there is a draft layer is for the weights to say.
     config = Config({**settings.values, "draft_layers": 0}, family.defaults)
@@ -59,15 +80,5 @@ def recognise(folder: Path, place: object) -> tuple[Family, Config]:
         config.require(key, *allowed)
     for check in family.checks:
         check(config)
-    return family, config
-
-
-def is_convertible(source: PathLike) -> bool:
-    """Whether the source is safetensors of a known family. No weights are downloaded."""
-    try:
-        folder, name, _ = find_model(source)
-        if ".safetensors" not in name or not folder.has(CONFIG):
-            return False
-        return bool(_family_of(Config(read_json(folder.fetch(CONFIG)))))
-    except Q8Error:
-        return False
+    files = [GENERATION_CONFIG, *POOLING_FILES, *TOKENIZER_FILES]
+    return Source(model_folder(address, files), family, config)

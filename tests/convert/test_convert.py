@@ -1,0 +1,152 @@
+"""The command and the call, on a tiny Llama. These need neither PyTorch nor llama.cpp."""
+
+import json
+
+import numpy as np
+import pytest
+
+import q8codec
+from checkpoints import REMOVE, TINY_LLAMA, TINY_LLAMA_Q8, configure, editing_weights
+from gguf_contents import model_keys, tensors_of
+from q8codec import DataError, convert_model
+from support import normal, python
+
+
+def converted(folder, **options):
+    path = folder.parent / "out.gguf"
+    convert_model(folder, path, force=True, **options)
+    return path.read_bytes()
+
+
+def test_the_bytes_and_keys_are_those_of_llama_cpps_converter(q8, tmp_path):
+    assert q8("convert", TINY_LLAMA, "out.gguf").status == 0
+    found, expected = tensors_of(tmp_path / "out.gguf"), tensors_of(TINY_LLAMA_Q8)
+    (_, factors), (_, their_factors) = (each.pop("rope_freqs.weight") for each in (found, expected))
+    np.testing.assert_allclose(factors, their_factors, rtol=1e-6)
+    assert {name: (kind, data.tobytes()) for name, (kind, data) in found.items()} == {
+        name: (kind, data.tobytes()) for name, (kind, data) in expected.items()
+    }
+    assert model_keys(tmp_path / "out.gguf") == model_keys(TINY_LLAMA_Q8)
+
+
+def test_neither_pytorch_nor_the_models_code_is_loaded(folder):
+    (folder / "modeling.py").write_text("raise SystemExit('the code ran')")
+    configure(folder, {"auto_map": {"AutoConfig": "modeling.Config"}})
+    code = "import sys, q8codec; q8codec.convert_model(*sys.argv[1:]); print(*sys.modules)"
+    modules = python(code, folder, folder / "out.gguf").split()
+    assert not {"torch", "transformers", "tokenizers", "gguf"}.intersection(modules)
+
+
+@pytest.mark.parametrize(("dtype", "file_type"), [("bf16", 32), ("f16", 1), ("f32", 0)])
+def test_an_unquantized_file_quantizes_to_the_same(q8, tmp_path, dtype, file_type):
+    types = {
+        t["type"]
+        for t in q8("convert", TINY_LLAMA, "a.gguf", "--dtype", dtype, "--json").json["tensors"]
+    }
+    assert types == {dtype.upper(), "F32"}
+    assert model_keys(tmp_path / "a.gguf")["general.file_type"] == file_type
+    q8("quantize", "a.gguf", "b.gguf")
+    name = "blk.1.attn_k.weight"
+    assert np.array_equal(
+        tensors_of(tmp_path / "b.gguf")[name][1], tensors_of(TINY_LLAMA_Q8)[name][1]
+    )
+
+
+def test_keep_takes_either_name(tmp_path):
+    summary = convert_model(
+        TINY_LLAMA, tmp_path / "out", keep=["token_embd.*", "*.1.mlp.up_proj.*"]
+    )
+    kept = {tensor.name for tensor in summary.tensors if tensor.type == "BF16"}
+    assert kept == {"token_embd.weight", "blk.1.ffn_up.weight"}
+    with pytest.raises(DataError, match="no tensor is named 'lm_head'"):
+        convert_model(TINY_LLAMA, tmp_path / "other", keep="lm_head")
+
+
+def test_a_dry_run_writes_nothing_and_foretells_the_size(q8, tmp_path):
+    planned = q8("convert", TINY_LLAMA, "--dry-run", "--json").json
+    assert list(tmp_path.iterdir()) == []
+    assert q8("convert", TINY_LLAMA).status == 2
+    q8("convert", TINY_LLAMA, "out.gguf")
+    assert (tmp_path / "out.gguf").stat().st_size == planned["bytes"]
+
+
+def test_shards(tmp_path):
+    summary = convert_model(TINY_LLAMA, tmp_path / "out.gguf", split_size="40K")
+    assert len(summary.outputs) > 1
+    assert all(path.stat().st_size <= 40_000 for path in summary.outputs)
+    with q8codec.open_gguf(summary.outputs[0]) as model:
+        assert model.tensors.keys() == tensors_of(TINY_LLAMA_Q8).keys()
+
+
+def test_an_existing_file_needs_force_and_the_weights_are_never_replaced(q8, folder):
+    (folder / "out.gguf").write_text("mine")
+    assert q8("convert", folder, folder / "out.gguf").status == 2
+    assert (folder / "out.gguf").read_text() == "mine"
+    assert q8("convert", folder, folder / "out.gguf", "--force").status == 0
+    assert q8("convert", folder, folder / "model.safetensors", "--force").status == 2
+
+
+def test_progress_ends_at_its_total(tmp_path):
+    calls = []
+    convert_model(TINY_LLAMA, tmp_path / "out", progress=lambda *counts: calls.append(counts))
+    assert calls[-1][0] == calls[-1][1] > 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_json_saved_on_windows(folder, encoding):
+    expected = converted(folder)
+    for path in folder.glob("*.json"):
+        text = json.dumps(json.loads(path.read_bytes()), indent=2, ensure_ascii=False)
+        path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    assert converted(folder) == expected
+
+
+def test_configs_of_transformers_4_and_5_give_one_file(folder):
+    expected, old = converted(folder), json.loads((folder / "config.json").read_bytes())
+    rope = old["rope_scaling"] | {"rope_theta": old["rope_theta"]}
+    configure(folder, {"rope_parameters": rope, "rope_scaling": REMOVE, "rope_theta": REMOVE})
+    assert converted(folder) == expected
+
+
+def test_a_leftover_buffer_is_noted_and_left_out(folder, tmp_path):
+    expected = converted(folder)
+    with editing_weights(folder) as weights:
+        weights["model.layers.0.self_attn.rotary_emb.inv_freq"] = normal(8)
+    assert converted(folder) == expected
+    (note,) = convert_model(folder, tmp_path / "noted").notes
+    assert "left out rope frequencies" in note
+
+
+def test_tied_weights_saved_under_the_other_name(folder):
+    expected = converted(folder)
+    with editing_weights(folder) as weights:
+        weights["lm_head.weight"] = weights.pop("model.embed_tokens.weight")
+    assert converted(folder) == expected
+
+
+def test_a_model_without_its_head_gets_a_note(folder, tmp_path):
+    configure(folder, {"architectures": ["LlamaModel"], "tie_word_embeddings": False})
+    (note,) = convert_model(folder, tmp_path / "out").notes
+    assert "not for generating text" in note
+
+
+def test_sampling_defaults_and_the_name(folder, tmp_path):
+    settings = {"temperature": 0.5, "top_k": 20, "top_p": 1, "repetition_penalty": None}
+    configure(folder, settings, "generation_config.json")
+    converted(folder)
+    with q8codec.open_gguf(tmp_path / "out.gguf") as model:
+        found = {k: (v, v.type.name) for k, v in model.metadata.items() if "sampling" in k}
+        assert model.metadata["general.name"] == "tiny-llama"
+    assert found == {
+        "general.sampling.top_k": (20, "I32"),
+        "general.sampling.top_p": (1.0, "F32"),
+        "general.sampling.temp": (0.5, "F32"),
+    }
+
+
+def test_quantize_points_to_convert_before_it_starts(q8, folder):
+    (folder / "out.gguf").touch()
+    refused = q8("quantize", folder, folder / "out.gguf")
+    assert (refused.status, "`q8 convert`" in refused.err.splitlines()[0]) == (2, True)
+    configure(folder, {"model_type": "t5"})
+    assert "convert" not in q8("quantize", folder, folder / "out.gguf").err

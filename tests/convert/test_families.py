@@ -1,0 +1,133 @@
+"""Every family beside llama.cpp's converter, and in llama.cpp beside transformers."""
+
+import json
+
+import numpy as np
+import pytest
+
+import llama_runtime
+import q8codec
+import reference_convert
+import seeded_models
+from gguf_contents import model_keys, tensors_of
+from q8codec.convert.families import FAMILIES
+from seeded_models import CASES, relative_error
+
+pytestmark = [pytest.mark.llama, pytest.mark.torch, pytest.mark.filterwarnings("default")]
+each_case = pytest.mark.parametrize("name", CASES)
+each_build = pytest.mark.parametrize("build", llama_runtime.BUILDS)
+
+TOKENS = np.random.default_rng(0).integers(3, 300, 40).tolist()
+UNQUANTIZED = [(name, dtype) for name in ("mixtral", "gpt2") for dtype in ("bf16", "f16", "f32")]
+# Keys on which q8codec departs from llama.cpp's converter: (theirs, ours). In each case, a test
+# below shows that llama.cpp then agrees with transformers.
+DEPARTURES = {
+    "mistral-window": {"context_length": (256, 48)},
+    "gemma3-period": {"attention.sliding_window_pattern": (None, 4)},
+    "qwen3.5-yarn": {"full_attention_interval": (4, 3)},
+    "qwen3-attention-factor": {
+        "rope.scaling.yarn_attn_factor": (pytest.approx(1.4), None),
+        "rope.scaling.attn_factor": (None, pytest.approx(1.4 / (1 + 0.1 * np.log(4)))),
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    """Holds each case's folder, and the files that both converters make of it."""
+    root, jobs = tmp_path_factory.mktemp("families"), []
+    for name, case in CASES.items():
+        seeded_models.save(case, root / name)
+    for name, dtype in [*((name, "q8_0") for name in CASES), *UNQUANTIZED]:
+        # The converter cannot read Mixtral's stacks, so it gets the same weights apart.
+        source = root / ("mixtral" if name == "mixtral-stacks" else name)
+        options = ["--no-mtp"] * (name == "qwen3.5-yarn")  # it has no draft layer
+        dest = root / f"{name}.theirs.{dtype}.gguf"
+        jobs.append(reference_convert.job(source, dest, dtype, *options))
+    reference_convert.convert(jobs)
+    return root
+
+
+def ours(root, name, dtype):
+    path = root / f"{name}.ours.{dtype}.gguf"
+    if not path.exists():
+        q8codec.convert_model(root / name, path, dtype=dtype)
+    return path
+
+
+def run(path, build, name, tokens=TOKENS, **options):
+    with llama_runtime.Model(path, build=build) as model:
+        return model.embeddings(tokens) if CASES[name].pooling else model.logits(tokens, **options)
+
+
+def test_every_family_has_a_case(root):
+    types = {json.loads((root / name / "config.json").read_bytes())["model_type"] for name in CASES}
+    assert all(types.intersection(family.model_types) for family in FAMILIES)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [*((name, "q8_0") for name in CASES), *UNQUANTIZED])
+def test_tensors_have_the_bytes_of_llama_cpps_converter(root, name, dtype):
+    found, expected = (
+        tensors_of(ours(root, name, dtype)),
+        tensors_of(root / f"{name}.theirs.{dtype}.gguf"),
+    )
+    assert found.keys() == expected.keys()
+    assert dtype.upper() in {kind for kind, _ in found.values()}
+    for key, (kind, data) in found.items():
+        assert (kind, data.shape) == (expected[key][0], expected[key][1].shape), key
+        if key.endswith(("rope_freqs.weight", "ssm_a")):  # PyTorch rounds pow and exp otherwise
+            np.testing.assert_allclose(data, expected[key][1], rtol=1e-6)
+        elif name == "gemma3" and key.endswith("norm.weight"):  # it adds their 1 in float16
+            assert np.array_equal(data.astype(np.float16), expected[key][1])
+        else:
+            assert data.tobytes() == expected[key][1].tobytes(), key
+
+
+@each_case
+def test_keys_agree_with_llama_cpps_converter(root, name):
+    theirs, mine = (
+        model_keys(root / f"{name}.theirs.q8_0.gguf"),
+        model_keys(ours(root, name, "q8_0")),
+    )
+    pairs = {key: (theirs.get(key), mine.get(key)) for key in theirs | mine}
+    assert {key: pair for key, pair in pairs.items() if pair[0] != pair[1]} == DEPARTURES.get(
+        name, {}
+    )
+
+
+@each_case
+def test_llama_cpp_computes_what_transformers_does(root, name):
+    expected = seeded_models.run_in_transformers(root / name, TOKENS, CASES[name].pooling)
+    # ggml takes GELU from a table of float16.
+    allowed = 3e-3 if name.startswith(("gemma", "gpt2", "bert")) else 2e-5
+    for build in llama_runtime.BUILDS:
+        assert relative_error(run(ours(root, name, "f32"), build, name), expected) < allowed
+        # With random weights, rounding sends some tokens to other experts. Unrelated results
+        # would have an error of 1.4.
+        rounded = 0.7 if "moe" in name else 0.15
+        assert relative_error(run(ours(root, name, "q8_0"), build, name), expected) < rounded
+
+
+@each_case
+def test_verify_pairs_both_converters_files_with_the_source(root, name):
+    assert q8codec.verify_model(ours(root, name, "q8_0"), root / name, require_exact=True).ok
+    report = q8codec.verify_model(root / f"{name}.theirs.q8_0.gguf", root / name)
+    assert {tensor.status for tensor in report.tensors} <= {"exact", "equal", "close"}
+    # That file has no tokenizer. Where it departs from ours, other than in the window, it is wrong.
+    failures = [failure for failure in report.failures if "key 'tokenizer." not in failure]
+    assert len(failures) == (name in DEPARTURES.keys() - {"mistral-window"}), failures
+
+
+@each_build
+def test_longrope_past_the_original_context(root, build):
+    name, tokens = "phi3-longrope", TOKENS * 8
+    expected = seeded_models.run_in_transformers(root / name, tokens)
+    assert relative_error(run(ours(root, name, "f32"), build, name, tokens), expected) < 1e-4
+
+
+def test_a_window_that_llama_cpp_ignores_matters_only_past_the_context_length(root):
+    name, tokens = "mistral-window", TOKENS * 2
+    expected = seeded_models.run_in_transformers(root / name, tokens)
+    found = run(ours(root, name, "f32"), "newer", name, tokens)
+    assert relative_error(found[:48], expected[:48]) < 2e-5
+    assert relative_error(found[48:], expected[48:]) > 0.05
