@@ -20,16 +20,19 @@ ODD_VALUES = [
 
 def seeds(scratch):
     """Folders, each as the bytes of its files by name."""
+    from tokenizers import AddedToken
+
     from tokenizer_folders import TINY_KINDS, tiny
 
+    marker = AddedToken("<a>", normalized=False)
     extras = {
         "generation_config.json": b'{"eos_token_id": [2, 5], "suppress_tokens": [7]}',
         "special_tokens_map.json": b'{"pad_token": {"content": "<a>"}}',
         "added_tokens.json": b"{}",
     }
-    templates = [{"name": "default", "template": "{{ bos_token + ' <a>' }}"}]
+    templates = [{"name": "default", "template": "{{ bos_token + '\\n<a>' }}"}]
     folders = [
-        tiny(kind, scratch / kind, added=["<a>"], chat_template=templates) for kind in TINY_KINDS
+        tiny(kind, scratch / kind, added=[marker], chat_template=templates) for kind in TINY_KINDS
     ]
     alone = [{path.name: path.read_bytes() for path in sorted(f.iterdir())} for f in folders]
     pieces = {"tokenizer.model": (scratch / "tokenizer.model/tokenizer.model").read_bytes()}

@@ -1,5 +1,6 @@
 """The keys of small tokenizers, and the refusal of those that llama.cpp would get wrong."""
 
+import os
 import random
 import re
 
@@ -262,6 +263,9 @@ def test_refusals_name_the_cause(error, kind, file, place, value, message, tmp_p
         ("always", AddedToken("</s>", rstrip=True), "{{ eos_token + ' ' }}", "no rstrip"),
         ("wordpiece", AddedToken("covid"), None, "one case only"),
         ("always", AddedToken("word"), None, "a space after it"),
+        ("always", AddedToken("<think>"), None, "a space after it"),
+        ("always", AddedToken("<a>", special=True, normalized=True), "<a>", "a space after it"),
+        ("where-missing", AddedToken("<s>", special=True), "{{ bos_token }} [", "a second space"),
         ("where-missing", AddedToken("word", normalized=False), None, "a second space"),
     ],
 )
@@ -278,7 +282,10 @@ def test_markers_may_strip_where_the_template_leaves_no_white_space(tmp_path):
 
 
 def test_the_name_asks_for_phi_3s_stripping_only_where_it_is_right(tmp_path):
-    added = ["<|endoftext|>", AddedToken("<|end|>", rstrip=True)]
+    added = [
+        AddedToken("<|endoftext|>", special=True),
+        AddedToken("<|end|>", special=True, rstrip=True),
+    ]
     like_phi3, other = tiny("always", tmp_path / "a", added=added), tiny("always", tmp_path / "b")
     assert keys_of(like_phi3, name="mine")["general.name"] == "mine (Phi-3)"
     assert keys_of(like_phi3, name="my-phi3")["general.name"] == "my-phi3"
@@ -351,6 +358,14 @@ def test_limits_of_a_file(limit, tmp_path, monkeypatch):
     monkeypatch.setattr(reading, limit, 100)
     with pytest.raises(FileError, match="above the limit of 100"):
         metadata_of(tiny("byte-level", tmp_path))
+
+
+def test_limits_of_the_templates_and_of_tokenizer_model(tmp_path):
+    with pytest.raises(FileError, match="limit of 1,000,000 characters"):
+        metadata_of(tiny("tokenizer.model", tmp_path, chat_template="a" * 1_000_001))
+    os.truncate(tmp_path / "tokenizer.model", (16 << 20) + 1)
+    with pytest.raises(FileError, match="limit of 16,777,216"):
+        metadata_of(tmp_path)
 
 
 def test_limit_of_the_vocabulary(tmp_path):

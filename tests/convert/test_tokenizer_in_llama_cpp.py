@@ -114,6 +114,8 @@ def test_awkward_text_gives_the_ids_of_the_models_own_tokenizer(name, folder_of)
         ("qwen2", "newer", "e\u0301"),
         ("qwen2", "newer", "</s>"),
         ("phi-3", "newer", "<|end|>\u00a0"),
+        ("tekken", "newer", "\u043d\u0430\u0414\u043e"),
+        ("phi-4-mini", "newer", "\u043d\u0430\u0414\u043e"),
         ("gemma-3", "newer", "a▁▁b"),
         ("mistral", "b9222", "Hello"),
         pytest.param("minilm", "newer", "한국어", marks=pytest.mark.download),
@@ -169,12 +171,35 @@ def test_a_fine_tune_as_transformers_saves_it(name, tokenizer_class, settings, f
         assert (model.chat_template(), model.chat_template("tool_use")) == ("a\n", "b")
 
 
+@pytest.mark.torch
+def test_tekken_ignores_a_leftover_add_prefix_space(folder_of, tmp_path):
+    from transformers import AutoTokenizer
+
+    shutil.copytree(folder_of("tekken"), tmp_path / "copy", ignore=shutil.ignore_patterns("*.gguf"))
+    with editing(tmp_path / "copy/tokenizer_config.json") as config:
+        config |= {"tokenizer_class": "LlamaTokenizer", "add_prefix_space": True}
+    with editing(tmp_path / "copy/config.json") as config:
+        config["model_type"] = "mistral"
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "copy")
+    with loaded(tmp_path / "copy") as model:
+        assert disagreements(model, tokenizer.encode, mixtures(100)) == []
+
+
 @pytest.mark.parametrize("kind", sorted(set(TINY_KINDS) - {"where-missing"}))
 def test_tiny_tokenizers(kind, tmp_path):
     encode, added = own_tokenizer(tiny(kind, tmp_path))
     with loaded(tmp_path) as model:
         assert disagreements(model, encode, mixtures(300, added)) == []
         assert model.vocabulary_size == 320
+
+
+@pytest.mark.parametrize("kind", ["byte-level", "always", "first", "never"])
+def test_added_words(kind, tmp_path):
+    words = ["he", "▁hello", "中文", "é", "a b", "word"]
+    tiny(kind, tmp_path, added=[AddedToken(text, normalized=False) for text in words])
+    encode, _ = own_tokenizer(tmp_path)
+    with loaded(tmp_path) as model:
+        assert disagreements(model, encode, mixtures(300, words[2:])) == []
 
 
 def test_a_space_where_one_is_missing_differs_only_before_a_space(tmp_path):

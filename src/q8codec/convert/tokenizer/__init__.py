@@ -11,7 +11,7 @@ from typing import Any
 
 from q8codec.convert.tokenizer.matching import name_for_llama_cpp, require_same_matches
 from q8codec.convert.tokenizer.pipelines import Kind
-from q8codec.convert.tokenizer.reading import MOST_TOKENS, checked, read_settings
+from q8codec.convert.tokenizer.reading import checked, read_settings
 from q8codec.convert.tokenizer.schema import ModelConfig
 from q8codec.convert.tokenizer.source import read_source
 from q8codec.convert.tokenizer.special import special_keys
@@ -33,6 +33,7 @@ TOKENIZER_FILES = (
     "chat_template.json",
     "additional_chat_templates/*.jinja",
 )
+MOST_TOKENS = 2_000_000
 
 
 def tokenizer_metadata(

@@ -8,8 +8,7 @@ if the chat template puts white space beside it.
 import re
 from typing import NoReturn
 
-from q8codec.convert.tokenizer.pipelines import Pipeline, Prefix
-from q8codec.convert.tokenizer.schema import AddedToken
+from q8codec.convert.tokenizer.pipelines import Prefix
 from q8codec.convert.tokenizer.source import Source
 from q8codec.errors import DataError
 
@@ -22,7 +21,8 @@ MODERN_BERT_NAME = re.compile(r"(modern)-(bert)", re.IGNORECASE)
 # Under Phi-3's name every added token but these takes the white space after it.
 PHI3_EXCEPTIONS = ("<unk>", "<s>", "<|endoftext|>")
 
-_JOIN = r"""(?:['"]\s*(?:[+~]|-?\}\}\{\{-?)\s*['"])?"""  # between two strings of a template
+# What a template may write between two things that it prints side by side.
+_JOIN = r"""(?:['"]\s*(?:[+~]|-?\}\}\{\{-?)\s*['"]|['"]\s*\}\}(?= \S))?"""
 _BLANK = r"(?:\s|\\[nrt])"
 
 
@@ -43,6 +43,9 @@ def require_same_matches(source: Source) -> None:
     like_phi3, chat = strips_like_phi3(source), _chat_text(source)
     after_blank = set(re.findall(f"{_BLANK}{_JOIN}{MARKER}", chat))
     before_blank = set(re.findall(f"{MARKER}(?={_JOIN}{_BLANK})", chat))
+    before_space = set(re.findall(f"{MARKER}(?={_JOIN} )", chat))
+    in_chat = set(re.findall(MARKER, chat))
+    pipeline = source.pipeline
     for text, token in source.added.items():
         is_marker = re.fullmatch(MARKER, text) is not None
         will_strip = like_phi3 and text not in PHI3_EXCEPTIONS
@@ -52,8 +55,17 @@ def require_same_matches(source: Source) -> None:
             _refuse(text, "it has no lstrip")
         if token.rstrip != will_strip and (not is_marker or text in before_blank):
             _refuse(text, "it has no rstrip" if token.rstrip else "it gives it Phi-3's rstrip")
-        if not (is_marker or token.special):
-            _require_same_word(token, source.pipeline)
+
+        is_word = not (is_marker or token.special)
+        if is_word and token.normalized and pipeline.lowercases and text.lower() != text.upper():
+            _refuse(text, "it would match in one case only, as if normalized were false")
+        if pipeline.prefix is Prefix.WHERE_MISSING and (is_word or text in before_space):
+            _refuse(text, "it would put a second space after it, unlike prepend_scheme 'always'")
+        # Many early files say "normalized" of <s>, </s> and padding, to no purpose.
+        is_new = source.json is not None and text not in source.ids
+        is_in_use = is_word or (is_new and (text in in_chat or not token.special))
+        if pipeline.prefix is Prefix.ALWAYS and token.normalized and is_in_use:
+            _refuse(text, "it would put a space after it, as if normalized were false")
 
 
 def _chat_text(source: Source) -> str:
@@ -64,16 +76,6 @@ def _chat_text(source: Source) -> str:
         if text and len(text) <= LONGEST_MARKER:
             chat = chat.replace(f"{role}_token", f"'{text}'")
     return chat
-
-
-def _require_same_word(token: AddedToken, pipeline: Pipeline) -> None:
-    text = token.content
-    if token.normalized and pipeline.lowercases and text.lower() != text.upper():
-        _refuse(text, "it would match in one case only, as if normalized were false")
-    if pipeline.prefix is Prefix.WHERE_MISSING:
-        _refuse(text, "it would put a second space after it, unlike prepend_scheme 'always'")
-    if pipeline.prefix is Prefix.ALWAYS and token.normalized:
-        _refuse(text, "it would put a space after it, as if normalized were false")
 
 
 def _refuse(text: str, reason: str) -> NoReturn:

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from q8codec.convert.tokenizer.reading import MOST_TOKENS, read_bytes
-from q8codec.errors import DamagedFileError, FileError
+from q8codec.convert.tokenizer.reading import read_bytes
+from q8codec.errors import DamagedFileError
+
+MOST_BYTES = 16 << 20  # Gemma's has 5 MB
 
 
 class Pieces:
@@ -16,7 +18,7 @@ class Pieces:
         from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
         try:
-            model = ModelProto.FromString(read_bytes(path))
+            model = ModelProto.FromString(read_bytes(path, MOST_BYTES))
         except (DecodeError, UnicodeError):
             model = ModelProto()
         # The normalizer comes last, so a file that was cut between two pieces lacks it.
@@ -25,8 +27,6 @@ class Pieces:
                 f"{path} is not a whole SentencePiece model. Fetch it again, or put the model's "
                 "tokenizer.json in its place"
             )
-        if len(model.pieces) > MOST_TOKENS:
-            raise FileError(f"{path} has more pieces than the limit of {MOST_TOKENS:,}")
         self._path, self._pieces = path, model.pieces
         self.scores = np.fromiter((piece.score for piece in model.pieces), np.float32)
         self.types = np.fromiter((piece.type for piece in model.pieces), np.int32)

@@ -13,8 +13,6 @@ from q8codec.storage.identify import describe
 from q8codec.storage.json_files import FILE_BYTES, FILE_ITEMS, count_items, read_json
 from q8codec.storage.stores import InputFile
 
-MOST_TOKENS = 2_000_000
-
 Content = TypeVar("Content")
 
 
@@ -32,9 +30,9 @@ def is_present(path: Path) -> bool:
     return path.is_symlink() or path.exists()
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int) -> bytes:
     with closing(InputFile(path)) as file:
-        _require_within(path, file.size, FILE_BYTES, "bytes")
+        _require_within(path, file.size, most, "bytes")
         data = file.read(0, file.size).tobytes()
         if data.startswith(b"version https://"):
             raise FileError(f"{path} is {describe(file) or 'a pointer, not the file itself'}")
@@ -67,7 +65,7 @@ def checked(settings: dict[str, Any], kind: type[Content], place: object) -> Con
 
 
 def _read_utf8(path: Path) -> bytes:
-    data = read_bytes(path)
+    data = read_bytes(path, FILE_BYTES)
     encoding = json.detect_encoding(data)
     return data if encoding == "utf-8" else data.decode(encoding).encode()
 

@@ -120,6 +120,7 @@ class TokenizerConfig(Struct):
     tokenize_chinese_chars: bool | None = None
     clean_up_tokenization_spaces: bool | None = None
     chat_template: str | list[NamedTemplate] | dict[str, str] | None = None
+    tokenizer_class: str | None = None
     auto_map: dict[str, Any] | list[Any] | None = None
 
 

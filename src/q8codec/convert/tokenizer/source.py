@@ -115,12 +115,18 @@ def _from_json(folder: Path, config: TokenizerConfig) -> Source:
 
 def _require_agreement(config: TokenizerConfig, pipeline: Pipeline) -> None:
     """transformers lets these settings override tokenizer.json, and other libraries do not."""
+    # Other classes leave a byte-level tokenizer as it is, whatever add_prefix_space says.
+    obeys_prefix_setting = pipeline.name == "gpt-2" or (config.tokenizer_class or "").startswith(
+        ("GPT2", "Qwen")
+    )
     if pipeline.kind is Kind.WORDPIECE:
         in_json = {
             "do_lower_case": pipeline.lowercases,
             "strip_accents": pipeline.strips_accents,
             "tokenize_chinese_chars": True,
         }
+    elif pipeline.kind is Kind.BYTE_LEVEL and not obeys_prefix_setting:
+        in_json = {}
     else:
         in_json = {"add_prefix_space": pipeline.prefix is not Prefix.NEVER}
     for setting, value in in_json.items():

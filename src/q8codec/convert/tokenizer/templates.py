@@ -5,14 +5,23 @@ from pathlib import Path
 
 from q8codec.convert.tokenizer.reading import is_present, read_settings, read_text
 from q8codec.convert.tokenizer.schema import TokenizerConfig
-from q8codec.errors import DataError
+from q8codec.errors import DataError, FileError
 
 KEY = "tokenizer.chat_template"
 DEFAULT = "default"
+MOST_CHARACTERS = 1_000_000
 
 
 def read_templates(folder: Path, config: TokenizerConfig) -> dict[str, str]:
-    """By name. Files of their own come first, then the tokenizer's, then the processor's."""
+    """The templates by name."""
+    templates = _find(folder, config)
+    if sum(map(len, templates.values())) > MOST_CHARACTERS:
+        raise FileError(f"the chat templates are above the limit of {MOST_CHARACTERS:,} characters")
+    return templates
+
+
+def _find(folder: Path, config: TokenizerConfig) -> dict[str, str]:
+    """Files of their own come first, then the tokenizer's, then the processor's."""
     paths = {path.stem: path for path in sorted(folder.glob("additional_chat_templates/*.jinja"))}
     if is_present(folder / "chat_template.jinja"):
         paths = {DEFAULT: folder / "chat_template.jinja"} | paths

@@ -56,6 +56,8 @@ def vocabulary_keys(source: Source, size: int, *, adds_bos: bool, gemma4: bool) 
     for token in source.added.values():
         if token.id < size:
             tokens[token.id], types[token.id] = _added(token, source, merged="merges" in keys)
+            if "scores" in keys and types[token.id] != TokenType.NORMAL:
+                keys["scores"][token.id] = ADDED_SCORE
     _require_distinct(tokens)
     return keys | {"tokens": stored_strings(tokens), "token_type": types}
 
@@ -137,7 +139,6 @@ def _scores(source: Source, types: np.ndarray) -> np.ndarray:
         merges = read_merges(source.json.model.merges, source.ids)
         for text, score in scores_from_merges(merges, ordinary).items():
             scores[source.ids[text]] = score
-    scores[[token.id for token in source.added.values() if token.id < len(scores)]] = ADDED_SCORE
     return scores
 
 
@@ -170,10 +171,14 @@ def _added(token: AddedToken, source: Source, *, merged: bool) -> tuple[str, Tok
     if token.special or HIDDEN.fullmatch(text):
         return text, TokenType.CONTROL
     if source.pipeline.kind is Kind.SENTENCEPIECE and SPACE in text:
-        if merged and text in source.ids:
-            return text, TokenType.NORMAL  # the merges make it, under this name
-        if text in source.ids or (token.normalized and source.pipeline.normalizes_spaces):
-            text = text.replace(SPACE, " ")
+        is_piece = text in source.ids
+        pieces = source.pieces if is_piece and not merged else None
+        # SentencePiece looks for its user-defined pieces, such as Gemma's runs of spaces, whole.
+        is_found_whole = pieces and pieces.types[token.id] == TokenType.USER_DEFINED
+        if is_found_whole or (token.normalized and source.pipeline.normalizes_spaces):
+            return text.replace(SPACE, " "), TokenType.USER_DEFINED
+        if is_piece:
+            return text, TokenType.NORMAL  # merging makes it from spaces, under this name
     return text, TokenType.USER_DEFINED
 
 
