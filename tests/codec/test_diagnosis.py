@@ -1,11 +1,17 @@
 """The search, on arrays. tests/conform/ plants every mistake in a program."""
 
+import random
+from itertools import islice
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 from q8codec import DataError, blocks, encode
+from q8codec.codec import variants
 from q8codec.codec.diagnosis import describe_difference, diagnose
+from q8codec.conform.seeded import seeded_values
+from q8codec.formats.q8_0 import readable
 from support import block_bytes, normal
 
 WEIGHTS = normal(5000, 32, dtype=ml_dtypes.bfloat16).astype("f4")
@@ -72,6 +78,19 @@ def test_several_fits_are_listed_and_none_is_named():
 def test_a_block_that_agrees_decides_between_fits():
     x = np.vstack([block(127, 2.5), block(127, 2.75)])
     assert diagnose(x, encoded(x, rounded=np.rint)).names == ("halves to even",)
+
+
+def test_the_search_prunes_no_variant_that_fits():
+    x = np.vstack([values[:60] for _, values in islice(seeded_values(0), 4)])
+    for seed in range(25):
+        draw, work, made = random.Random(seed), readable.Work(values=x), set()
+        with np.errstate(all="ignore"):
+            for fork in variants._FORKS:
+                choice = draw.choice(fork.choices if draw.random() < 0.25 else fork.choices[:1])
+                setattr(work, fork.step, choice.compute(work))
+                made.add(choice.mistake)
+            fits = diagnose(x, np.frombuffer(readable.pack(work), "u1")).fits
+        assert any(made.issuperset(fit) for fit in fits), (seed, made, fits)
 
 
 def test_the_refined_method_is_named():

@@ -85,6 +85,18 @@ def _golden_decodings(goldens: Goldens, format: BlockFormat) -> Iterator[Case]:
         yield Case(name, "golden", _rows(packed, format.block_bytes), decoded)
 
 
+def _refused_blocks(
+    format: BlockFormat, packed: Rows, refused: NDArray[np.bool_]
+) -> Iterator[tuple[str, Rows]]:
+    if scales := float_fields(format.dtype):
+        for name, scale in {"NaN scale": np.nan, "infinite scale": np.inf}.items():
+            block = packed[:1].copy()
+            block.view(format.dtype)[scales[0]] = scale
+            yield name, block
+    elif refused.any():  # in NVFP4, every block is finite
+        yield "not finite", packed[refused][:1]
+
+
 def decoder_cases(goldens: Goldens, format: BlockFormat, seed: int) -> Iterator[Case]:
     yield from _golden_decodings(goldens, format)
     packed = seeded_blocks(format, seed)
@@ -93,11 +105,5 @@ def decoder_cases(goldens: Goldens, format: BlockFormat, seed: int) -> Iterator[
     expected = _value_rows(values[~refused], format.block_values)
     yield from _with_short_runs(Case("arbitrary bytes", "seeded", packed[~refused], expected))
 
-    bad = {"not finite": packed[refused][:1]}
-    for field in float_fields(format.dtype)[:1]:
-        bad = {"NaN scale": packed[:1].copy(), "infinite scale": packed[:1].copy()}
-        for block, scale in zip(bad.values(), (np.nan, np.inf), strict=True):
-            block.view(format.dtype)[field] = scale
-    for name, block in bad.items():
-        if block.size:  # every block of some types is finite
-            yield Case(name, "refused", block, np.zeros_like(expected[:1]))
+    for name, block in _refused_blocks(format, packed, refused):
+        yield Case(name, "refused", block, np.zeros_like(expected[:1]))
