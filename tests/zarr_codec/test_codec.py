@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -33,10 +35,15 @@ def test_edge_chunks_odd_rows_and_shards(tmp_path, options, dtype):
     np.testing.assert_array_equal(array[3:9, 60:70], expected[3:9, 60:70])
 
 
-def test_the_largest_float16_reads_back():
-    array = create({}, (32,), (32,), "f2")
-    array[:] = 65504
-    assert (array[:] == 65504).all()
+@pytest.mark.parametrize(("dtype", "value"), [("f2", 65504), ("f4", 127 * 1024)])
+def test_only_float16_saturates(dtype, value):
+    array = create({}, (32,), (32,), dtype)
+    array[:] = value
+    assert (array[:] == value).all()
+
+
+def test_zarr_is_told_the_size_of_a_padded_chunk():
+    assert Q8Codec().compute_encoded_size(0, SimpleNamespace(shape=(3, 40))) == 3 * 68
 
 
 @pytest.mark.parametrize("shards", [None, (64,)])

@@ -91,6 +91,9 @@ def test_a_zarr_that_hides_its_metadata_is_not_trusted():
         ((100000, 3), "auto", {}, "shape=(3, 100000)"),
         ((2500, 4), (500, 32), {}, "rows of 4 would take 2.1 times"),
         ((500, 8, 3), (50, 8, 3), {}, "shape=(8, 3, 500), chunks=(8, 3, 64)"),
+        ((5000, 3), (500, 32), {}, "rows of 3 would take 2.8 times"),
+        ((200, 100), (16, 8), {}, "rows of 8 would take 1.1 times"),
+        ((4, 64, 3), (4, 64, 3), {}, "shape=(4, 3, 64)"),
         ((32, 3), (32, 3), {}, "shape=(3, 32)"),
         ((64, 32), (16, 8), {}, "with chunks=(16, 32)"),
         ((64, 64), (16, 8), {"shards": (64, 64)}, "with chunks=(16, 32)"),
@@ -127,9 +130,10 @@ def test_the_shortest_rows_that_are_written(shape, chunks, dtype):
     assert (array[:] == 127).all()
 
 
-def test_chunks_of_the_wrong_rank_get_zarrs_own_error():
-    metadata = create({}, (4, 32), (4, 32)).metadata.to_dict() | {"shape": (4, 4, 32)}
-    with pytest.raises(ValueError, match="same number of dimensions"):
+@pytest.mark.parametrize("shape", [(4, 4, 32), ()])
+def test_chunks_of_the_wrong_rank_get_a_clear_error(shape):
+    metadata = create({}, (4, 32), (4, 32)).metadata.to_dict() | {"shape": shape}
+    with pytest.raises(ValueError, match="same number of dimensions|no dimensions"):
         zarr.Array.from_dict(zarr.storage.StorePath(MemoryStore()), metadata)
 
 

@@ -232,13 +232,14 @@ def test_blocks_that_were_not_written_keep_their_bytes(tmp_path, dtype):
         (np.s_[3, ::2], 0, "3, 0:32"),
     ],
 )
-def test_a_write_to_part_of_a_block_is_refused_and_names_it(options, index, value, block):
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_write_to_part_of_a_block_is_refused_and_names_it(options, index, value, block, sign):
     store = {}
     array = create(store, CHUNK, CHUNK, **options)
-    array[:] = 1000
+    array[:] = sign * 1000
     before = {key: data.to_bytes() for key, data in store.items()}
     with pytest.raises(DataError, match=rf"block at \[{block}\].*whole rows \(all of axis 1\)"):
-        array[index] = value
+        array[index] = sign * value
     assert {key: data.to_bytes() for key, data in store.items()} == before
 
 
