@@ -1,12 +1,14 @@
 import itertools
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
-from q8codec import check, encode, write_gguf
+from q8codec import check, decode, encode, write_gguf
+from q8codec.files.types import block_type
 from q8codec.lab import compare
-from support import TINY, normal
+from support import TINY, entry, f32, normal, raw_gguf, raw_safetensors
 
 
 def test_a_tensors_table(q8):
@@ -29,7 +31,7 @@ def test_a_model_is_ranked_worst_first(q8):
 
 
 @pytest.mark.parametrize(
-    ("demo", "shape"), [("matrix", [16, 32]), ("points", [100]), ("cluster", [100])]
+    ("demo", "shape"), [("matrix", [16, 96]), ("points", [100]), ("cluster", [100])]
 )
 def test_demonstrations_are_seeded(q8, demo, shape):
     first, again, other = (q8("lab", "--demo", demo, "--seed", n, "--json").json for n in (1, 1, 2))
@@ -43,6 +45,41 @@ def test_outliers_cost_the_tensor_scale_most(q8):
     )
     assert wild[0]["rmse"] > 10 * calm[0]["rmse"]
     assert wild[-1]["rmse"] < wild[0]["rmse"] / 3
+
+
+def test_the_default_demonstration_shows_what_blocks_do(q8):
+    rmse = {result["name"]: result["rmse"] for result in q8("lab", "--json").json["results"]}
+    assert rmse["8-bit symmetric per block of 32"] < 0.8 * rmse["8-bit symmetric per row"]
+
+
+@pytest.mark.parametrize(("kind", "type_id"), [("Q4_K", 12), ("Q6_K", 14), ("Q8_0", 8)])
+def test_quantized_tensors_are_ranked_and_studied_as_they_decode(q8, kind, type_id):
+    data = np.random.default_rng(0).integers(0, 48, 4 * block_type(kind).bytes_in(256), np.uint8)
+    x = decode(data, (4, 256), type=kind)
+    raw_gguf(Path("m"), [("a", x.shape, type_id, data), f32("norm", normal(32))])
+    ran = q8("lab", "m", "--json", "--bits", 8)
+    assert [result["rmse"] for result in ran.json["results"]] == [r.rmse for r in compare(x)]
+    assert [tensor["rmse"] for tensor in ran.json["ranking"]] == [compare(x)[-1].rmse]
+    assert f"is {kind} already" in ran.err
+
+
+def test_fp8_weights_are_studied_with_their_scales(q8):
+    codes = normal(4, 32).astype(ml_dtypes.float8_e4m3fn)
+    header = {
+        "a.weight": entry("F8_E4M3", [4, 32], 0, 128),
+        "a.weight_scale": entry("F32", [1], 128, 132),
+    }
+    raw_safetensors(Path("m.safetensors"), header, codes.tobytes() + np.float32(0.25).tobytes())
+    results = q8("lab", "m.safetensors", "--json").json["results"]
+    assert results[0]["rmse"] == compare(codes.astype("f4") / 4)[0].rmse
+
+
+def test_a_page_replaces_no_file_unasked_and_no_link(q8):
+    Path("old.html").write_text("old")
+    Path("link.html").symlink_to("old.html")
+    assert "exists" in q8("lab", "-o", "old.html").err
+    assert "symbolic link" in q8("lab", "-o", "link.html", "--force").err
+    assert Path("old.html").read_text() == "old"
 
 
 def test_trace_and_collisions(q8):
@@ -83,8 +120,11 @@ def test_the_page_is_under_10_mb(q8, bits):
         ("--block-size 0", "block size"),
         ("--trace 0,5", "decimal number"),
         ("--trace 1e7", "cannot trace 1e7"),
-        ("q8", "if it is quantized"),
-        ("--outliers 999", "room for"),
+        ("ids", "no matrix"),
+        ("--scale-bits " + "9" * 400, "scale bits must be at most 64"),
+        ("-o folder/", "names a folder"),
+        ("m --trace x", "decimal number"),
+        ("--outliers 9999", "room for"),
         ("--outlier-size nan", "NaN"),
         ("m --seed 1", "do not go with"),
         ("m -o m --force", "is the input"),
@@ -95,7 +135,7 @@ def test_bad_input(q8, command, words):
     x = normal(2, 32)
     x[1, 2] = np.nan
     write_gguf("m", {"nan": x, "empty": x[:0]})
-    write_gguf("q8", {"a": encode(normal(2, 32)), "norm": normal(32)})
+    write_gguf("ids", {"a": np.ones((2, 32), "i4"), "norm": normal(32)})
     Path(TINY.name).write_bytes(TINY.read_bytes())
     ran = q8("lab", *command.split())
     assert ran.status == 2

@@ -1,12 +1,15 @@
 """The page, in headless Chromium with no network."""
 
 import os
+import re
 import shutil
 
+import numpy as np
 import pytest
 
 from q8codec import blocks, decode, encode
 from q8codec.lab import Scheme, apply, compare, render_page
+from q8codec.lab.comparison import Comparison
 from support import normal
 
 pytestmark = pytest.mark.browser
@@ -26,17 +29,28 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, tmp_path):
+def visit(browser, tmp_path):
+    """Opens HTML, or else a command's lab.html. Any error or request fails the test."""
     path, troubles = tmp_path / "lab.html", []
-    path.write_text(render_page(X, title=TITLE), "utf-8")
     page = browser.new_page(offline=True, viewport={"width": 1280, "height": 900})
     page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
     page.on("pageerror", lambda error: troubles.append(error))
     page.on("request", lambda r: r.url.startswith(("http", "ws")) and troubles.append(r.url))
-    page.goto(path.as_uri())
-    yield page
+
+    def open_page(html=None):
+        if html:
+            path.write_text(html, "utf-8")
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
     page.close()
     assert not troubles
+
+
+@pytest.fixture
+def page(visit):
+    return visit(render_page(X, title=TITLE))
 
 
 def point(page, plot, x, y):
@@ -113,9 +127,185 @@ def test_zooming_panning_and_clipping_the_collapse(page):
 
 def test_moving_along_the_staircase_shows_the_trace(page):
     page.mouse.move(*point(page, "levels", -9 * 30 / 127, 0))
-    page.wait_for_timeout(300)
+    page.locator("#trace dd").get_by_text("-9", exact=True).first.wait_for()
     assert listed(page, "trace")["Code"] == "-9"
     box = page.locator("#levels .rangeslider-slidebox").bounding_box()
     x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
     drag(page, (x, y), (x + 200, y))
     assert axis_range(page, "levels", "yaxis")[0] > 30
+
+
+def test_the_table_has_the_commands_digits(q8, visit):
+    np.save("x.npy", normal(16, 128))  # 8.125 bits per row: a tie, which JavaScript would round up
+    lines = q8("lab", "x.npy", "--percentile", 99, "-o", "lab.html").out.splitlines()[2:]
+    rows = visit().locator("#schemes tbody tr").all_inner_texts()
+    assert len(rows) == len(lines) == 13
+    for row, line in zip(rows, lines, strict=True):
+        name, rmse, _, bits, largest, snr, clamped, ratio = re.split(r"\s*?\t", row)
+        *printed, _, _, printed_ratio = line.removeprefix(name).split()
+        shown = largest, rmse, snr, clamped.split()[0], bits
+        assert list(map(float, shown)) == list(map(float, printed))
+        assert ratio[:-1] == printed_ratio[:-1]
+
+
+def test_clipping_and_collisions_are_the_commands_for_a_large_tensor(q8, visit):
+    x = normal(2048, 2048) * 0.02
+    x[5, 7] = 2
+    np.save("x.npy", x)
+    options = "lab", "x.npy", "--mapping", "symmetric", "--granularity", "tensor"
+    q8(*options, "-o", "lab.html")
+    report = q8(*options, "--percentile", 99.9, "--collisions", "--trace", 0, "--json").json
+    page, result = visit(), report["results"][0]
+    page.select_option("#clip", label="keep 99.9%")
+    facts = listed(page, "clip-facts")
+    assert facts["RMSE in this group"] == f"{result['rmse']:.3g}"
+    assert result["rmse"] == pytest.approx(0.00098, rel=0.02)
+    assert facts["Clamped"].split()[0] == f"{result['clamped']:,}"
+    assert facts["Step"] == f"{report['traces'][0]['trace']['scale']:.4g}"
+    assert listed(page, "collisions") == {
+        f"Code {found['code']}": f"{found['distinct']:,} distinct values"
+        for found in report["collisions"][0]["largest"]
+    }
+
+
+def test_the_page_opens_on_the_traced_value_and_takes_another(q8, visit):
+    options = "--bits 4 --mapping zero-point --ties up --range -0.15 0.15 --trace 0.053 -o lab.html"
+    q8("lab", *options.split())
+    page = visit()
+    steps = list(listed(page, "trace").values())
+    assert steps == ["0.053", "0.02", "2.65", "3", "11", "11", "0.06", "+0.007", "0.05 ≤ x < 0.07"]
+    page.fill("#x", "0.07")
+    assert listed(page, "trace")["Code"] == "12"
+    page.fill("#x", "0,5")
+    assert (listed(page, "trace"), page.inner_text("#x-problem")[:14]) == ({}, "Type a decimal")
+
+
+@pytest.mark.parametrize("size", [1, 1e-4, 0])
+def test_the_pages_traces_equal_pythons(visit, size):
+    x = np.linspace(-12.7, 12.7, 64).reshape(2, 32) * size
+    schemes = [
+        *(Scheme(ties=ties) for ties in ("even", "away", "up")),
+        Scheme(mapping="offset", granularity="row", bits=16, signed=True),
+        Scheme(mapping="zero-point", granularity="row", clamp_zero_point=False, percentile=90),
+        Scheme(mapping="zero-point", bits=4, ties="up", range=(-0.15, 0.15)),
+    ]
+    typed = ["0", "0.25", "-0.25", ".35", "-12.7", "12.75", "1e3", "-5E-7", "+0.05", "8321039"]
+    typed += [f"{value:.5g}" for value in normal(40) * 8 * size]
+    script = """typed => data.rows.map((row) => typed.map((text) => Object.fromEntries(
+        Object.entries(trace(row.by_clipping[0].levels, text)).map(([name, step]) =>
+            [name.replace(/[A-Z]/, (c) => "_" + c.toLowerCase()), Number(step)]))))"""
+    focus = Comparison(x, schemes).focus
+    expected = [[focus.trace(text, s)._asdict() for text in typed] for s in [*schemes, None]]
+    assert visit(render_page(x, schemes)).evaluate(script, typed) == expected
+
+
+def focused(page):
+    return page.evaluate("document.activeElement.id || document.activeElement.textContent")
+
+
+def test_the_whole_page_works_by_keyboard(page):
+    def press(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+
+    page.evaluate("""() => { window.cancelled = [];
+        addEventListener("keydown", (e) => e.defaultPrevented && cancelled.push(e.key)) }""")
+    press("Tab", "Tab", "ArrowDown", "Space", "PageUp", "Control+f")
+    assert page.evaluate("cancelled") == []
+    press("Enter")
+    assert page.input_value("#chosen") == "8-bit offset per tensor"
+    press(*["Tab"] * 12, "ArrowDown", "Tab", "ArrowDown")
+    assert page.input_value("#chosen") == "8-bit zero-point per tensor"
+    assert "keep 99.9%" in page.inner_text("#levels-note")
+    press("Tab", "ArrowLeft", "ArrowDown")
+    assert f"Row 61, column 150: value {X[61, 150]:.9g}" in page.inner_text("#cell")
+    everything = axis_range(page, "collapse")
+    press("Tab", "+", "ArrowRight")
+    low, high = axis_range(page, "collapse")
+    assert high - low == pytest.approx(np.ptp(everything) / 2)
+    assert low + high > sum(everything)
+    press("Tab", "Tab", "Tab", "Enter")
+    assert (focused(page), axis_range(page, "collapse")) == ("Show all", everything)
+    press("Tab", "0")
+    assert np.ptp(axis_range(page, "levels", "yaxis")) > 255
+    press(*["Tab"] * 4, "2")
+    assert listed(page, "trace")["Value x"] == "2"
+
+
+def test_plots_refit_when_the_window_changes(page):
+    page.locator("#schemes tbody tr").nth(4).click()
+    fit = """() => [...document.querySelectorAll(".js-plotly-plot")].every((plot) => {
+        const [box, svg] = [plot, plot.querySelector("svg")].map((e) => e.getBoundingClientRect());
+        return box.height > 200 && ["width", "height"].every((s) => Math.abs(box[s] - svg[s]) < 2);
+    })"""
+    for width in (700, 1100):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.wait_for_function(fit)
+
+
+def test_name_error_and_bits_show_together_in_a_narrow_window(visit):
+    schemes = [Scheme(mapping="zero-point", granularity="block", percentile=99.9, ties="away")]
+    page = visit(render_page(X, schemes))
+    for width in (400, 520, 768):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+        frame, cells = page.locator(".scroll").bounding_box(), page.locator("#schemes td")
+        for cell in map(cells.nth, (0, 1, 3)):
+            box = cell.bounding_box()
+            assert box["x"] + box["width"] <= frame["x"] + frame["width"]
+            assert cell.evaluate("cell => cell.scrollWidth <= cell.clientWidth")
+    assert page.locator("#schemes th").nth(3).inner_text() == "Bits per weight"
+
+
+def test_controls_and_plots_agree_after_back(page):
+    def seen():
+        controls = [page.input_value(f"#{name}") for name in ("chosen", "clip", "x")]
+        row = page.inner_text("tr[aria-selected=true]")
+        return controls, row, listed(page, "clip-facts"), listed(page, "trace")
+
+    page.select_option("#chosen", label="8-bit offset per row")
+    page.select_option("#clip", label="keep 95%")
+    page.fill("#x", "0.5")
+    before = seen()
+    page.goto("about:blank")
+    page.go_back()
+    assert seen() == before
+
+
+def test_a_double_click_shows_the_levels_of_this_scheme(visit):
+    x = 1 + normal(8, 64, dtype="f8") / 1000
+    page = visit(render_page(x))
+    page.select_option("#chosen", label="8-bit offset per tensor")
+    page.mouse.dblclick(*point(page, "levels", 1, np.mean(axis_range(page, "levels", "yaxis"))))
+    page.wait_for_function("() => byId('levels').layout.yaxis.range[1] > 255")
+    assert axis_range(page, "levels") == pytest.approx([x.min(), x.max()], abs=np.ptp(x) / 10)
+    assert axis_range(page, "levels", "yaxis") == pytest.approx([0, 255], abs=12)
+
+
+def test_schemes_compare_at_a_glance(page):
+    def colours():
+        return page.locator("#errors").evaluate("plot => [plot.data[0].zmin, plot.data[0].zmax]")
+
+    first_colours, first_axis = colours(), axis_range(page, "collapse")
+    page.select_option("#clip", label="keep 90%")
+    for name in ("Q8_0", "8-bit symmetric per row"):
+        page.select_option("#chosen", label=name)
+        assert colours() == first_colours
+        assert axis_range(page, "collapse") == pytest.approx(first_axis, abs=0.3)
+    assert page.input_value("#clip") == "keep 90%"
+    assert "row 60, clipped to keep 90%" in page.inner_text("#levels-note")
+    step = apply(X[60], Scheme(percentile=90)).scales.item()
+    assert listed(page, "trace")["Step s"] == f"{step:.4g}"
+    assert np.ptp(axis_range(page, "levels")) == pytest.approx(28 * step)
+
+
+@pytest.mark.parametrize("x", [np.zeros((2, 40)), np.ones(1), normal(32, dtype="f8") * 1e-170])
+def test_degenerate_tensors_draw_in_every_scheme(visit, x):
+    schemes = [Scheme(), Scheme(mapping="offset"), Scheme(bits=16)]
+    page = visit(render_page(x, schemes))
+    for index, result in enumerate(compare(x, schemes)):
+        page.select_option("#chosen", index=index)
+        assert float(listed(page, "clip-facts")["RMSE in this group"]) == float(
+            f"{result.rmse:.3g}"
+        )
+        assert "Code" in listed(page, "trace")

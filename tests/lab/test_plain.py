@@ -54,6 +54,11 @@ def test_the_first_nibble_is_the_high_one():
     assert pack_nibbles([-1, 2, -8], signed=True) == b"\xf2\x80"
 
 
+@pytest.mark.parametrize("kind", [bytes, bytearray, list, np.array, lambda x: memoryview(bytes(x))])
+def test_bytes_of_any_type_unpack_by_their_values(kind):
+    assert unpack_nibbles(kind([0xB6])) == [11, 6]
+
+
 @given(st.lists(st.integers(0, 15)), st.booleans())
 def test_packing_round_trips(codes, signed):
     codes = [code - 8 * signed for code in codes]
@@ -70,6 +75,9 @@ def test_packing_round_trips(codes, signed):
         (lambda: dequantize_blocked([1, 2, 3], [1], 2), "need 2 scales"),
         (lambda: dequantize([127], 1e308), "below 1e"),
         (lambda: pack_nibbles([1, 16]), "code 16 at index 1"),
+        (lambda: unpack_nibbles(np.array([1, 256])), "byte 256 at index 1"),
+        (lambda: unpack_nibbles([0.5]), "byte 0.5"),
+        (lambda: unpack_nibbles(b"a", 1.5), "whole number"),
         (lambda: unpack_nibbles(b"a", 3), "do not hold 3"),
     ],
 )

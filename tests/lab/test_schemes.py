@@ -9,7 +9,8 @@ from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
 from q8codec import DataError, check, encode
-from q8codec.lab import Scheme, apply, collisions, compare, groups, storage, trace
+from q8codec.lab import Scheme, apply, collisions, compare, groups, sorted_group, storage, trace
+from q8codec.lab.focus import Focus
 from q8codec.lab.scheme import BITS, GRANULARITIES, MAPPINGS
 from support import normal
 
@@ -114,11 +115,72 @@ def test_a_constant_group_comes_back(mapping, value):
     )
 
 
-def test_a_one_sided_range_needs_a_free_zero_point():
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("choices", [{}, {"signed": True}, {"percentile": 100}])
+def test_a_clamped_zero_point_widens_a_groups_range_to_hold_zero(sign, choices):
+    x, scheme = sign * np.linspace(1, 2, 256), Scheme(mapping="zero-point", **choices)
+    result = compare(x, [scheme])[0]
+    assert (round(result.max_error, 3), result.clamped) == (0.004, 0)
+    assert trace(sign * 1.5, scheme, x).scale == 2 / 255
+
+
+def test_a_free_zero_point_and_a_given_range_are_not_widened():
     x, scheme = np.linspace(10, 20, 50), Scheme(mapping="zero-point")
-    assert apply(x, scheme).values.max() == pytest.approx(10)
     free = apply(x, replace(scheme, clamp_zero_point=False))
     assert (free.zero_points.item(), free.clamped.any()) == (-255, False)
+    assert apply(x, replace(scheme, range=(10, 20))).scales.item() == 10 / 255
+
+
+def test_onnx_dynamic_quantize_linear_agrees_on_a_one_sided_range():
+    x = np.linspace(1, 2, 50, dtype="f4")
+    node = helper.make_node("DynamicQuantizeLinear", ["x"], ["y", "s", "z"])
+    codes, scale, zero = ReferenceEvaluator(node).run(None, {"x": x})
+    ours = apply(x, Scheme(mapping="zero-point"))
+    assert (ours.scales.item(), ours.zero_points.item()) == (pytest.approx(scale), zero)
+    np.testing.assert_array_equal(ours.codes[1:], codes[1:])  # the first is a tie
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"), [("f8", 2.0**-565), ("f8", 2.0**-900), ("f4", 2.0**-90)]
+)
+def test_the_errors_of_tiny_values_do_not_underflow(dtype, size):
+    x = normal(4, 64, dtype=dtype)
+    (*usual, _), (*tiny, q8_0) = compare(x), compare(x * size)
+    assert [r.rmse / size for r in tiny] == pytest.approx([r.rmse for r in usual])
+    assert [r.snr_db for r in tiny] == pytest.approx([r.snr_db for r in usual])
+    # Q8_0 gives them all back as zero.
+    assert q8_0.rmse / size == pytest.approx(np.sqrt(np.mean(x**2)), rel=1e-5)
+    assert q8_0.snr_db == pytest.approx(0, abs=1e-4)
+
+
+def test_an_interval_has_the_digits_to_tell_its_ends_apart():
+    steps = trace("1000.0005", Scheme(mapping="offset", range=(1000, "1000.00255")))
+    assert steps.interval == "1000.000495 <= x <= 1000.000505"
+
+
+@given(MATRICES, st.floats(1, 100), st.sampled_from(["symmetric", "offset"]))
+def test_percentiles_are_numpys(x, percent, mapping):
+    x, tail = x.astype(float), (100 - percent) / 2
+    top = np.percentile(abs(x), percent, axis=0)
+    low, high = (-top, top) if mapping == "symmetric" else np.percentile(x, [tail, 100 - tail], 0)
+    scheme = Scheme(mapping=mapping, granularity="column", percentile=percent)
+    widths = apply(x, scheme).scales[0] * np.ptp(scheme.code_range)
+    np.testing.assert_allclose(
+        widths[low < high - 1e-6], (high - low)[low < high - 1e-6], atol=1e-6
+    )
+
+
+@given(SCHEMES, st.integers(1, 5000), st.sampled_from([0, 1000]), st.integers(1, 4))
+def test_a_sorted_group_gives_the_figures_of_every_value(scheme, size, middle, decimals):
+    x, scheme = (normal(size) + middle).round(decimals), replace(scheme, granularity="tensor")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sorted_group, "_STRETCH_VALUES", 8)
+        patch.setattr(sorted_group, "_STRETCHES_AT_ONCE", 100)
+        figures = Focus(x[None]).figures(scheme)
+    result = compare(x, [scheme])[0]
+    assert figures.rmse == pytest.approx(result.rmse, rel=1e-6, abs=1e-12)
+    assert figures.clamped == result.clamped
+    assert figures.collisions == collisions(x, apply(x, scheme).codes)
 
 
 def test_percentiles():
@@ -208,6 +270,8 @@ def test_collisions_count_distinct_values_largest_first():
         ({"range": (2, 1)}, "min 2.0 must be below its max 1.0"),
         ({"range": (0, "nan")}, "finite decimal"),
         ({"range": (0, "1e-999999999")}, "finite decimal"),
+        ({"scale_bits": 10**5000}, "at most 64"),
+        ({"range": (0, 10**5000)}, "finite decimal"),
         ({"percentile": 0}, "percentile"),
         ({"range": (0, 1), "percentile": 9}, "not both"),
     ],

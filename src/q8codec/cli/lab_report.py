@@ -18,13 +18,11 @@ from q8codec.cli.terminal import (
 if TYPE_CHECKING:
     from q8codec.lab.comparison import Comparison
 
-_COLLISIONS = 5
-
 
 def facts(
     title: str, comparison: "Comparison", value: str | None, collisions: bool
 ) -> dict[str, Any]:
-    from q8codec.lab.focus import Focus
+    from q8codec.lab.views import SHOWN_COLLISIONS
 
     report: dict[str, Any] = {
         "tensor": title,
@@ -33,7 +31,7 @@ def facts(
     }
     if value is None and not collisions:
         return report
-    focus = Focus(comparison)
+    focus = comparison.focus
     groups = [
         (r.scheme, {"name": r.name, "group": focus.describe(r.scheme)}) for r in comparison.results
     ]
@@ -43,7 +41,8 @@ def facts(
         ]
     if collisions:
         report["collisions"] = [
-            group | {"largest": focus.collisions(scheme)[:_COLLISIONS]} for scheme, group in groups
+            group | {"largest": focus.figures(scheme).collisions[:SHOWN_COLLISIONS]}
+            for scheme, group in groups
         ]
     return report
 
@@ -72,7 +71,7 @@ def _traces(traces: list[dict[str, Any]]) -> Iterator[str]:
     for entry in traces:
         t = entry["trace"]
         codes = t.offset, t.zero, t.raw_code, t.code
-        outcome = f"{t.back:.6g}", f"{t.error:+.3g}", t.interval
+        outcome = f"{t.back:.{t.digits}g}", f"{t.error:+.3g}", t.interval
         rows.append([entry["name"], f"{t.scale:.4g}", f"{t.position:.6g}", *codes, *outcome])
     yield from table(rows, "<>>>>>>>><")
     if any("offset" in entry["name"] for entry in traces):

@@ -1,31 +1,77 @@
 """`compare`: the error and cost of schemes over a whole tensor, with real Q8_0 beside them."""
 
+import functools
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from q8codec.codec.array_types import Values
 from q8codec.codec.arrays import Array
 from q8codec.codec.checking import check
-from q8codec.codec.comparing import signal_to_noise_db
+from q8codec.codec.decoding import decode
 from q8codec.codec.encoding import encode
 from q8codec.codec.threads import run_tasks
-from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
+from q8codec.lab.costs import Storage, q8_0_storage, storage
+from q8codec.lab.focus import Focus
 from q8codec.lab.groups import Groups, Tile, tiles, workers_for_schemes
-from q8codec.lab.numbers import as_floats, as_matrix
+from q8codec.lab.inputs import as_floats, as_matrix, whole
+from q8codec.lab.norms import decibels, norm
 from q8codec.lab.scheme import GRANULARITIES, MAPPINGS, Granularity, Scheme
-from q8codec.lab.storage import Storage, storage
 
 
 class Result(NamedTuple):
+    """What one scheme does to a whole tensor.
+
+    Attributes:
+        name: The scheme's name, or "Q8_0".
+        scheme: The scheme, or None for Q8_0, which the codec computes.
+        max_error: The largest magnitude of an error.
+        rmse: The root of the mean squared error.
+        snr_db: The values' energy over the errors', in decibels. It is infinite with no error.
+        clamped: How many values lay beyond the end codes.
+        storage: What the codes and scales cost to store.
+
+    Example:
+        >>> q8codec.lab.compare(np.linspace(-1, 1, 64))[-1]
+        <Q8_0: RMSE 0.00225, max error 0.0039, SNR 48.3 dB, 0 clamped, 8.50 bits per weight>
+    """
+
     name: str
-    scheme: Scheme | None  # None for Q8_0, which the codec computes
+    scheme: Scheme | None
     max_error: float
     rmse: float
     snr_db: float
     clamped: int
     storage: Storage
+
+    def __repr__(self) -> str:
+        errors = f"RMSE {self.rmse:.3g}, max error {self.max_error:.3g}, SNR {self.snr_db:.1f} dB"
+        cost = f"{self.storage.bits_per_weight:.2f} bits per weight"
+        return f"<{self.name}: {errors}, {self.clamped:,} clamped, {cost}>"
+
+
+class _Errors(NamedTuple):
+    largest: float
+    norm: float
+    clamped: int
+
+    @classmethod
+    def of(cls, errors: Array, clamped: int = 0) -> "_Errors":
+        return cls(float(max(errors.max(), -errors.min())), norm(errors), clamped)
+
+    @classmethod
+    def joined(cls, parts: Iterable["_Errors"]) -> "_Errors":
+        largest, norms, clamped = zip(*parts, strict=True)
+        return cls(max(largest), math.hypot(*norms), sum(clamped))
+
+
+class _TileFigures(NamedTuple):
+    size: int
+    mean: float
+    spread: float  # the norm of the values' distances from `mean`
+    errors: list[_Errors]  # of each scheme
 
 
 def default_granularities(rows: int) -> tuple[Granularity, ...]:
@@ -34,66 +80,99 @@ def default_granularities(rows: int) -> tuple[Granularity, ...]:
 
 
 def default_schemes(rows: int = 2) -> list[Scheme]:
-    """8 bits, in each granularity and mapping."""
-    return [Scheme(granularity=g, mapping=m) for g in default_granularities(rows) for m in MAPPINGS]
+    """List the schemes that `compare` uses by default.
 
+    Args:
+        rows: How many rows the values have. A single row gets no scheme per row or per column.
 
-def _sum_of_squares(x: Array) -> float:
-    return float(np.einsum("ij,ij", x, x))  # not BLAS, whose threads would fight ours
+    Returns:
+        An 8-bit scheme for each granularity and mapping.
 
+    Raises:
+        DataError: `rows` is not a whole number above 0.
 
-def _q8_0(array: Array) -> Result:
-    packed = encode(array, pad=True)
-    report, blocks = check(array, packed), packed.size // BLOCK_BYTES
-    scale_bits = blocks * BLOCK_DTYPE["scale"].itemsize * 8
-    cost = Storage.of(array.size, blocks * BLOCK_VALUES * 8, scale_bits, 0)
-    return Result("Q8_0", None, report.max_error, report.rmse, report.snr_db, 0, cost)
+    Example:
+        >>> [scheme.name for scheme in q8codec.lab.default_schemes()[:2]]
+        ['8-bit symmetric per tensor', '8-bit offset per tensor']
+    """
+    granularities = default_granularities(whole(rows, "rows", 1))
+    return [Scheme(granularity=g, mapping=m) for g in granularities for m in MAPPINGS]
 
 
 class Comparison:
-    """Keeps the matrix and its groups, for the views that look closer."""
+    """The results, with the matrix and its groups for the views that look closer."""
 
-    def __init__(self, values: Any, schemes: Iterable[Scheme] | None = None) -> None:
+    def __init__(self, values: Values, schemes: Iterable[Scheme] | None = None) -> None:
         array = np.atleast_1d(as_floats(values))
         self.shape, self.matrix = array.shape, as_matrix(array)
         self.schemes = default_schemes(len(self.matrix)) if schemes is None else list(schemes)
-        q8_0 = _q8_0(array)
+        packed = encode(array, pad=True)  # first, because it may refuse the values
         alike = {Groups.key(scheme): scheme for scheme in self.schemes}
         shared = {key: Groups(self.matrix, scheme) for key, scheme in alike.items()}
         self.groups = {scheme: shared[Groups.key(scheme)] for scheme in self.schemes}
-        self.results = [*self._measure(), q8_0]
 
-    def _measure_tile(self, tile: Tile) -> tuple[float, float, Array]:
-        x = self.matrix[tile].astype(float)
-        figures = np.empty((len(self.schemes), 3))
-        for row, scheme in zip(figures, self.schemes, strict=True):
-            grid = self.groups[scheme].grid_over(scheme, tile)
-            raw = grid.raw_codes(x)
-            codes = grid.clamp(raw)
-            error = grid.back(codes)
-            error -= x
-            largest = max(error.max(), -error.min())
-            row[:] = largest, _sum_of_squares(error), np.count_nonzero(raw != codes)
-        return float(x.sum()), _sum_of_squares(x), figures
-
-    def _measure(self) -> list[Result]:
-        size, parts = self.matrix.size, list[tuple[float, float, Array]]()
+        parts: list[_TileFigures] = []
         workers = workers_for_schemes(self.matrix, len(self.schemes))
         run_tasks(self._measure_tile, tiles(self.matrix.shape), workers, parts.append)
-        sums, squares, by_tile = map(np.array, zip(*parts, strict=True))
-        signal = float(squares.sum())
-        self.mean = float(sums.sum()) / size
-        self.deviation = math.sqrt(max(signal / size - self.mean**2, 0))
-        results = []
-        for scheme, figures in zip(self.schemes, by_tile.swapaxes(0, 1), strict=True):
-            largest, (_, noise, clamped) = float(figures[:, 0].max()), figures.sum(axis=0).tolist()
-            errors = largest, math.sqrt(noise / size), signal_to_noise_db(signal, noise)
-            results.append(
-                Result(scheme.name, scheme, *errors, int(clamped), storage(self.shape, scheme))
-            )
-        return results
+        self.mean = sum(part.mean * (part.size / array.size) for part in parts)
+        spreads = (
+            math.hypot(part.spread, (part.mean - self.mean) * math.sqrt(part.size))
+            for part in parts
+        )
+        self.deviation = math.hypot(*spreads) / math.sqrt(array.size)
+
+        by_scheme = map(_Errors.joined, zip(*(part.errors for part in parts), strict=True))
+        self.results = [
+            Result(scheme.name, scheme, *self._figures(errors), storage(self.shape, scheme))
+            for scheme, errors in zip(self.schemes, by_scheme, strict=True)
+        ]
+        q8_0 = self._measure_q8_0(array, packed)
+        self.results.append(Result("Q8_0", None, *q8_0, q8_0_storage(array.size, packed.size)))
+
+    @functools.cached_property
+    def focus(self) -> Focus:
+        return Focus(self.matrix)
+
+    def _measure_tile(self, tile: Tile) -> _TileFigures:
+        x, errors = self.matrix[tile].astype(float), []
+        for scheme in self.schemes:
+            _, back, clamped = self.groups[scheme].grid_over(scheme, tile).quantize(x)
+            back -= x
+            errors.append(_Errors.of(back, int(np.count_nonzero(clamped))))
+        mean = float(x.mean())
+        x -= mean
+        return _TileFigures(x.size, mean, norm(x), errors)
+
+    def _measure_q8_0(self, array: Array, packed: Array) -> tuple[float, float, float, int]:
+        if array.dtype == np.float32:
+            report = check(array, packed)
+            return report.max_error, report.rmse, report.snr_db, 0
+        # `check` would round the values to float32 first, and leave that part of the error out.
+        return self._figures(_Errors.of(decode(packed, array.shape) - array))
+
+    def _figures(self, errors: _Errors) -> tuple[float, float, float, int]:
+        rmse = errors.norm / math.sqrt(self.matrix.size)
+        snr_db = decibels(math.hypot(self.mean, self.deviation), rmse)
+        return errors.largest, rmse, snr_db, errors.clamped
 
 
-def compare(values: Any, schemes: Iterable[Scheme] | None = None) -> list[Result]:
-    """A result for each scheme (by default, `default_schemes`), then one for Q8_0."""
+def compare(values: Values, schemes: Iterable[Scheme] | None = None) -> list[Result]:
+    """Measure the error and the size of each scheme on these values, and of real Q8_0.
+
+    Args:
+        values: Real numbers of any shape. The last axis gives the columns, and all others the rows.
+        schemes: The schemes to measure. By default, those of `default_schemes`.
+
+    Returns:
+        A result for each scheme, and then one for Q8_0.
+
+    Raises:
+        DataError: There are no values, or one is not finite or is too large for Q8_0.
+
+    Example:
+        >>> x = np.random.default_rng(0).standard_normal((64, 64))
+        >>> results = q8codec.lab.compare(x, [q8codec.lab.Scheme(bits=4, granularity="row")])
+        >>> [(result.name, round(result.snr_db)) for result in results]
+        [('4-bit symmetric per row', 19), ('Q8_0', 46)]
+    """
     return Comparison(values, schemes).results

@@ -5,7 +5,7 @@ import numpy as np
 from q8codec.codec.arrays import Array
 from q8codec.errors import DataError
 
-_MATRIX = 16, 32
+_MATRIX = 16, 96  # three blocks to a row, so that an outlier spoils a third of it
 _POINTS = 100
 
 

@@ -1,4 +1,4 @@
-"""The one uniform quantizer behind every scheme.
+"""The one uniform quantizer behind every scheme, and real Q8_0 in the same form.
 
     code = clamp(round((x - origin) / scale) + zero)
     back = origin + scale * (code - zero)
@@ -7,17 +7,22 @@ It runs on float64 arrays, and on arrays of Fractions where typed decimals must 
 """
 
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from q8codec.codec.arrays import Array
+from q8codec.codec.decoding import blocks, decode
+from q8codec.codec.encoding import encode
+from q8codec.formats.q8_0.layout import BLOCK_VALUES, MAX_CODE
+from q8codec.lab.inputs import exactly
 from q8codec.lab.scheme import Scheme, Ties
 
 _round_fractions = np.frompyfunc(round, 1, 1)
 
 
-def rounded(x: Array, ties: Ties) -> Array:
+def round_ties(x: Array, ties: Ties) -> Array:
     nearest: Array = _round_fractions(x) if x.dtype == object else np.rint(x)
     if ties == "even":
         return nearest
@@ -26,17 +31,42 @@ def rounded(x: Array, ties: Ties) -> Array:
     return np.where(halfway, np.floor(x) + 1 - downward, nearest)
 
 
+class Rounded(NamedTuple):
+    """What became of each value."""
+
+    codes: Array
+    back: Array
+    clamped: Array
+
+
 class Grid(NamedTuple):
     """The levels of some groups. Each array has an item for each group, or broadcasts."""
 
     scheme: Scheme
     scale: Array
-    origin: Array | None
-    zero: Array
+    origin: Array | None  # None stands for 0, and saves two passes over the values
+    zero: Array  # the code of the origin
 
     @classmethod
-    def spanning(cls, scheme: Scheme, low: Array, high: Array) -> Self:
+    def of_groups(cls, scheme: Scheme, low: Array, high: Array) -> Self:
+        """In float64, for groups whose values run from `low` to `high`."""
+        if scheme.range is None:
+            return cls._spanning(scheme, low.astype(float), high.astype(float))
+        return cls.exact(scheme).map(lambda exact: np.full(low.shape, float(exact.item())))
+
+    @classmethod
+    def exact(cls, scheme: Scheme, *ends: Array) -> Self:
+        """In Fractions, for the scheme's given range or else for one group with these ends."""
+        numbers = scheme.range or [end.item() for end in ends]
+        grid = cls._spanning(scheme, *(np.array([exactly(n, "a range")]) for n in numbers))
+        return grid._replace(scale=grid.scale * Fraction(1))  # a group of zeros has the int 1
+
+    @classmethod
+    def _spanning(cls, scheme: Scheme, low: Array, high: Array) -> Self:
         least, greatest = scheme.code_range
+        if scheme.mapping == "zero-point" and scheme.clamp_zero_point and scheme.range is None:
+            # Zero must have a code, so the levels must reach from it to the farthest value.
+            low, high = np.minimum(low, 0), np.maximum(high, 0)
         magnitude = np.maximum(abs(low), abs(high))
         width = 2 * magnitude if scheme.mapping == "symmetric" else high - low
         scale = width / (greatest - least)
@@ -46,21 +76,22 @@ class Grid(NamedTuple):
         # A constant group: one step from zero reaches its value.
         scale = np.where(width > 0, scale, np.where(magnitude > 0, magnitude, 1))
         if scheme.mapping == "zero-point":
-            zero = rounded(-low / scale, scheme.ties) + least
+            zero = round_ties(-low / scale, scheme.ties) + least
             clamped = np.clip(zero, least, greatest)
             return cls(scheme, scale, None, clamped if scheme.clamp_zero_point else zero)
         if scheme.mapping == "offset":
             return cls(scheme, scale, low, np.array(least))
         return cls(scheme, scale, None, np.array((least + greatest) // 2))
 
-    @classmethod
-    def of_given_range(cls, scheme: Scheme) -> Self:
-        return cls.spanning(scheme, *(np.array([[end]], object) for end in scheme.exact_range))
+    @property
+    def code_range(self) -> tuple[int, int]:
+        return self.scheme.code_range
 
     def map(self, change: Callable[[Array], Any]) -> Self:
         """Change each array that varies between groups."""
         fields = self._asdict().items()
-        return self._replace(**{k: change(v) for k, v in fields if getattr(v, "ndim", 0)})
+        varying = {name: array for name, array in fields if getattr(array, "ndim", 0)}
+        return self._replace(**{name: change(array) for name, array in varying.items()})
 
     def position(self, x: Array) -> Array:
         """In steps from the origin, before rounding."""
@@ -68,15 +99,38 @@ class Grid(NamedTuple):
 
     def raw_codes(self, x: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):  # infinitely far out still clamps
-            raw = rounded(self.position(x), self.scheme.ties)
+            raw = round_ties(self.position(x), self.scheme.ties)
         raw += self.zero
         return raw
 
-    def clamp(self, raw: Array) -> Array:
-        return np.clip(raw, *self.scheme.code_range)
-
-    def back(self, codes: Array) -> Array:
-        values: Array = (codes - self.zero) * self.scale
+    def quantize(self, x: Array) -> Rounded:
+        raw = self.raw_codes(x)
+        codes = np.clip(raw, *self.code_range)
+        clamped = raw != codes
+        back = np.subtract(codes, self.zero, out=raw)
+        back *= self.scale
         if self.origin is not None:
-            values += self.origin
-        return values
+            back += self.origin
+        return Rounded(codes, back, clamped)
+
+
+class Q8Grid(NamedTuple):
+    """The levels of a Q8_0 block whose largest magnitude is `largest`, as the codec finds them."""
+
+    largest: float
+    code_range: tuple[int, int] = (-MAX_CODE, MAX_CODE)
+
+    def encode_each(self, x: Array) -> Array:
+        """A block for each value, which holds that value first."""
+        values = np.zeros((x.size, BLOCK_VALUES))
+        values[:, 0], values[:, 1] = x, self.largest
+        return encode(values)
+
+    @property
+    def scale(self) -> Array:
+        return np.ravel(blocks(self.encode_each(np.zeros(1)))["scale"]).astype(float)
+
+    def quantize(self, x: Array) -> Rounded:
+        packed = self.encode_each(x)
+        codes, back = blocks(packed)["codes"][:, 0, 0], decode(packed)[:, 0].astype(float)
+        return Rounded(codes, back, np.zeros(x.size, bool))

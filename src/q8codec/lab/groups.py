@@ -1,6 +1,6 @@
 """How a matrix falls into groups that share a scale, and each group's range."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -9,13 +9,14 @@ from q8codec.codec.threads import thread_count
 from q8codec.lab.grid import Grid
 from q8codec.lab.scheme import Scheme
 
-Tile = tuple[slice, slice]
+Tile = tuple[slice, slice]  # the rows and columns of a box in a matrix
 
 _SCHEME_COST = 8  # for thread_count
 _TILE_VALUES = 1 << 17  # with fewer, threads spend their time queueing for the GIL
 
 
 def tiles(shape: tuple[int, ...]) -> Iterator[Tile]:
+    """Cut a matrix into boxes that are small enough to work on in the cache."""
     rows, columns = shape
     width = min(columns, _TILE_VALUES)
     height = _TILE_VALUES // width
@@ -39,23 +40,46 @@ def group_shape(scheme: Scheme, shape: tuple[int, ...]) -> tuple[int, int]:
 
 
 def group_around(scheme: Scheme, shape: tuple[int, ...], cell: tuple[int, int]) -> Tile:
+    """The group that holds this cell."""
     sides = zip(cell, group_shape(scheme, shape), shape, strict=True)
     rows, columns = (slice(i // n * n, min(i // n * n + n, end)) for i, n, end in sides)
     return rows, columns
 
 
-def ranges_of(groups: Array, scheme: Scheme) -> tuple[Array, Array]:
+def range_of_groups(groups: Array, scheme: Scheme) -> tuple[Array, Array]:
     """`groups` has the shape (groups down, rows in one, groups across, columns in one)."""
-    within = (1, 3)
-    low, high = groups.min(within), groups.max(within)
+    if scheme.percentile is None:
+        return groups.min((1, 3)), groups.max((1, 3))
+    down, _, across, _ = groups.shape
+    ordered = groups.swapaxes(1, 2).copy().reshape(down, across, -1)
+    ordered.sort()
+    return range_of_sorted(ordered, scheme)
+
+
+def range_of_sorted(groups: Array, scheme: Scheme) -> tuple[Array, Array]:
+    """Each group's values lie in order along the last axis."""
+    low, high, size = groups[..., 0], groups[..., -1], groups.shape[-1]
     if scheme.percentile is None:
         return low, high
+
+    def value(rank: int) -> Array:
+        return groups[..., rank]
+
+    def magnitude(rank: int) -> Array:
+        # The rank + 1 least magnitudes are neighbours: take the stretch that reaches least far.
+        return np.asarray(np.maximum(-groups[..., : size - rank], groups[..., rank:]).min(-1))
+
+    def percentile(percent: float, of_rank: Callable[[int], Array]) -> Array:
+        rank, fraction = divmod(percent / 100 * (size - 1), 1)
+        below = of_rank(int(rank)).astype(float)
+        return below + (of_rank(int(rank) + 1) - below) * fraction if fraction else below
+
     if scheme.mapping == "symmetric":
-        top = np.percentile(abs(groups), [scheme.percentile], within, overwrite_input=True)[0]
+        top = percentile(scheme.percentile, magnitude)
         bottom = -top
     else:
         tail = (100 - scheme.percentile) / 2
-        bottom, top = np.percentile(groups, [tail, 100 - tail], within)
+        bottom, top = percentile(tail, value), percentile(100 - tail, value)
     # Where the percentile leaves no range, as in a group of mostly zeros, nothing is clipped.
     return np.where(bottom < top, bottom, low), np.where(bottom < top, top, high)
 
@@ -66,11 +90,11 @@ class Groups:
     def __init__(self, matrix: Array, scheme: Scheme) -> None:
         self.height, self.width = group_shape(scheme, matrix.shape)
         rows, columns = matrix.shape
-        whole = columns // self.width * self.width
-        parts = [matrix[:, :whole].reshape(rows // self.height, self.height, -1, self.width)]
-        if whole < columns:
-            parts.append(matrix[:, None, None, whole:])
-        ranges = [ranges_of(part, scheme) for part in parts]
+        full = columns // self.width * self.width
+        parts = [matrix[:, :full].reshape(rows // self.height, self.height, -1, self.width)]
+        if full < columns:  # each row ends in a short block
+            parts.append(matrix[:, None, None, full:])
+        ranges = [range_of_groups(part, scheme) for part in parts]
         self.low, self.high = (np.hstack(ends) for ends in zip(*ranges, strict=True))
 
     @staticmethod
@@ -80,12 +104,7 @@ class Groups:
 
     def grid(self, scheme: Scheme, groups: Tile = (slice(None), slice(None))) -> Grid:
         """With an item for each group."""
-        low, high = self.low[groups], self.high[groups]
-        if scheme.range is None:
-            return Grid.spanning(scheme, low.astype(float), high.astype(float))
-        return Grid.of_given_range(scheme).map(
-            lambda exact: np.full(low.shape, float(exact.item()))
-        )
+        return Grid.of_groups(scheme, self.low[groups], self.high[groups])
 
     def grid_over(self, scheme: Scheme, tile: Tile) -> Grid:
         """With arrays that broadcast over the tile's values."""

@@ -3,42 +3,70 @@
 import json
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from importlib import resources
-from typing import Any
 
+from q8codec.codec.array_types import Values
 from q8codec.errors import DataError, missing_extra
 from q8codec.lab.comparison import Comparison
+from q8codec.lab.inputs import as_decimal
 from q8codec.lab.scheme import Scheme
 from q8codec.lab.views import Views
 
 MOST_SCHEMES = 192
 
+_LONGEST_TITLE = 1000
+_SCRIPTS = "text.js", "trace.js", "plots.js", "heat.js", "collapse.js", "levels.js", "page.js"
 
-def page_of(comparison: Comparison, title: str) -> bytes:
+
+def _asset(name: str) -> str:
+    return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
+
+
+def page_of(comparison: Comparison, title: str, trace: float | str | Decimal | None) -> bytes:
     try:
         from plotly.offline import get_plotlyjs
     except ImportError:
         raise missing_extra("the lab's page", "lab") from None
     if len(comparison.schemes) > MOST_SCHEMES:
         raise DataError(f"a page holds {MOST_SCHEMES} schemes, not {len(comparison.schemes)}")
-
-    def asset(name: str) -> str:
-        return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
-
-    # With every < escaped, no title can end the script element. The page sets it as text.
-    data = json.dumps(Views(comparison).data(title[:1000]), allow_nan=False).replace("<", r"\u003c")
+    traced = "" if trace is None else str(as_decimal(trace, "the value to trace"))
+    data = Views(comparison).data() | {"title": title[:_LONGEST_TITLE], "trace": traced}
     parts = {
-        "STYLE": asset("page.css"),
+        "STYLE": _asset("page.css"),
         "PLOTLY": get_plotlyjs(),
-        "DATA": data,
-        "SCRIPT": asset("page.js"),
+        # With every < escaped, no title can end the script element. The page sets it as text.
+        "DATA": json.dumps(data, allow_nan=False).replace("<", r"\u003c"),
+        "SCRIPT": "\n".join(map(_asset, _SCRIPTS)),
     }
-    template = asset("page.html").encode()
+    template = _asset("page.html").encode()
     return re.sub(rb"/\* ([A-Z]+) \*/", lambda slot: parts[slot[1].decode()].encode(), template)
 
 
 def render_page(
-    values: Any, schemes: Iterable[Scheme] | None = None, *, title: str = "Values"
+    values: Values,
+    schemes: Iterable[Scheme] | None = None,
+    *,
+    title: str = "Values",
+    trace: float | str | Decimal | None = None,
 ) -> str:
-    """The page's HTML, for a comparison of these schemes on these values."""
-    return page_of(Comparison(values, schemes), title).decode()
+    """Make the page that `q8 lab -o` writes. It needs the `lab` extra.
+
+    Args:
+        values: Real numbers of any shape, as for `compare`.
+        schemes: Up to 192 schemes to show beside Q8_0. By default, those of `default_schemes`.
+        title: The page's heading, as plain text.
+        trace: The value that the staircase opens on. By default, the middle value of a group.
+
+    Returns:
+        HTML that works offline. Save it as UTF-8.
+
+    Raises:
+        DataError: `compare` refuses the values, the schemes are too many, or `trace` is no number.
+        Q8Error: Plotly is not installed.
+
+    Example:
+        >>> q8codec.lab.render_page(np.eye(32), title="Identity")[:15]
+        '<!doctype html>'
+    """
+    return page_of(Comparison(values, schemes), title, trace).decode()

@@ -1,5 +1,6 @@
 """Where Q8_0 costs a model the most."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from q8codec.codec.arrays import Shape
@@ -7,9 +8,9 @@ from q8codec.codec.checking import Tally, Totals, check_run
 from q8codec.codec.runs import encode_run
 from q8codec.codec.threads import run_tasks
 from q8codec.errors import DataError, naming
-from q8codec.files.model import StoredModel
-from q8codec.files.sources import open_model
+from q8codec.files.sources import open_unquantized
 from q8codec.files.tensor import Piece, StoredTensor
+from q8codec.models.fp8 import apply_scales
 from q8codec.models.padding import padded
 from q8codec.models.plan import Buffers
 from q8codec.models.streamer import workers_for
@@ -17,26 +18,49 @@ from q8codec.storage.stores import PathLike
 
 
 class Ranked(NamedTuple):
+    """What Q8_0 would do to one tensor.
+
+    Attributes:
+        name: The tensor's name.
+        shape: Its shape.
+        max_error: The largest magnitude of an error.
+        rmse: The root of the mean squared error.
+        snr_db: The values' energy over the errors', in decibels. It is infinite with no error.
+
+    Example:
+        >>> q8codec.lab.rank_tensors("fixtures/models/tiny-f16.gguf")[0]
+        <Ranked '...' (...): RMSE ..., max error ..., SNR ... dB>
+    """
+
     name: str
     shape: Shape
     max_error: float
     rmse: float
     snr_db: float
 
+    def __repr__(self) -> str:
+        errors = f"RMSE {self.rmse:.3g}, max error {self.max_error:.3g}, SNR {self.snr_db:.1f} dB"
+        return f"<Ranked {self.name!r} {self.shape}: {errors}>"
 
-def rank_model(model: StoredModel) -> list[Ranked]:
-    floats = [tensor for tensor in model.tensors.values() if tensor.form and tensor.size > 1]
+
+def rank(candidates: Collection[StoredTensor]) -> list[Ranked]:
     # A model's vectors are never quantized, so they are ranked only where there is nothing else.
-    rank = 2 if any(len(tensor.shape) > 1 for tensor in model.tensors.values()) else 1
-    tensors = [tensor for tensor in floats if len(tensor.shape) >= rank]
+    least_axes = 2 if any(len(tensor.shape) > 1 for tensor in candidates) else 1
+    tensors = [
+        tensor
+        for tensor in candidates
+        if (tensor.form or tensor.type.format)
+        and tensor.size > 1
+        and len(tensor.shape) >= least_axes
+    ]
     if not tensors:
-        raise DataError("the model has no float matrix to rank; if it is quantized, use its source")
+        raise DataError("the model has no matrix of floats or of decodable blocks to rank")
     tallies, buffers = {tensor.name: Tally() for tensor in tensors}, Buffers()
 
     def measure(task: tuple[StoredTensor, Piece]) -> tuple[str, Totals]:
         tensor, piece = task
         with naming(tensor.place):
-            run, form = tensor.encodable(tensor.read(piece, buffers.first))
+            run, form = tensor.encodable(tensor.read(piece, buffers.first), piece.first)
             arguments = run, form, buffers.second, piece.first, tensor.shape
             encode_run("reference", *arguments)
             return tensor.name, check_run(*arguments)
@@ -51,6 +75,21 @@ def rank_model(model: StoredModel) -> list[Ranked]:
 
 
 def rank_tensors(source: PathLike) -> list[Ranked]:
-    """A model's float matrices by their Q8_0 error relative to their size: lowest SNR first."""
-    with open_model(source) as model:
-        return rank_model(model)
+    """Rank a model's matrices by the error that Q8_0 would add, relative to their size.
+
+    Args:
+        source: A model file, a folder or an hf:// address. Quantized tensors are decoded first.
+
+    Returns:
+        An entry for each matrix, with the lowest SNR first.
+
+    Raises:
+        FileError: The source cannot be found or read.
+        DataError: It has no matrix to rank, or one has a value that Q8_0 cannot hold.
+
+    Example:
+        >>> len(q8codec.lab.rank_tensors("fixtures/models/tiny-f16.gguf"))
+        14
+    """
+    with open_unquantized(source) as model:
+        return rank(apply_scales(model).tensors.values())

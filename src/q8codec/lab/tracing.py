@@ -1,40 +1,45 @@
-"""The arithmetic of single values, step by step."""
+"""The arithmetic of single values, step by step. assets/trace.js repeats it for the page."""
 
 import math
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from q8codec.codec.arrays import Array
-from q8codec.codec.decoding import blocks, decode
-from q8codec.codec.encoding import encode
+from q8codec.codec.array_types import Values
 from q8codec.errors import DataError
-from q8codec.formats.q8_0.layout import BLOCK_VALUES, MAGNITUDE_LIMIT, MAX_CODE
-from q8codec.lab.grid import Grid
-from q8codec.lab.groups import ranges_of
-from q8codec.lab.numbers import Number, as_matrix, exactly
+from q8codec.formats.q8_0.layout import MAGNITUDE_LIMIT, MAX_CODE
+from q8codec.lab.grid import Grid, Q8Grid
+from q8codec.lab.groups import range_of_groups
+from q8codec.lab.inputs import Number, as_matrix, exactly
 from q8codec.lab.scheme import Scheme
 
-
-class Steps(NamedTuple):
-    """Each step, for an array of values."""
-
-    value: Array
-    scale: Array
-    zero: Array  # the code of the grid's origin
-    position: Array  # x/s, or (x - min)/s
-    offset: Array  # the position, rounded
-    raw_code: Array
-    code: Array
-    back: Array
-    error: Array  # back - value
-    low: Array  # from here to `high`, inputs share the code
-    high: Array
+# float32 rounds anything larger up to the limit.
+LARGEST_Q8_0_TRACE = MAGNITUDE_LIMIT - 0.25
 
 
 class Trace(NamedTuple):
-    """`Steps` for one value. At the end codes, the interval is infinite."""
+    """Each step that one value takes to its code and back.
+
+    Attributes:
+        value: The value, x.
+        scale: The step between levels, s.
+        zero: The code of the origin, z. The origin is 0, or the minimum under the offset mapping.
+        position: (x - origin) / s.
+        offset: The position, rounded.
+        raw_code: The offset plus z.
+        code: The raw code, clamped.
+        back: The value that the code stands for.
+        error: back - x.
+        low: The lower end of the inputs that share the code, or minus infinity at the least code.
+        high: Their upper end, or infinity at the greatest code.
+        includes_low: Whether `low` itself has this code, which the tie rule decides.
+        includes_high: Whether `high` itself has this code.
+
+    Example:
+        >>> q8codec.lab.trace("0.05", q8codec.lab.Scheme(range=(-12.7, 12.7)))
+        <Trace of 0.05: code 0, back 0, error -0.05, shared by -0.05 <= x <= 0.05>
+    """
 
     value: float
     scale: float
@@ -51,71 +56,101 @@ class Trace(NamedTuple):
     includes_high: bool
 
     @property
+    def digits(self) -> int:
+        """The significant digits that tell this level from its neighbours, and at least 6."""
+        steps_from_zero = abs(self.back) / self.scale if self.scale else 0
+        return min(17, max(6, len(str(int(steps_from_zero))) + 3))
+
+    @property
     def interval(self) -> str:
-        left, right = (
-            "<=" if closed else "<" for closed in (self.includes_low, self.includes_high)
-        )
-        return f"{self.low:.6g} {left} x {right} {self.high:.6g}"
+        """The inputs that share the code, such as "0.05 <= x < 0.07"."""
+        left, right = ("<=" if end else "<" for end in (self.includes_low, self.includes_high))
+        return f"{self.low:.{self.digits}g} {left} x {right} {self.high:.{self.digits}g}"
+
+    def __repr__(self) -> str:
+        outcome = f"code {self.code}, back {self.back:.{self.digits}g}, error {self.error:+.3g}"
+        return f"<Trace of {self.value!r}: {outcome}, shared by {self.interval}>"
 
 
-def steps_on(grid: Grid, x: Array) -> Steps:
-    least, greatest = grid.scheme.code_range
-    raw = grid.raw_codes(x)
-    code = grid.clamp(raw)
-    back, half = grid.back(code), grid.scale / 2
-    low = np.where(code > least, back - half, -math.inf)
-    high = np.where(code < greatest, back + half, math.inf)
-    fields = x, grid.scale, grid.zero, grid.position(x), raw - grid.zero, raw, code, back, back - x
-    return Steps(*np.broadcast_arrays(*fields, low, high))
+def trace(value: Number, scheme: Scheme, group: Values | None = None) -> Trace:
+    """Follow one value in exact arithmetic, so that a typed decimal on a tie is a tie.
 
+    Args:
+        value: A number, or its decimal text. A float stands for its shortest decimal.
+        scheme: The quantizer. Its granularity plays no part.
+        group: The values whose range sets the scale, if the scheme has no given range.
 
-def q8_0_steps(largest: Array | float, x: Array) -> Steps:
-    """The codec's work on each value, in a block that also holds the magnitude `largest`."""
-    block = np.zeros((*x.shape, BLOCK_VALUES))
-    block[..., 0], block[..., 1] = x, largest
-    packed = encode(block)
-    stored, back = blocks(packed)[..., 0], decode(packed)[..., 0].astype(float)
-    code, step = stored["codes"][..., 0], np.maximum(abs(x), largest) / MAX_CODE
-    position = np.divide(x, step, out=np.zeros(x.shape), where=step > 0)
-    low, high = (step * np.clip(code + side, -MAX_CODE, MAX_CODE) for side in (-0.5, 0.5))
-    scale, zero = stored["scale"].astype(float), np.zeros(x.shape, int)
-    return Steps(x, scale, zero, position, code, code, code, back, back - x, low, high)
+    Returns:
+        Each step from the value to its code and back.
 
+    Raises:
+        DataError: The value is not a finite number, or there is neither a range nor a group.
 
-def _single(steps: Steps, closed: list[bool]) -> Trace:
-    kinds = Trace.__annotations__
-    try:
-        fields = {name: kinds[name](array.item()) for name, array in steps._asdict().items()}
-    except OverflowError:
-        raise DataError("the value to trace is more steps away than a float can count") from None
-    return Trace(**fields, includes_low=closed[0], includes_high=closed[1])
-
-
-def trace(value: Number, scheme: Scheme, group: Any = None) -> Trace:
-    """Follow one value, in exact arithmetic, so that a typed decimal on a tie is a tie.
-
-    A scheme without a given range takes its range from the values of `group`.
+    Example:
+        >>> scheme = q8codec.lab.Scheme(bits=4, mapping="zero-point", range=(-0.15, 0.15))
+        >>> steps = q8codec.lab.trace("0.053", scheme)
+        >>> steps.position, steps.code, steps.back
+        (2.65, 11, 0.06)
     """
     if scheme.range is not None:
-        grid = Grid.of_given_range(scheme)
-    elif group is None:
+        return trace_on(Grid.exact(scheme), value)
+    if group is None:
         raise DataError("a trace needs a scheme with a range, or the values of a group")
-    else:
-        ends = ranges_of(as_matrix(group)[None, :, None], scheme)
-        grid = Grid.spanning(scheme, *(np.array([[exactly(e.item(), "")]], object) for e in ends))
-    grid = grid._replace(scale=grid.scale * Fraction(1))
-    steps = steps_on(grid, np.array([[exactly(value, "the value to trace")]], object))
-    closed = [
-        isinstance(end.item(), Fraction) and bool(steps_on(grid, end).code == steps.code)
-        for end in (steps.low, steps.high)
-    ]
-    return _single(steps, closed)
+    ends = range_of_groups(as_matrix(group)[None, :, None], scheme)
+    return trace_on(Grid.exact(scheme, *ends), value)
 
 
-def trace_q8_0(value: Number, block: Array) -> Trace:
-    x = np.array([float(exactly(value, "the value to trace"))])
-    if not abs(x.item()) < MAGNITUDE_LIMIT - 0.25:  # float32 rounds the rest up to the limit
+def trace_on(exact_grid: Grid, value: Number) -> Trace:
+    def code_of(number: Fraction) -> int:
+        return int(exact_grid.quantize(np.array([number])).codes.item())
+
+    x = np.array([exactly(value, "the value to trace")])
+    least, greatest = exact_grid.code_range
+    scale, zero = exact_grid.scale.item(), int(exact_grid.zero.item())
+    raw_code, code = int(exact_grid.raw_codes(x).item()), code_of(x.item())
+    back = exact_grid.quantize(x).back.item()
+    low, high = back - scale / 2, back + scale / 2
+    try:
+        position = float(exact_grid.position(x).item())
+    except OverflowError:
+        raise DataError("the value to trace is more steps away than a float can count") from None
+    return Trace(
+        value=float(x.item()),
+        scale=float(scale),
+        zero=zero,
+        position=position,
+        offset=raw_code - zero,
+        raw_code=raw_code,
+        code=code,
+        back=float(back),
+        error=float(back - x.item()),
+        low=float(low) if code > least else -math.inf,
+        high=float(high) if code < greatest else math.inf,
+        includes_low=code > least and code_of(low) == code,
+        includes_high=code < greatest and code_of(high) == code,
+    )
+
+
+def trace_q8_0(grid: Q8Grid, value: Number) -> Trace:
+    """Q8_0 never clamps: a value beyond the block's largest raises the block's scale."""
+    x = float(exactly(value, "the value to trace"))
+    if not abs(x) < LARGEST_Q8_0_TRACE:
         raise DataError(f"cannot trace {value}: Q8_0 holds magnitudes below {MAGNITUDE_LIMIT:,.0f}")
-    steps = q8_0_steps(float(abs(block).max()), x)
-    code = int(steps.code.item())  # ties go away from zero
-    return _single(steps, [code > 0 or code == -MAX_CODE, code < 0 or code == MAX_CODE])
+    grid = Q8Grid(max(abs(x), grid.largest))
+    rounded, step = grid.quantize(np.array([x])), grid.largest / MAX_CODE
+    code, back = int(rounded.codes.item()), rounded.back.item()
+    return Trace(
+        value=x,
+        scale=grid.scale.item(),  # `step`, rounded to fp16
+        zero=0,
+        position=x / step if step else 0.0,
+        offset=code,
+        raw_code=code,
+        code=code,
+        back=back,
+        error=back - x,
+        low=step * max(code - 0.5, -MAX_CODE),
+        high=step * min(code + 0.5, MAX_CODE),
+        includes_low=code > 0 or code == -MAX_CODE,  # ties go away from zero
+        includes_high=code < 0 or code == MAX_CODE,
+    )

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterable
 from contextlib import nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,7 +14,7 @@ from q8codec.cli.terminal import escaped, tell
 
 if TYPE_CHECKING:
     from q8codec.codec.arrays import Array
-    from q8codec.files.model import StoredModel
+    from q8codec.files.tensor import StoredTensor
     from q8codec.lab.scheme import Scheme
 
 _DEMO_OPTIONS = ("demo", "outliers", "outlier_size", "between", "seed")
@@ -26,11 +25,10 @@ def _any_given(names: Iterable[str]) -> bool:
     return any(origin(name) != ParameterSource.DEFAULT for name in names)
 
 
-def _tensor(model: "StoredModel", name: str | None) -> tuple[str, "Array"]:
-    tensor = model.tensors[next(iter(model.tensors)) if name is None else name]
-    if tensor.type == "Q8_0":
-        tell(f"note: {tensor.place} is Q8_0 already, so Q8_0 will lose nothing more")
-    return tensor.name, tensor.decode()
+def _values_of(tensor: "StoredTensor") -> "Array":
+    if tensor.type.format:
+        tell(f"note: {tensor.place} is {tensor.type} already; errors are from its decoded values")
+    return tensor.decode()
 
 
 def _demo(
@@ -57,59 +55,95 @@ def _schemes(rows: int, bits: Any, mapping: Any, granularity: Any, **shared: Any
 
 @click.command()
 @click.argument("source", required=False)
-@click.option("--tensor", "name", metavar="NAME", help="The tensor of SOURCE to study.")
+@click.option("--tensor", "name", metavar="NAME", help="Study this tensor of SOURCE.")
+@click.option("--output", "-o", metavar="PAGE", help="Write an HTML page that works offline.")
 @click.option(
-    "--output", "-o", type=Path, metavar="PAGE", help="Write an HTML page that works offline."
+    "--trace",
+    metavar="VALUE",
+    help="Follow this value to its code and back. The page opens on it too.",
 )
-@click.option("--trace", metavar="VALUE", help="Print the arithmetic for this value.")
 @click.option("--collisions", is_flag=True, help="Print the codes that most values share.")
 @click.option(
-    "--top", type=click.IntRange(1), default=20, show_default=True, help="Rows of the ranking."
+    "--top",
+    type=click.IntRange(1),
+    metavar="N",
+    default=20,
+    help="Print this many tensors of the ranking. The default is 20.",
 )
 @click.option(
     "--bits",
     type=int,
+    metavar="N",
     multiple=True,
     default=[8],
-    help="2 to 8, or 16. May be repeated. Default: 8.",
+    help="Use codes of 2 to 8 bits, or 16. The default is 8. May be repeated.",
 )
 @click.option(
     "--mapping",
     type=click.Choice(["symmetric", "offset", "zero-point"]),
     multiple=True,
-    help="May be repeated. Default: all.",
+    help="Map values to codes in this way. The default is all three. May be repeated.",
 )
 @click.option(
     "--granularity",
     type=click.Choice(["tensor", "row", "column", "block"]),
     multiple=True,
-    help="May be repeated. Default: all.",
+    help="Give each of these its own scale. The default is all four. May be repeated.",
 )
-@click.option("--block-size", default=32, show_default=True, help="Values in a block, along a row.")
+@click.option(
+    "--block-size",
+    metavar="N",
+    default=32,
+    help="Put this many values of a row in a block. The default is 32.",
+)
 @click.option(
     "--ties",
     type=click.Choice(["even", "away", "up"]),
     default="even",
-    show_default=True,
-    help="Where halves go.",
+    help="Round halves to the even code (the default), away from zero, or up.",
 )
-@click.option("--signed/--unsigned", default=None, help="Default: only symmetric codes are signed.")
 @click.option(
-    "--clamp-zero-point/--free-zero-point", default=True, help="Default: clamped to the codes."
+    "--signed/--unsigned",
+    default=None,
+    help="Choose the kind of code. By default, only symmetric codes are signed.",
 )
-@click.option("--range", nargs=2, metavar="MIN MAX", help="Default: each group's own.")
-@click.option("--percentile", type=float, help="Clip each group to this share of its values.")
-@click.option("--scale-bits", default=16, show_default=True, help="What a scale costs to store.")
+@click.option(
+    "--clamp-zero-point/--free-zero-point",
+    default=True,
+    help="Keep the zero point among the codes (the default), or let it be any whole number.",
+)
+@click.option(
+    "--range", nargs=2, metavar="MIN MAX", help="Use this range in place of each group's own."
+)
+@click.option(
+    "--percentile",
+    type=float,
+    metavar="P",
+    help="Clip each group to the range that holds P percent of its values.",
+)
+@click.option(
+    "--scale-bits",
+    metavar="N",
+    default=16,
+    help="Count this many bits for storing a scale. The default is 16.",
+)
 @click.option(
     "--demo",
     type=click.Choice(["matrix", "points", "cluster"]),
     default="matrix",
-    show_default=True,
-    help="The data, without SOURCE.",
+    help="Study this demonstration data in place of SOURCE. The default is matrix.",
 )
-@click.option("--outliers", default=3, show_default=True, help="How many the matrix has.")
 @click.option(
-    "--outlier-size", default=12.0, show_default=True, help="In the matrix or the cluster."
+    "--outliers",
+    metavar="N",
+    default=3,
+    help="Put this many outliers in the matrix. The default is 3.",
+)
+@click.option(
+    "--outlier-size",
+    metavar="VALUE",
+    default=12.0,
+    help="Give the outliers of the matrix or the cluster this magnitude. The default is 12.",
 )
 @click.option(
     "--between",
@@ -117,21 +151,21 @@ def _schemes(rows: int, bits: Any, mapping: Any, granularity: Any, **shared: Any
     type=float,
     default=(-2, 6),
     metavar="MIN MAX",
-    help="Where the points lie. Default: -2 6.",
+    help="Scatter the points over this range. The default is -2 to 6.",
 )
 @click.option(
     "--seed",
     type=click.IntRange(0),
+    metavar="N",
     default=0,
-    show_default=True,
-    help="Of the demonstration data.",
+    help="Draw the demonstration data from this seed. The default is 0.",
 )
 @options.force
 @options.as_json
 def lab(
     source: str | None,
     name: str | None,
-    output: Path | None,
+    output: str | None,
     trace: str | None,
     collisions: bool,
     top: int,
@@ -141,7 +175,8 @@ def lab(
 ) -> None:
     """Compare integer schemes with Q8_0 on a tensor, or on demonstration data.
 
-    Given a model and no --tensor, ranks its tensors by their Q8_0 error.
+    SOURCE is a model or a NumPy file. Given a model alone, the command ranks its tensors by their
+    Q8_0 error. Asked for more with no --tensor, it also studies the worst of them.
     """
     demo = {key: choices.pop(key) for key in _DEMO_OPTIONS}
     if source and _any_given(demo):
@@ -150,33 +185,48 @@ def lab(
         raise click.UsageError("--tensor needs SOURCE.")
     from q8codec.errors import naming
     from q8codec.files.layout import Layout
-    from q8codec.files.sources import open_model
+    from q8codec.files.sources import open_unquantized
     from q8codec.lab.comparison import Comparison
+    from q8codec.lab.inputs import exactly
     from q8codec.lab.page import page_of
-    from q8codec.lab.ranking import rank_model
+    from q8codec.lab.ranking import rank
+    from q8codec.models.fp8 import apply_scales
     from q8codec.models.plan import PlannedFile
     from q8codec.models.streamer import write_files
-    from q8codec.storage.atomic import require_replaceable
+    from q8codec.storage.atomic import output_path, require_replaceable
 
-    _schemes(2, **choices)  # refuses bad options before any long work
+    # Refuse bad options before any long work.
+    _schemes(2, **choices)
+    if trace is not None:
+        exactly(trace, "the value to trace")
+    page_path = None if output is None else output_path(output)
+
     report: dict[str, Any] = {}
-    with open_model(source) if source else nullcontext() as model:
+    with nullcontext() if source is None else open_unquantized(source) as model:
         inputs = model.files if model else []
-        if output:
-            require_replaceable(output, inputs, force)
-        if model and name is None and len(model.tensors) != 1:
-            report["ranking"] = rank_model(model)
-            if not (output or trace or collisions or _any_given(choices)):
-                lab_report.print_report(report, top, as_json)
-                return
-            name = report["ranking"][0].name  # what else was asked for is shown on the worst
-        title, values = _tensor(model, name) if model else _demo(**demo)
+        if page_path:
+            require_replaceable(page_path, inputs, force)
+        if model:
+            tensors = apply_scales(model).tensors
+            if name is None and len(tensors) == 1:
+                (name,) = tensors
+            elif name is None:
+                report["ranking"] = rank(tensors.values())
+                if not (page_path or trace or collisions or _any_given(choices)):
+                    lab_report.print_report(report, top, as_json)
+                    return
+                name = report["ranking"][0].name  # what else was asked for is shown on the worst
+            title, values = name, _values_of(tensors[name])
+            for file in inputs:
+                file.require_unchanged()
+        else:
+            title, values = _demo(**demo)
     with naming(f"tensor {title!r}"):
         comparison = Comparison(values, _schemes(math.prod(values.shape[:-1]), **choices))
     report |= lab_report.facts(title, comparison, trace, collisions)
-    if output:
-        page = page_of(comparison, escaped(title))
-        write_files([PlannedFile(output, [], Layout(page, [], len(page)))], inputs, force=force)
+    if page_path:
+        page = page_of(comparison, escaped(title), trace)
+        write_files([PlannedFile(page_path, [], Layout(page, [], len(page)))], [], force=force)
     lab_report.print_report(report, top, as_json)
-    if output:
-        tell(f"wrote {output}")
+    if page_path:
+        tell(f"wrote {page_path}")
