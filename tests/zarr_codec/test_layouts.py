@@ -133,7 +133,7 @@ def test_the_shortest_rows_that_are_written(shape, chunks, dtype):
 @pytest.mark.parametrize("shape", [(4, 4, 32), ()])
 def test_chunks_of_the_wrong_rank_get_a_clear_error(shape):
     metadata = create({}, (4, 32), (4, 32)).metadata.to_dict() | {"shape": shape}
-    with pytest.raises(ValueError, match="same number of dimensions|no dimensions"):
+    with pytest.raises(ValueError, match=r"same number of dimensions|no dimensions"):
         zarr.Array.from_dict(zarr.storage.StorePath(MemoryStore()), metadata)
 
 

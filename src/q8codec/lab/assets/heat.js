@@ -51,7 +51,8 @@ function drawHeat(row, cursor) {
   byId("heat-note").textContent =
     (isAll ? "The maps show the whole tensor" : `The maps show a window around the largest magnitude, rows ${top} to ` +
       `${top + height - 1} and columns ${left} to ${left + width - 1}`) +
-    ", as in the table. Weights beyond three standard deviations are outlined. All schemes share one scale of error colours.";
+    ". Weights beyond three standard deviations are outlined. All schemes share one scale of error colours, " +
+    "and the clipping control does not change these maps.";
   byId("cell").textContent = cursor
     ? `Row ${top + cursor[0]}, column ${left + cursor[1]}: ${cellFacts(row, cursor[0] * width + cursor[1]).join(", ")}.`
     : "Point at a cell to see its values, or focus the maps and use the arrow keys.";
