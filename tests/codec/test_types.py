@@ -1,5 +1,6 @@
 """Every block type, through the public calls. test_kernels.py runs them on other CPUs."""
 
+import os
 import re
 
 import gguf
@@ -196,3 +197,27 @@ def test_against_both_builds_of_ggml(name):
 @pytest.mark.parametrize("name", codebooks.PROBES)
 def test_the_codebooks_are_the_librarys(name):
     np.testing.assert_array_equal(codebook(name.lower()), codebooks.recover(name), strict=True)
+
+
+FORK_DURING_AN_IMPORT = """
+import os, signal, sys, threading, time, warnings
+from q8codec import decode
+warnings.simplefilter("ignore")  # Python's own warning about forking with threads
+importing = threading.Event()
+def pause(event, arguments):
+    if event == "exec" and "ternary" in arguments[0].co_filename and not importing.is_set():
+        importing.set()
+        time.sleep(0.2)
+sys.addaudithook(pause)
+threading.Thread(target=lambda: decode(bytes(66), type="TQ2_0")).start()
+importing.wait()
+if not (child := os.fork()):
+    signal.alarm(30)
+    os._exit(decode(bytes(66), type="TQ2_0").size != 256)
+print(os.waitpid(child, 0)[1])
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_a_type_is_imported_can_use_it():
+    assert python(FORK_DURING_AN_IMPORT).strip() == "0"

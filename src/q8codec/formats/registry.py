@@ -5,6 +5,7 @@ from importlib import import_module
 
 from q8codec.errors import DataError
 from q8codec.formats.format import BlockFormat
+from q8codec.jit.forks import no_fork
 
 # For each module, its formats and their ids in GGUF.
 _MODULES = {
@@ -36,6 +37,7 @@ def format_named(name: str) -> BlockFormat:
     """The format of a GGML type, such as "Q4_K", in capitals or not."""
     if name.upper() not in _MODULE_OF:
         raise _unknown(name)
-    module = import_module(f"q8codec.formats.{_MODULE_OF[name.upper()]}")
+    with no_fork:
+        module = import_module(f"q8codec.formats.{_MODULE_OF[name.upper()]}")
     found: BlockFormat = getattr(module, name.lower())
     return found

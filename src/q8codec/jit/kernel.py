@@ -15,14 +15,13 @@ The call returns DONE, or the position that the body gave to `program.refuse`. I
 import ctypes
 import functools
 import inspect
-import os
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
 
 from q8codec.errors import Q8Error
+from q8codec.jit.forks import no_fork
 from q8codec.jit.program import DONE, Address, Program
 from q8codec.jit.target import Target, default_float_mode, host, llvm
 from q8codec.jit.vector import I64, POINTER, Int64
@@ -32,15 +31,6 @@ Compiled: TypeAlias = Callable[..., int]
 # NumPy's ABI puts an array's data pointer right after the object header (PyArray_DATA).
 # Reading it in the kernel spares `array.ctypes.data`, which takes longer than encoding a row.
 _DATA_POINTER_OFFSET = object.__basicsize__
-
-_compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of a compilation would inherit LLVM's locks, held.
-    os.register_at_fork(
-        before=_compiling.acquire,
-        after_in_parent=_compiling.release,
-        after_in_child=_compiling.release,
-    )
 
 
 def _data_pointer(builder: Any, array: Any) -> Any:
@@ -65,7 +55,7 @@ class Kernel:
     def _variant(self, *in_order: Hashable, **options: Hashable) -> Compiled:
         """Options given in order, without their names, are found again a little sooner."""
         options = dict(zip(self._options, in_order, strict=False)) | options
-        with _compiling:
+        with no_fork:
             return self._compile_once(host(), **options)
 
     def forget(self) -> None:
