@@ -220,8 +220,15 @@ def test_seeded_mutations(tmp_path):
 
 
 def test_a_matrix_that_would_change_nothing_is_refused(tmp_path, quantize):
-    with pytest.raises(DataError, match="no entry for any tensor that would be packed"):
+    with pytest.raises(DataError, match="for the tensors that would be packed"):
         quantize(write_dat(tmp_path / "m", SUMS), keep="blk.*")
+    with pytest.raises(DataError, match="only zeros"):
+        quantize(write_dat(tmp_path / "m", {name: sums * 0 for name, sums in SUMS.items()}))
+
+
+def test_an_entry_of_zeros_is_listed_as_missing(tmp_path, quantize):
+    notes, _, _ = quantize(write_dat(tmp_path / "m", SUMS | {UP: SUMS[UP] * 0}))
+    assert notes[-1].endswith(f"refined without weights: {UP}")
 
 
 def test_an_embeddings_entry_of_another_size_is_passed_over(tmp_path, quantize):

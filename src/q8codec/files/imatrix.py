@@ -104,7 +104,7 @@ def _from_dat(file: InputFile) -> ImportanceMatrix:
         raise FileError(
             f"it is {kind}"
             if kind and not isinstance(kind, Format)
-            else f"it is neither GGUF nor a .dat file of llama-imatrix, read as which {error}"
+            else f"it is neither GGUF nor a .dat file of llama-imatrix (as .dat: {error})"
         ) from None
     dataset, chunks = "", 0
     with suppress(DamagedFileError):  # the oldest files end here

@@ -122,6 +122,17 @@ def _values(tensor: StoredTensor, piece: Piece) -> Array:
     return tensor.items(tensor.read(piece))
 
 
+def _says_something(name: str, entry: StoredTensor) -> bool:
+    """False for an entry of zeros, which is as good as none. Refuses sums that cannot be real."""
+    largest = 0.0
+    with naming(f"the entry for {name!r}"):
+        for piece in entry.pieces():
+            values = _values(entry, piece)
+            require_importance(values, piece.first)
+            largest = max(largest, values.max())
+    return largest > 0
+
+
 def _norm_squares(tensors: Mapping[str, PlannedTensor], norm: str, width: int) -> Array | None:
     """The squares of a norm's weight and of its bias, as two rows."""
     squares = np.zeros((2, width))
@@ -167,10 +178,9 @@ def _weigh(matrix: ImportanceMatrix, tensors: Mapping[str, PlannedTensor]) -> li
     with naming(matrix.files[0].path):
         sums = _matched_sums(matrix, tensors, output)
         _require_same_depth(sums, tensors)
-        for name, entry in sums.items():
-            with naming(f"the entry for {name!r}"):
-                for piece in entry.pieces():
-                    require_importance(_values(entry, piece), piece.first)
+        sums = {name: entry for name, entry in sums.items() if _says_something(name, entry)}
+        if not any(_is_packed(tensors[name]) for name in sums):
+            raise DataError("it has only zeros, or nothing, for the tensors that would be packed")
 
     # A large model's matrix is a gigabyte, so each row is read when its tensor's turn comes.
     @functools.lru_cache(_CACHED_ROWS)
@@ -194,8 +204,6 @@ def _weigh(matrix: ImportanceMatrix, tensors: Mapping[str, PlannedTensor]) -> li
     if unweighted:
         names = ", ".join(unweighted)
         notes.append(f"not in the importance matrix, so refined without weights: {names}")
-    if not any(tensors[name].importance for name in sums):
-        raise DataError("the importance matrix has no entry for any tensor that would be packed")
     return notes
 
 
