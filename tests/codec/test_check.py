@@ -4,6 +4,7 @@ from ml_dtypes import bfloat16
 
 from q8codec import DataError, Q8Error, blocks, check, decode, encode, error_bound
 from q8codec.codec import checking
+from q8codec.formats.floats import FLOAT32
 from support import ROOT, block_bytes, normal
 
 
@@ -142,3 +143,27 @@ def test_damage_after_much_other_rounding_is_not_blamed_on_the_rounding():
     verdict, block, diagnosis = check(x, packed).explain().splitlines()
     assert (verdict, block[:12]) == ("FAILED; values beyond the bound: 1", "block 69000:")
     assert diagnosis.startswith("no known variant")
+
+
+def test_a_small_array_is_sampled_with_blocks_that_agree():
+    x = normal(100, 32)
+    packed = encode(x)
+    packed[[50, 70], 5] ^= 1
+    assert check(x, packed).explain().endswith("all 18 blocks examined")
+
+
+def test_either_array_may_be_strided():
+    x = normal(8, 64)
+    packed = encode(x)
+    assert check(np.asfortranarray(x), packed).exact
+    assert check(x, np.asfortranarray(packed)).exact
+
+
+@pytest.mark.parametrize("packed", [np.zeros(67, "u1"), np.zeros(136, "u1")[::2]])
+def test_wrong_blocks_never_reach_the_kernel(packed):
+    with pytest.raises(ValueError, match="2 contiguous blocks"):
+        checking.check_run(normal(64), FLOAT32, packed, 0, (64,))
+
+
+def test_the_rmse_of_one_value_leaves_out_its_padding():
+    assert check([3.0], bytes(34)).rmse == 3

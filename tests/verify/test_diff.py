@@ -194,3 +194,9 @@ def test_a_quantized_checkpoint_is_refused(tmp_path):
     ]:
         with pytest.raises(Q8Error, match="already quantized"):
             call(*models)
+
+
+def test_types_of_one_size_are_not_taken_for_each_other(tmp_path):
+    a = raw_gguf(tmp_path / "a", [("t", (32,), 99, bytes(128)), ("u", (32,), 99, bytes(32))])
+    b = raw_gguf(tmp_path / "b", [f32("t", X[0, :32] * 0), ("u", (32,), 99, bytes(64))])
+    assert [t.detail for t in diff_models(a, b).tensors] == ["UNKNOWN_99 cannot be decoded"] * 2

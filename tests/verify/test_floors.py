@@ -191,3 +191,9 @@ def test_a_region_that_keeps_only_its_outlier_follows_its_source(verified):
         y[3, 300] = kept
         report = verified("Q4_0", packed_as("Q4_0", y), x, IMATRIX)
         assert report.ok == ok
+
+
+@pytest.mark.parametrize(("factor", "ok"), [(0.22, True), (0.19, False)])
+def test_the_verdict_on_a_region_turns_at_2_db(verified, factor, ok):
+    x = np.tile(np.arange(-8, 8, dtype="f4"), (100, 2))  # which Q4_0 holds exactly
+    assert verified("Q4_0", rescaled(packed_as("Q4_0", x), 50, factor), x).ok == ok

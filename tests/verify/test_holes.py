@@ -138,3 +138,29 @@ def test_a_run_over_many_tensors_must_end_on_a_tensors_edge(tmp_path, covered, o
     assert verify_model(tmp_path / "m").ok == ok
     zeroed(tmp_path / "m", tensors, 600_000, (covered + 1) * 600_000)
     assert verify_model(tmp_path / "m").ok
+
+
+@pytest.mark.parametrize("at_start", [True, False])
+@pytest.mark.parametrize(("width", "by_chance"), [(16, 4), (80, 10), (1000, 16)])
+@pytest.mark.parametrize("usual", [0, 3])
+def test_how_far_a_run_may_pass_a_rows_edge(tmp_path, at_start, width, by_chance, usual):
+    """As far as the longest zeros nearby, which may be in a row's middle, and a few bytes more."""
+    x = np.ones((2 * MIB // width, width), "i1")
+    start, end = 100 * width, (100 + MIB // width + 1) * width
+    x[[97, end // width + 3], 5 : 5 + usual] = 0
+    for beyond, ok in [(usual + by_chance, True), (usual + by_chance + 1, False)]:
+        x.ravel()[start - beyond * at_start : end + beyond * (not at_start)] = 0
+        write_gguf(tmp_path / "m", {"t": x})
+        assert verify_model(tmp_path / "m").ok == ok
+
+
+def test_padded_columns_explain_a_run_in_very_long_rows(tmp_path):
+    x = np.ones((20, 100_000), "i1")
+    x[:, 20_000:], x[4:16] = 0, 0
+    write_gguf(tmp_path / "m", {"t": x})
+    assert verify_model(tmp_path / "m")
+
+
+def test_a_zero_tensor_of_one_byte_is_listed(tmp_path):
+    write_gguf(tmp_path / "m", {"zero": np.zeros(1, "i1"), "one": np.ones(1, "i1")})
+    assert verify_model(tmp_path / "m").notes == ["tensor 'zero' is all zeros"]

@@ -8,7 +8,9 @@ from ml_dtypes import float8_e4m3fn
 from safetensors.numpy import save_file
 
 from q8codec import DataError, FileError, Q8Error, blocks, encode, verify_model, write_gguf
+from q8codec.files.sources import open_model
 from q8codec.verify import walk
+from q8codec.verify.tensors import against
 from support import MODELS, TINY, TINY_Q8, block_bytes, f32, normal, raw_gguf, u32
 
 X = normal(2, 64)
@@ -286,3 +288,32 @@ def test_fp8_scales_are_applied_to_the_source(tmp_path):
         write_gguf(tmp_path / "m", {"l.weight": encode(weight.astype("f4") * np.float32(scale))})
         report = verify_model(tmp_path / "m", source)
         assert (report.exact, report.matching_keys) == (ok, None)
+
+
+@pytest.mark.parametrize(("count", "ending"), [(8, "'t7'"), (11, "'t7' and 3 more")])
+def test_require_exact_names_the_first_few_tensors(verified, count, ending):
+    names, refined = [f"t{n}" for n in range(count)], encode(X, method="refined")
+    report = verified(dict.fromkeys(names, refined), dict.fromkeys(names, X), require_exact=True)
+    assert report.failures[0].endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("factor", "status"), [(1, "equal"), (1 + 2**-20, "close"), (1 + 2**-15, "failed")]
+)
+def test_a_computed_tensor_may_differ_by_its_tolerance(tmp_path, factor, status):
+    x = np.full((3, 1 << 18), 0.001, "f4")
+    y = x.copy()
+    y[1, 5] *= factor
+    write_gguf(tmp_path / "m", {"source": x, "computed": y})
+    with open_model(tmp_path / "m") as model:
+        source, computed = model.tensors.values()
+        examination = against(computed, source, tolerance=1e-5, weighted=False, blocks_to_keep=0)
+        walk.examine_all([examination], None, None)
+    report = examination.report()
+    detail = "differs from the source at index (1, 5)" if status == "failed" else None
+    assert (report.status, report.detail) == (status, detail)
+
+
+def test_wide_integers_are_compared_without_rounding(verified):
+    assert not verified({"t": np.int64([2**30 + 1])}, {"t": np.int32([2**30])})
+    assert verified({"t": np.int64([2**30 + 1])}, {"t": np.int32([2**30 + 1])})
