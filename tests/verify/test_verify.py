@@ -317,3 +317,9 @@ def test_a_computed_tensor_may_differ_by_its_tolerance(tmp_path, factor, status)
 def test_wide_integers_are_compared_without_rounding(verified):
     assert not verified({"t": np.int64([2**30 + 1])}, {"t": np.int32([2**30])})
     assert verified({"t": np.int64([2**30 + 1])}, {"t": np.int32([2**30 + 1])})
+
+
+def test_many_tensors_share_the_room_for_evidence(verified):
+    x, names = normal(8, 1024), [f"t{n}" for n in range(300)]
+    report = verified(dict.fromkeys(names, encode(x, method="refined")), dict.fromkeys(names, x))
+    assert report.explain().endswith("all 16,200 blocks examined: the refined method")

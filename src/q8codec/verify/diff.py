@@ -167,7 +167,7 @@ def _report(pairing: Pairing, measured: dict[str, ErrorSums | str]) -> DiffRepor
         tensors=sorted(tensors, key=_worst_first),
         kinds=sorted(kinds, key=_worst_first),
         total=total.figures() if kinds else None,
-        notes=pairing.old.notes + pairing.new.notes,
+        notes=pairing.notes,
     )
 
 

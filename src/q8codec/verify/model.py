@@ -85,8 +85,6 @@ def _compare_keys(pairing: Pairing, found: _Findings) -> None:
         else:
             found.failures.append(str(change))
     found.matching_keys = len(old.keys() - {change.key for change in changes})
-    if undecided := [key for key in new if key in pairing.old.undecided and not is_stamp(key)]:
-        found.notes.append(f"the source does not decide these keys: {_listed(undecided)}")
 
 
 def _against(
@@ -114,7 +112,9 @@ def _against(
             tensor, origin, tolerance=tolerance, weighted=weighted, blocks_to_keep=keep
         )
 
-    found = _Findings(_reports(list(map(plan, new.tensors)), threads, progress), notes=old.notes)
+    found = _Findings(
+        _reports(list(map(plan, new.tensors)), threads, progress), notes=pairing.notes
+    )
     found.failures += [f"tensor {name!r} of the source is missing" for name in pairing.removed]
     if source.model.format == Format.GGUF or old.is_converted:
         _compare_keys(pairing, found)

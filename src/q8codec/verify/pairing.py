@@ -14,7 +14,7 @@ from q8codec.models.left_out import left_out_notes
 from q8codec.models.stamp import SAFETENSORS_PREFIX
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike
-from q8codec.verify.metadata import KeyChange, as_entries, key_changes
+from q8codec.verify.metadata import KeyChange, as_entries, is_stamp, key_changes
 
 ORIGINAL_SHAPE_PREFIX = "comfy.gguf.orig_shape."
 
@@ -52,6 +52,14 @@ class Pairing(NamedTuple):
     @property
     def added(self) -> list[str]:
         return [name for name in self.new.tensors if name not in self.old.tensors]
+
+    @property
+    def notes(self) -> list[str]:
+        """What is left out of the comparison."""
+        undecided = sorted(self.old.undecided | self.new.undecided)
+        keys = ", ".join(key for key in undecided if not is_stamp(key))
+        left_out = [f"these keys were not compared with the source: {keys}"] if keys else []
+        return self.old.notes + self.new.notes + left_out
 
     def key_changes(self) -> list[KeyChange]:
         undecided = self.old.undecided | self.new.undecided
