@@ -187,7 +187,7 @@ def test_shards_are_as_full_as_the_size_allows(tmp_path, limit):
     def dry_run(size):
         return edit_model(TINY_Q8, tmp_path / "t.gguf", split_size=size, dry_run=True)
 
-    assert dry_run(max(sizes)).bytes == summary.bytes
+    assert (dry_run(max(sizes)).bytes, dry_run(max(sizes)).notes) == (summary.bytes, [])
     assert len(dry_run(max(sizes)).outputs) == len(sizes)
 
 

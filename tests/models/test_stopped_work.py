@@ -7,9 +7,17 @@ import stat
 import numpy as np
 import pytest
 
-from q8codec import FileError, dequantize_model, quantize_model, verify_model, write_gguf
+from q8codec import (
+    FileError,
+    convert_model,
+    dequantize_model,
+    edit_model,
+    quantize_model,
+    verify_model,
+    write_gguf,
+)
 from q8codec.models import streamer
-from support import MODELS, TINY, TINY_Q8, normal
+from support import MODELS, ROOT, TINY, TINY_Q8, normal
 
 FIRST_SHARD = MODELS / "split-00001-of-00003.gguf"
 POSIX = pytest.mark.skipif(os.name != "posix", reason="needs owners, permission bits and links")
@@ -133,3 +141,18 @@ def test_another_group_does_not_inherit_the_old_groups_rights(out, monkeypatch, 
     monkeypatch.setattr(os, "fstat", in_another_group)
     write_gguf(out, {})
     assert stat.S_IMODE(out.stat().st_mode) == new
+
+
+@pytest.mark.parametrize(
+    ("call", "source"),
+    [
+        (quantize_model, TINY),
+        (dequantize_model, TINY_Q8),
+        (edit_model, TINY_Q8),
+        (convert_model, ROOT / "fixtures/convert/tiny-llama"),
+    ],
+)
+def test_no_call_replaces_a_file_unasked(out, call, source):
+    with pytest.raises(FileError, match="exists"):
+        call(source, out)
+    assert_untouched(out)

@@ -72,6 +72,14 @@ def test_floats_that_are_kept_decide_the_stamp():
     assert (file_type("same.gguf"), file_type()) == (1, 1)
 
 
+@pytest.mark.parametrize("name", ["position_embd.weight", "long_row.weight"])
+def test_what_llama_cpp_never_packs_does_not_decide_the_stamp(name):
+    large = normal(512) if name == "long_row.weight" else normal(8, 64)
+    write_gguf("in.gguf", {"a.weight": X[None], name: large, "b.weight": X[:2, :40]})
+    quantize_model("in.gguf", "out.gguf")
+    assert file_type() == 7
+
+
 @pytest.mark.parametrize("name", ["layers.0.mlp.experts.gate_up_proj", "q.lora_A", "altup.weight"])
 def test_a_run_that_would_pack_nothing_is_refused(q8, name):
     save_file({name: X, "bias": X[0]}, "in.safetensors")

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from q8codec.errors import DataError
+from q8codec.jit.forks import no_fork
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -85,7 +86,8 @@ def run_tasks(
     with ExitStack() as stack:
         # The executor takes no work while Python shuts down. This thread then does it all.
         with suppress(RuntimeError):
-            from concurrent.futures import ThreadPoolExecutor
+            with no_fork:
+                from concurrent.futures import ThreadPoolExecutor
 
             executor = stack.enter_context(ThreadPoolExecutor(threads))
             stack.callback(stop.set)

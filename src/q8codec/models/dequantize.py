@@ -18,15 +18,12 @@ from q8codec.files.sources import open_model
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, BY_FORM, F16, F32, TensorType
 from q8codec.models.plan import PlannedFile, PlannedTensor
-from q8codec.models.stamp import SAFETENSORS_PREFIX, stamped_metadata
+from q8codec.models.stamp import ORIGINAL_SHAPE_PREFIX, SAFETENSORS_PREFIX, stamped_metadata
 from q8codec.models.streamer import Progress, write_files
 from q8codec.models.summary import Summary, summarise
 from q8codec.storage.atomic import output_path
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike
-
-# ComfyUI's converter reshapes a tensor so that its rows are whole blocks, and leaves this key.
-_ORIGINAL_SHAPE = "comfy.gguf.orig_shape."
 
 
 def _safetensors_metadata(model: StoredModel) -> dict[str, str]:
@@ -39,7 +36,7 @@ def _safetensors_metadata(model: StoredModel) -> dict[str, str]:
 
 
 def _in_original_shape(tensor: StoredTensor, model: StoredModel) -> StoredTensor:
-    key = _ORIGINAL_SHAPE + tensor.name
+    key = ORIGINAL_SHAPE_PREFIX + tensor.name
     if key not in model.metadata:
         return tensor
     shape = model.metadata[key]

@@ -137,7 +137,8 @@ class _Tensors(Mapping[str, Tensor]):
         return Tensor(self._stored[name])
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default  # spares the search for a similar name
+        stored = self._stored.get(name)  # not self[name], which would search for a similar name
+        return default if stored is None else Tensor(stored)
 
     def __contains__(self, name: object) -> bool:
         return name in self._stored

@@ -16,6 +16,8 @@ from q8codec.models.selection import NAME_LEFT_ALONE
 from q8codec.storage.identify import Format
 
 SAFETENSORS_PREFIX = "safetensors.metadata."
+# ComfyUI's converter reshapes a tensor so that its rows are whole blocks, and leaves this key.
+ORIGINAL_SHAPE_PREFIX = "comfy.gguf.orig_shape."
 _VERSION_KEY, _FILE_TYPE_KEY = "general.quantization_version", "general.file_type"
 _QUANTIZATION_VERSION = 2
 _FILE_TYPES = {"F32": 0, "F16": 1, "Q8_0": 7, "BF16": 32}  # llama.cpp's llama_ftype

@@ -11,6 +11,7 @@ from q8codec.files.model import StoredModel
 from q8codec.files.sources import open_model, open_unquantized
 from q8codec.models.ggml_rules import loading_objections, running_objections
 from q8codec.models.raw import is_a_container
+from q8codec.models.stamp import ORIGINAL_SHAPE_PREFIX
 from q8codec.models.streamer import Progress
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import InputFile, PathLike
@@ -18,7 +19,7 @@ from q8codec.verify import tensors
 from q8codec.verify.bare import as_bare_blocks
 from q8codec.verify.holes import find_zeros
 from q8codec.verify.metadata import is_cut_at_nul, is_stamp
-from q8codec.verify.pairing import ORIGINAL_SHAPE_PREFIX, Opened, Pairing, pair_models
+from q8codec.verify.pairing import Opened, Pairing, pair_models
 from q8codec.verify.report import TensorReport, VerifyReport
 from q8codec.verify.walk import examine_all
 

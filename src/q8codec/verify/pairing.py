@@ -11,12 +11,10 @@ from q8codec.files.model import StoredModel
 from q8codec.files.tensor import StoredTensor
 from q8codec.models.fp8 import apply_scales
 from q8codec.models.left_out import left_out_notes
-from q8codec.models.stamp import SAFETENSORS_PREFIX
+from q8codec.models.stamp import ORIGINAL_SHAPE_PREFIX, SAFETENSORS_PREFIX
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike
 from q8codec.verify.metadata import KeyChange, as_entries, is_stamp, key_changes
-
-ORIGINAL_SHAPE_PREFIX = "comfy.gguf.orig_shape."
 
 
 class Opened(NamedTuple):
