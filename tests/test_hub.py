@@ -75,10 +75,11 @@ class Hub(BaseHTTPRequestHandler):
         elif action == "revision":
             self.reply(200, json.dumps({"id": f"a/{name}", "sha": COMMIT}).encode())
         elif action == "tree":
+            recursive = "recursive=true" in self.path.lower()
             listing = [
                 {"type": "file", "path": path, "size": len(data), "oid": "0"}
                 for path, data in files.items()
-                if path.startswith(file)
+                if path.startswith(file) and (recursive or "/" not in path[len(file) + 1 :])
             ]
             if listing:
                 self.reply(200, json.dumps(listing).encode())
