@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from q8codec import encode, verify_model, write_gguf
-from support import normal
+from support import TINY_Q8, normal
 
 MIB = 1 << 20
 
@@ -55,7 +55,7 @@ def test_a_hole_over_many_small_tensors_fails(tmp_path):
     small = {f"t{n}": normal(10, 100, seed=n) for n in range(400)}
     zeroed(tmp_path / "m", small, 4100, 4100 + MIB + 100)
     report = verify_model(tmp_path / "m")
-    assert (report.ok, report.notes[0]) == (False, "tensor 't2' is all zeros")
+    assert (report.ok, report.notes) == (False, [])
 
 
 @pytest.mark.parametrize("width", [32, 64, 4096])
@@ -164,3 +164,13 @@ def test_padded_columns_explain_a_run_in_very_long_rows(tmp_path):
 def test_a_zero_tensor_of_one_byte_is_listed(tmp_path):
     write_gguf(tmp_path / "m", {"zero": np.zeros(1, "i1"), "one": np.ones(1, "i1")})
     assert verify_model(tmp_path / "m").notes == ["tensor 'zero' is all zeros"]
+
+
+def test_a_short_run_over_many_tensors_is_a_hole_if_it_cuts_a_row(tmp_path):
+    data = TINY_Q8.read_bytes()
+    (tmp_path / "m").write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
+    assert "the file has a hole" in verify_model(tmp_path / "m").failures[0]
+    tensors = {f"t{n}": normal(10, 100, seed=n) for n in range(5)}
+    for start, end, ok in [(2000, 16_000, True), (2200, 16_000, False), (2200, 12_000, True)]:
+        zeroed(tmp_path / "m", tensors, start, end)
+        assert verify_model(tmp_path / "m").ok == ok

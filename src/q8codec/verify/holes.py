@@ -15,9 +15,9 @@ from q8codec.files.gguf.header import Header
 from q8codec.files.tensor import StoredTensor
 from q8codec.storage.stores import Store
 
-HOLE_BYTES = 1 << 20  # a hole is longer than this
+HOLE_BYTES = 1 << 20  # a hole is longer than this, unless it covers many tensors
 _PROBE_STEP, _PROBE = HOLE_BYTES // 2, bytes(32)
-# Rows of zeros that pad a tensor can run on into a tensor of zeros, but not into this many.
+# Rows of zeros that pad a tensor can run on into a tensor of zeros, but seldom into this many.
 _MANY_TENSORS = 3
 _FIRST_READ, _SAMPLE_BYTES = 1 << 12, 1 << 16
 
@@ -85,11 +85,12 @@ def _cuts(tensor: StoredTensor, edge: int, row_bytes: int, *, is_start: bool) ->
 
 
 def _first_cut(run: ZeroRun, partly_zero: list[StoredTensor], whole: int) -> StoredTensor | None:
-    """`whole` counts the tensors that the run covers."""
-    for tensor in partly_zero:
+    """The tensor that shows the run to be a hole. `whole` counts those that the run covers."""
+    is_long, covers_many = run.end - run.start > HOLE_BYTES, whole >= _MANY_TENSORS
+    for tensor in partly_zero if is_long or covers_many else []:
         row_bytes = tensor.type.bytes_for(tensor.shape[-1:])
-        if whole >= _MANY_TENSORS or not row_bytes:
-            row_bytes = tensor.nbytes
+        if (is_long and covers_many) or not row_bytes:
+            row_bytes = tensor.nbytes  # only the tensor's own edges will do
         if any(_cuts(tensor, edge, row_bytes, is_start=edge == run.start) for edge in run):
             return tensor
     return None
@@ -107,15 +108,14 @@ def find_zeros(header: Header, probes: Iterable[int]) -> Zeros:
         for tensor in tensors[first : bisect_right(tensors, end, key=offset_of)]:
             is_covered = start <= tensor.offset and tensor.offset + tensor.nbytes <= end
             (whole if is_covered else partly).append(tensor)
-        found.tensors.extend(tensor.name for tensor in whole)
-        if end - start <= HOLE_BYTES:
-            continue
         text = f"{header.file.path}: bytes {start:,} to {end:,} are all zero"
         if cut := _first_cut(run, partly, len(whole)):
             found.holes.append(
                 f"{text}, which cuts through {cut.place}:"
                 " the file has a hole, as an unfinished download does"
             )
-        else:
+            continue
+        found.tensors.extend(tensor.name for tensor in whole)
+        if end - start > HOLE_BYTES:
             found.long_runs.append(f"{text}; they are whole rows, which can be real")
     return found
