@@ -9,6 +9,7 @@ import q8codec
 from checkpoints import REMOVE, TINY_LLAMA, TINY_LLAMA_Q8, configure, editing_weights
 from gguf_contents import model_keys, tensors_of
 from q8codec import DataError, convert_model
+from seeded_models import pooled
 from support import normal, python
 
 
@@ -128,6 +129,13 @@ def test_a_model_without_its_head_gets_a_note(folder, tmp_path):
     configure(folder, {"architectures": ["LlamaModel"], "tie_word_embeddings": False})
     (note,) = convert_model(folder, tmp_path / "out").notes
     assert "not for generating text" in note
+
+
+def test_a_pooled_model_needs_no_output_layer_whatever_its_class(folder, tmp_path):
+    configure(folder, {"tie_word_embeddings": False})
+    pooled("lasttoken")(folder)
+    assert convert_model(folder, tmp_path / "out").notes == []
+    assert model_keys(tmp_path / "out")["pooling_type"] == 3
 
 
 def test_sampling_defaults_and_the_name(folder, tmp_path):

@@ -40,7 +40,7 @@ def config_of(case):
 def keys_of(config, folder):
     (folder / "config.json").write_text(json.dumps(config))
     _, family, config = read_source(folder)
-    return stored_entries(hyperparameters(family, config, folder), False)
+    return stored_entries(hyperparameters(family, config), False)
 
 
 @pytest.mark.parametrize(

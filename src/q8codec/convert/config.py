@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -37,11 +36,14 @@ class Config:
         place: str = "config.json",
     ) -> None:
         self.values, self._defaults, self._place = values, defaults or {}, place
+        self._changes: dict[str, Any] = {}
+        self._sizes: dict[str, int] = {}
 
     def changed(self, changes: Mapping[str, Any]) -> "Config":
-        # Not a copy: each of hundreds of layers has one, and the file may be large.
-        values = ChainMap(dict(changes), self.values)  # type: ignore[arg-type]
-        return Config(values, self._defaults, self._place)
+        """`values` is shared, not copied: each of hundreds of layers has a config."""
+        config = Config(self.values, self._defaults, self._place)
+        config._changes = {**self._changes, **changes}
+        return config
 
     def refuse(self, key: str, reason: str) -> NoReturn:
         value = self.get(key)
@@ -49,6 +51,8 @@ class Config:
         raise DataError(f"{self._place}: {key} {state}, but {reason}")
 
     def get(self, key: str) -> Any:
+        if key in self._changes:
+            return self._changes[key]
         default = self._defaults.get(key)
         if not callable(default):
             return self.values.get(key, default)
@@ -97,7 +101,10 @@ class Config:
 
     def size(self, formula: str) -> int:
         """The value of a sum of products of keys and digits, such as "2*heads*head_dim+extra"."""
-        return sum(
-            math.prod(int(word) if word.isdigit() else self.count(word) for word in term.split("*"))
-            for term in formula.split("+")
-        )
+        if formula not in self._sizes:
+            terms = (term.split("*") for term in formula.split("+"))
+            self._sizes[formula] = sum(
+                math.prod(int(word) if word.isdigit() else self.count(word) for word in words)
+                for words in terms
+            )
+        return self._sizes[formula]

@@ -8,7 +8,6 @@ import numpy as np
 
 from q8codec.convert.config import Config
 from q8codec.convert.family import Family
-from q8codec.convert.pooling import pooling_type
 from q8codec.convert.rope import rope_of
 from q8codec.storage.json_files import read_json
 
@@ -37,13 +36,13 @@ def shortened_context(family: Family, config: Config) -> int | None:
     return window if window and window < config.count("max_position_embeddings") else None
 
 
-def hyperparameters(family: Family, config: Config, folder: Path) -> dict[str, Any]:
+def hyperparameters(family: Family, config: Config) -> dict[str, Any]:
     """The keys that llama.cpp builds the model from."""
     keys = {
         key: config.size(value) if isinstance(value, str) else value(config)
         for key, value in family.keys.items()
     }
-    keys |= rope_of(family, config).keys | {"pooling_type": pooling_type(folder)}
+    keys |= rope_of(family, config).keys | {"pooling_type": config.get("pooling_type")}
     keys["context_length"] = shortened_context(family, config) or keys["context_length"]
     return {f"{family.architecture}.{key}": v for key, v in keys.items() if v is not None}
 

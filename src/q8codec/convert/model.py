@@ -125,7 +125,7 @@ def convert_model(
     # Whatever the small files can refuse is refused before the weights are downloaded.
     described = read_source(source)
     folder, family, config = described
-    hyperparameters(family, config, folder)
+    hyperparameters(family, config)
     general = {ARCHITECTURE_KEY: family.architecture, "general.type": "model"}
     general |= sampling_defaults(folder)
     tokenizer = described.tokenizer_keys()
@@ -138,7 +138,7 @@ def convert_model(
         for name, tensor in tensors.items():
             stored_as, reason = _storage(name, tensor, kind, name in kept)
             planned.append(PlannedTensor(name, stored_as, tensor, reason, method, finite_only=True))
-        keys = hyperparameters(family, config, folder)
+        keys = hyperparameters(family, config)
         stamp = stamped_metadata(StoredModel(), planned)  # without the checkpoint's own keys
         notes = [*left_out_notes(left_out), *_notes(family, config, keys)]
         with open_weighing(imatrix, planned) as weighing:

@@ -75,7 +75,7 @@ def as_converted(gguf: StoredModel, model: StoredModel, address: PathLike) -> Co
     tolerances, notes = _tolerances(tensors, model), left_out_notes(left_out)
     _join_as_in(gguf, family, tensors)
 
-    keys = hyperparameters(family, config, source.folder)
+    keys = hyperparameters(family, config)
     metadata, undecided = comparable_hyperparameters(family, config, keys, theirs)
     try:
         tokenizer, differing = comparable_tokenizer(source.tokenizer_keys(), theirs)

@@ -7,7 +7,7 @@ from q8codec.convert.config import OTHER_CONVERTER, Config, shown
 from q8codec.convert.families import BY_MODEL_TYPE
 from q8codec.convert.family import Family
 from q8codec.convert.metadata import GENERATION_CONFIG, model_name
-from q8codec.convert.pooling import POOLING_FILES, require_same_case
+from q8codec.convert.pooling import POOLING_FILES, pooling_type, require_same_case
 from q8codec.convert.tokenizer import TOKENIZER_FILES, tokenizer_metadata
 from q8codec.errors import DataError, FileError
 from q8codec.storage.json_files import read_json
@@ -41,7 +41,7 @@ def _read_settings(folder: Path, place: object) -> Config:
     if (folder / CONFIG).exists():
         outer = Config(read_json(folder / CONFIG))
         decided = {key: outer.get(key) for key in _DECIDED_OUTSIDE if outer.get(key) is not None}
-        return outer.changed({**outer.section("text_config"), **decided})
+        return Config({**outer.values, **outer.section("text_config"), **decided})
     if (folder / ADAPTER_CONFIG).exists():
         raise DataError(
             f"{place} is a LoRA adapter, not a whole model: merge it into its base with PEFT's"
@@ -81,4 +81,5 @@ def read_source(address: PathLike) -> Source:
     for check in family.checks:
         check(config)
     files = [GENERATION_CONFIG, *POOLING_FILES, *TOKENIZER_FILES]
-    return Source(model_folder(address, files), family, config)
+    folder = model_folder(address, files)
+    return Source(folder, family, config.changed({"pooling_type": pooling_type(folder)}))

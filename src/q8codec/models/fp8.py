@@ -97,37 +97,39 @@ def _tile_of(weight: StoredTensor, scale: StoredTensor, stated: set[Shape]) -> S
     )
 
 
-def _scaled(weight: StoredTensor, scale: StoredTensor, tile: Shape) -> StoredTensor:
-    shape = weight.shape
-    if len(shape) < 2:  # `derived` takes a vector to be a column
-        shape, tile = (weight.size, 1), (math.prod(tile), 1)
-    grid, width = _grid(shape, tile), tile[-1]
-    whole = shape[-1] // width  # tiles in a row, without a narrower last one
+class _Scaling(NamedTuple):
+    """Fills rows of float32. It is kept small, as a model with experts can have 100,000."""
 
-    def scales_for(rows: Array) -> Array:
-        places = np.unravel_index(rows, shape[:-1])
+    weight: StoredTensor
+    scale: StoredTensor
+    tile: Shape
+
+    def _scales_for(self, rows: Array, shape: Shape, tile: Shape) -> Array:
+        grid, places = _grid(shape, tile), np.unravel_index(rows, shape[:-1])
         tiles = [place // side for place, side in zip(places, tile, strict=False)]
         wanted = np.ravel_multi_index(tiles, grid[:-1])
         low, high = int(wanted.min()), int(wanted.max()) + 1
         piece = Piece(low * grid[-1], (high - low) * grid[-1])
         scales = np.empty(piece.size, np.float32)
-        scale.to_floats(scale.read(piece), scales, FLOAT32, piece.first)
+        self.scale.to_floats(self.scale.read(piece), scales, FLOAT32, piece.first)
         return scales.reshape(-1, grid[-1])[wanted - low]
 
-    def fill(rows: Array, first: int) -> None:
-        values = rows.view(np.float32)
-        codes = derived.read_rows(weight, first, len(rows))
+    def __call__(self, rows: Array, first: int) -> None:
+        weight, shape, tile = self.weight, self.weight.shape, self.tile
+        if len(shape) < 2:  # `derived` takes a vector to be a column
+            shape, tile = (weight.size, 1), (math.prod(tile), 1)
+        values, codes = rows.view(np.float32), derived.read_rows(weight, first, len(rows))
         if weight.type.format:
             weight.to_floats(codes.reshape(-1), values.reshape(-1), FLOAT32, first * shape[-1])
         else:  # E5M2 is the upper byte of a float16
             values[...] = (codes.astype(np.uint16) << 8).view(np.float16)
-        scales = scales_for(np.arange(first, first + len(rows)))
+        scales = self._scales_for(np.arange(first, first + len(rows)), shape, tile)
+        width = tile[-1]
+        whole = shape[-1] // width  # tiles in a row, without a narrower last one
         tiled = values[:, : whole * width].reshape(len(rows), whole, width)
         with np.errstate(all="ignore"):  # whoever reads an infinity reports it, with its place
             tiled *= scales[:, :whole, None]
             values[:, whole * width :] *= scales[:, -1:]
-
-    return derived.by_rows(weight, weight.shape, F32, fill)
 
 
 def apply_scales(model: StoredModel) -> Scaled:
@@ -149,6 +151,7 @@ def apply_scales(model: StoredModel) -> Scaled:
             scale = _scale_of(weight, tensors)
             if not weight.size:
                 raise DataError(f"{weight.place} is {weight.type} and empty")
-            tensors[weight.name] = _scaled(weight, scale, _tile_of(weight, scale, stated))
+            fill = _Scaling(weight, scale, _tile_of(weight, scale, stated))
+            tensors[weight.name] = derived.by_rows(weight, weight.shape, F32, fill)
             del tensors[scale.name]
     return Scaled(tensors, left_out)

@@ -22,7 +22,9 @@ def same_as(key: str) -> Callable[[Config], Any]:
 
 
 def is_headless(config: Config) -> bool:
-    """Whether the model was saved without an output layer, to give embeddings."""
+    """Whether the model is for embeddings, and so may have been saved without an output layer."""
+    if config.get("pooling_type"):
+        return True
     name = str((config.get("architectures") or [""])[0])
     return name.endswith("Model") and not name.endswith("HeadModel")
 
