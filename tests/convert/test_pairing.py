@@ -43,7 +43,14 @@ def test_rows_in_the_checkpoints_order_fail(folder, converted):
 
 @pytest.mark.parametrize(
     "name",
-    ["rope_freqs.weight", "blk.1.ffn_up.weight", "llama.rope.freq_base", "tokenizer.ggml.merges"],
+    [
+        "rope_freqs.weight",
+        "blk.1.ffn_up.weight",
+        "llama.rope.freq_base",
+        "tokenizer.ggml.merges",
+        "tokenizer.ggml.token_type",
+        "tokenizer.ggml.pre",
+    ],
 )
 def test_a_lost_tensor_or_key_fails(converted, name):
     (failure,) = verify_model(rewritten(converted, without=[name]), TINY_LLAMA).failures
@@ -57,6 +64,8 @@ def test_a_lost_tensor_or_key_fails(converted, name):
         ("llama.rope.freq_base", 10_000.0),
         ("llama.rope.scaling.factor", 2.0),
         ("llama.attention.head_count_kv", np.uint32(4)),
+        ("tokenizer.ggml.pre", "qwen2"),
+        ("tokenizer.ggml.eos_token_id", np.uint32(7)),
         ("tokenizer.ggml.tokens", ["a"] * 320),
     ],
 )

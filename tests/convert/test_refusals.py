@@ -62,7 +62,10 @@ def keys_of(config, folder):
         ({"hidden_size": "64"}, ['hidden_size is "64"', "whole number"]),
         ({"rms_norm_eps": float("nan")}, ["rms_norm_eps is NaN"]),
         ({"intermediate_size": REMOVE}, ["intermediate_size is missing"]),
-        ({"quantization_config": {"quant_method": "awq"}}, ["already quantized", "AWQ"]),
+        (
+            {"quantization_config": {"quant_method": "awq"}, "model_type": "t5"},
+            ["already quantized", "AWQ"],
+        ),
     ],
 )
 def test_a_bad_config(folder, changes, words):

@@ -10,6 +10,7 @@ from typing import Any
 from q8codec.convert.config import Config
 from q8codec.convert.family import Family
 from q8codec.convert.metadata import ARCHITECTURE_KEY
+from q8codec.convert.tokenizer.pipelines import PIPELINES
 from q8codec.files.gguf.metadata import entries_of, stored
 from q8codec.files.gguf.schema import LITTLE
 
@@ -18,6 +19,7 @@ _UNUSED = 5  # llama_token_type
 # On the tokenizer's other keys, sound converters disagree.
 _DECIDED = {"tokenizer.chat_template", "tokenizer.ggml.bos_token_id", "tokenizer.ggml.eos_token_id"}
 _KIND, _SPLITTER = "tokenizer.ggml.model", "tokenizer.ggml.pre"
+_KNOWN_SPLITTERS = {pipeline.name for pipeline in PIPELINES.values()}
 _SENTENCEPIECE_KINDS = ("llama", "gemma4")  # by scores or by merges
 # The model is the same with or without these.
 _OPTIONAL = ("vocab_size", "attention.recurrent_layers")
@@ -79,8 +81,11 @@ def comparable_tokenizer(
     differing, decided, kinds = [], set(_DECIDED), (ours[_KIND], theirs.get(_KIND))
     if kinds[0] == kinds[1] or not all(kind in _SENTENCEPIECE_KINDS for kind in kinds):
         decided |= {_KIND, "tokenizer.ggml.merges"}
-    if kinds[0] == "gpt2" and _SPLITTER not in theirs:  # it has several names, but needs one
+    # A way of splitting text has several names, so only one that we know can be told wrong.
+    if kinds[0] == "gpt2" and theirs.get(_SPLITTER) in (None, *_KNOWN_SPLITTERS):
         decided.add(_SPLITTER)
+    if _TYPES not in theirs:  # without it, no token is a control token
+        decided.add(_TYPES)
     if kinds[0] == "bert":  # llama.cpp has defaults for BERT's, on which its converter relies
         decided -= _DECIDED - theirs.keys()
     for key in filter(lambda key: key.startswith("tokenizer."), ours):

@@ -10,6 +10,8 @@ from q8codec.convert.metadata import GENERATION_CONFIG, model_name
 from q8codec.convert.pooling import POOLING_FILES, pooling_type, require_same_case
 from q8codec.convert.tokenizer import TOKENIZER_FILES, tokenizer_metadata
 from q8codec.errors import DataError, FileError
+from q8codec.files.quantized import refuse_quantized_config
+from q8codec.storage.folders import LocalFolder
 from q8codec.storage.json_files import read_json
 from q8codec.storage.locating import model_folder
 from q8codec.storage.stores import PathLike
@@ -71,7 +73,9 @@ def _family_of(config: Config) -> Family:
 
 def read_source(address: PathLike) -> Source:
     """Refuses what llama.cpp would run wrongly. No weights are downloaded."""
-    settings = _read_settings(model_folder(address, [CONFIG, ADAPTER_CONFIG]), address)
+    folder = model_folder(address, [CONFIG, ADAPTER_CONFIG])
+    refuse_quantized_config(LocalFolder(folder), address)
+    settings = _read_settings(folder, address)
     family = _family_of(settings)
     # Whether there is a draft layer is for the weights to say.
     config = Config({**settings.values, "draft_layers": 0}, family.defaults)

@@ -5,6 +5,7 @@ A scale covers a whole tensor, a row, or a tile of 128 by 128 or of the size in 
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,7 +98,8 @@ def _tile_of(weight: StoredTensor, scale: StoredTensor, stated: set[Shape]) -> S
     )
 
 
-class _Scaling(NamedTuple):
+@dataclass(slots=True)
+class _Scaling:
     """Fills rows of float32. It is kept small, as a model with experts can have 100,000."""
 
     weight: StoredTensor
