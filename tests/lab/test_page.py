@@ -9,7 +9,7 @@ import pytest
 
 from q8codec import blocks, decode, encode
 from q8codec.lab import Scheme, apply, compare, render_page
-from q8codec.lab.comparison import Comparison
+from q8codec.lab.focus import Focus
 from support import normal
 
 pytestmark = pytest.mark.browser
@@ -194,7 +194,7 @@ def test_the_pages_traces_equal_pythons(visit, size):
     script = """typed => data.rows.map((row) => typed.map((text) => Object.fromEntries(
         Object.entries(trace(row.by_clipping[0].levels, text)).map(([name, step]) =>
             [name.replace(/[A-Z]/, (c) => "_" + c.toLowerCase()), Number(step)]))))"""
-    focus = Comparison(x, schemes).focus
+    focus = Focus(x)
     expected = [[focus.trace(text, s)._asdict() for text in typed] for s in [*schemes, None]]
     assert visit(render_page(x, schemes)).evaluate(script, typed) == expected
 

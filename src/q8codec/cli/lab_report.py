@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 def facts(
     title: str, comparison: "Comparison", value: str | None, collisions: bool
 ) -> dict[str, Any]:
+    from q8codec.lab.focus import Focus
     from q8codec.lab.views import SHOWN_COLLISIONS
 
     report: dict[str, Any] = {
@@ -31,7 +32,7 @@ def facts(
     }
     if value is None and not collisions:
         return report
-    focus = comparison.focus
+    focus = Focus(comparison.matrix)
     groups = [
         (r.scheme, {"name": r.name, "group": focus.describe(r.scheme)}) for r in comparison.results
     ]

@@ -1,6 +1,5 @@
 """`compare`: the error and cost of schemes over a whole tensor, with real Q8_0 beside them."""
 
-import functools
 import math
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from q8codec.codec.decoding import decode
 from q8codec.codec.encoding import encode
 from q8codec.codec.threads import run_tasks
 from q8codec.lab.costs import Storage, q8_0_storage, storage
-from q8codec.lab.focus import Focus
+from q8codec.lab.grid import Rounded
 from q8codec.lab.groups import Groups, Tile, tiles, workers_for_schemes
 from q8codec.lab.inputs import as_floats, as_matrix, whole
 from q8codec.lab.norms import decibels, norm
@@ -99,6 +98,18 @@ def default_schemes(rows: int = 2) -> list[Scheme]:
     return [Scheme(granularity=g, mapping=m) for g in granularities for m in MAPPINGS]
 
 
+def _measure_q8_0(array: Array) -> Result:
+    packed = encode(array, pad=True)
+    if array.dtype == np.float32:
+        report = check(array, packed)
+        figures = report.max_error, report.rmse, report.snr_db
+    else:  # `check` would round the values to float32 first, and leave that part of the error out
+        errors = _Errors.of(decode(packed, array.shape) - array)
+        rmse = errors.norm / math.sqrt(array.size)
+        figures = errors.largest, rmse, decibels(norm(array), errors.norm)
+    return Result("Q8_0", None, *figures, 0, q8_0_storage(array.size, packed.size))
+
+
 class Comparison:
     """The results, with the matrix and its groups for the views that look closer."""
 
@@ -106,7 +117,7 @@ class Comparison:
         array = np.atleast_1d(as_floats(values))
         self.shape, self.matrix = array.shape, as_matrix(array)
         self.schemes = default_schemes(len(self.matrix)) if schemes is None else list(schemes)
-        packed = encode(array, pad=True)  # first, because it may refuse the values
+        q8_0 = _measure_q8_0(array)  # first, because it may refuse the values
         alike = {Groups.key(scheme): scheme for scheme in self.schemes}
         shared = {key: Groups(self.matrix, scheme) for key, scheme in alike.items()}
         self.groups = {scheme: shared[Groups.key(scheme)] for scheme in self.schemes}
@@ -121,39 +132,25 @@ class Comparison:
         )
         self.deviation = math.hypot(*spreads) / math.sqrt(array.size)
 
+        signal_rms = math.hypot(self.mean, self.deviation)
         by_scheme = map(_Errors.joined, zip(*(part.errors for part in parts), strict=True))
-        self.results = [
-            Result(scheme.name, scheme, *self._figures(errors), storage(self.shape, scheme))
-            for scheme, errors in zip(self.schemes, by_scheme, strict=True)
-        ]
-        q8_0 = self._measure_q8_0(array, packed)
-        self.results.append(Result("Q8_0", None, *q8_0, q8_0_storage(array.size, packed.size)))
-
-    @functools.cached_property
-    def focus(self) -> Focus:
-        return Focus(self.matrix)
+        self.results = []
+        for scheme, errors in zip(self.schemes, by_scheme, strict=True):
+            rmse = errors.norm / math.sqrt(array.size)
+            figures = errors.largest, rmse, decibels(signal_rms, rmse), errors.clamped
+            self.results.append(Result(scheme.name, scheme, *figures, storage(self.shape, scheme)))
+        self.results.append(q8_0)
 
     def _measure_tile(self, tile: Tile) -> _TileFigures:
         x, errors = self.matrix[tile].astype(float), []
+        room = Rounded.room_for(x)
         for scheme in self.schemes:
-            _, back, clamped = self.groups[scheme].grid_over(scheme, tile).quantize(x)
+            _, back, clamped = self.groups[scheme].grid_over(scheme, tile).quantize(x, room)
             back -= x
             errors.append(_Errors.of(back, int(np.count_nonzero(clamped))))
         mean = float(x.mean())
         x -= mean
         return _TileFigures(x.size, mean, norm(x), errors)
-
-    def _measure_q8_0(self, array: Array, packed: Array) -> tuple[float, float, float, int]:
-        if array.dtype == np.float32:
-            report = check(array, packed)
-            return report.max_error, report.rmse, report.snr_db, 0
-        # `check` would round the values to float32 first, and leave that part of the error out.
-        return self._figures(_Errors.of(decode(packed, array.shape) - array))
-
-    def _figures(self, errors: _Errors) -> tuple[float, float, float, int]:
-        rmse = errors.norm / math.sqrt(self.matrix.size)
-        snr_db = decibels(math.hypot(self.mean, self.deviation), rmse)
-        return errors.largest, rmse, snr_db, errors.clamped
 
 
 def compare(values: Values, schemes: Iterable[Scheme] | None = None) -> list[Result]:

@@ -23,6 +23,9 @@ _round_fractions = np.frompyfunc(round, 1, 1)
 
 
 def round_ties(x: Array, ties: Ties) -> Array:
+    """It may overwrite `x`."""
+    if ties == "even" and x.dtype != object:
+        return np.rint(x, out=x)
     nearest: Array = _round_fractions(x) if x.dtype == object else np.rint(x)
     if ties == "even":
         return nearest
@@ -37,6 +40,10 @@ class Rounded(NamedTuple):
     codes: Array
     back: Array
     clamped: Array
+
+    @classmethod
+    def room_for(cls, x: Array) -> Self:
+        return cls(np.empty_like(x), np.empty_like(x), np.empty(x.shape, bool))
 
 
 class Grid(NamedTuple):
@@ -93,25 +100,28 @@ class Grid(NamedTuple):
         varying = {name: array for name, array in fields if getattr(array, "ndim", 0)}
         return self._replace(**{name: change(array) for name, array in varying.items()})
 
-    def position(self, x: Array) -> Array:
+    def position(self, x: Array, out: Array | None = None) -> Array:
         """In steps from the origin, before rounding."""
-        return (x if self.origin is None else x - self.origin) / self.scale
+        distance = x if self.origin is None else np.subtract(x, self.origin, out=out)
+        return np.asarray(np.divide(distance, self.scale, out=out))
 
-    def raw_codes(self, x: Array) -> Array:
+    def raw_codes(self, x: Array, scratch: Array | None = None) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):  # infinitely far out still clamps
-            raw = round_ties(self.position(x), self.scheme.ties)
+            raw = round_ties(self.position(x, scratch), self.scheme.ties)
         raw += self.zero
         return raw
 
-    def quantize(self, x: Array) -> Rounded:
-        raw = self.raw_codes(x)
-        codes = np.clip(raw, *self.code_range)
-        clamped = raw != codes
-        back = np.subtract(codes, self.zero, out=raw)
-        back *= self.scale
+    def quantize(self, x: Array, out: Rounded | None = None) -> Rounded:
+        """Pass `out` to use its arrays again: new memory costs as much time as the arithmetic."""
+        codes, back, clamped = out = out or Rounded.room_for(x)
+        raw = self.raw_codes(x, back)
+        np.clip(raw, *self.code_range, out=codes)
+        np.not_equal(raw, codes, out=clamped)
+        steps = np.subtract(codes, self.zero, out=back) if self.zero.any() else codes
+        np.multiply(steps, self.scale, out=back)
         if self.origin is not None:
             back += self.origin
-        return Rounded(codes, back, clamped)
+        return out
 
 
 class Q8Grid(NamedTuple):
@@ -122,7 +132,7 @@ class Q8Grid(NamedTuple):
 
     def encode_each(self, x: Array) -> Array:
         """A block for each value, which holds that value first."""
-        values = np.zeros((x.size, BLOCK_VALUES))
+        values = np.zeros((x.size, BLOCK_VALUES), np.float32)
         values[:, 0], values[:, 1] = x, self.largest
         return encode(values)
 

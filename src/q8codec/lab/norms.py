@@ -18,7 +18,8 @@ def norm(values: Array) -> float:
     return largest and largest * norm(flat / largest)
 
 
-def decibels(signal_norm: float, error_norm: float) -> float:
-    if error_norm == 0:
+def decibels(signal: float, error: float) -> float:
+    """The ratio of two amplitudes."""
+    if error == 0:
         return math.inf
-    return 20 * (math.log10(signal_norm) - math.log10(error_norm)) if signal_norm else -math.inf
+    return 20 * (math.log10(signal) - math.log10(error)) if signal else -math.inf

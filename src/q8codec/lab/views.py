@@ -12,6 +12,7 @@ from q8codec.codec.decoding import blocks, decode
 from q8codec.codec.encoding import encode
 from q8codec.formats.q8_0.layout import BLOCK_VALUES
 from q8codec.lab.comparison import Comparison, Result
+from q8codec.lab.focus import Focus
 from q8codec.lab.groups import Tile
 from q8codec.lab.scheme import Scheme
 from q8codec.lab.tracing import LARGEST_Q8_0_TRACE
@@ -51,7 +52,8 @@ class Views:
     """Methods take a result's scheme, where None stands for Q8_0."""
 
     def __init__(self, comparison: Comparison) -> None:
-        self.comparison, self.matrix, self.focus = comparison, comparison.matrix, comparison.focus
+        self.comparison, self.matrix = comparison, comparison.matrix
+        self.focus = Focus(self.matrix)
         detail = min(1, _SCHEMES_IN_FULL_DETAIL / len(comparison.results))
         self.dot_count = max(BLOCK_VALUES, int(_DOTS * detail))
         height = max(1, int(_WINDOW_ROWS * detail))
@@ -64,7 +66,7 @@ class Views:
             grid = self.comparison.groups[scheme].grid_over(scheme, self.window)
             (codes, back, _), scales = grid.quantize(x), np.broadcast_to(grid.scale, x.shape)
         else:
-            packed = encode(x, pad=True)
+            packed = encode(self.matrix[self.window], pad=True)
             stored, back, inside = blocks(packed), decode(packed, x.shape), np.s_[:, : x.shape[1]]
             codes = stored["codes"].reshape(len(x), -1)[inside]
             scales = stored["scale"].repeat(BLOCK_VALUES, axis=1)[inside]

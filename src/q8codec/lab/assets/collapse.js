@@ -37,7 +37,8 @@ function drawCollapse(row, view, range) {
   ]);
   fillList("collisions", view.collisions.map((found) => [`Code ${found.code}`, counted(found.distinct, "distinct value")]));
   byId("collapse-note").textContent =
-    `This is the group that holds the largest magnitude: ${where}. Each value falls to its code's level, and clamped ones are orange. ` +
+    `This is the group that holds the largest magnitude: ${where}, ${clippingText(row)}. ` +
+    `Each value falls to its code's level, and clamped ones are orange. ` +
     (values.length < size ? `The dots are a sample of ${whole(values.length)}, evenly spaced in rank, but the figures cover all ${whole(size)} values.` : "");
   byId("collapse-help").textContent = `Drag to zoom, shift-drag to pan, and double-click to show it all. ${KEYS_HELP}`;
 }
