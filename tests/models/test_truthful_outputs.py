@@ -157,6 +157,29 @@ def test_raw_bytes_keep_their_type(tmp_path, order, handled):
             decode(raws[name])
 
 
+@pytest.mark.parametrize(
+    "join",
+    [
+        np.concatenate,
+        np.stack,
+        np.vstack,
+        np.hstack,
+        lambda parts: np.append(*parts, axis=0),
+        lambda parts: np.stack(arrays=[np.concatenate(parts)] * 2),
+    ],
+)
+def test_raw_bytes_keep_their_type_when_joined(tmp_path, join):
+    with open_gguf(raw_gguf(tmp_path / "in.gguf", RAW)) as model:
+        raw, values = model.tensors["mxfp4"].raw, model.tensors["mxfp4"].decode()
+        write_gguf("out.gguf", {"x": join([raw, raw[::-1]])})
+        with pytest.raises(DataError, match="'x' joins the bytes of tensors of different types"):
+            write_gguf("mixed.gguf", {"x": join([raw[:2], model.tensors["f16"].raw])})
+    with open_gguf("out.gguf") as joined:
+        assert joined.tensors["x"].type == "MXFP4"
+        assert np.array_equal(joined.tensors["x"].decode(), join([values, values[::-1]]))
+    assert (type(raw.max()), type(raw == 0)) == (np.uint8, np.ndarray)
+
+
 def test_raw_bytes_of_an_unknown_type_are_refused(tmp_path):
     with (
         open_gguf(raw_gguf(tmp_path / "in.gguf", [("x", (32,), 99, bytes(34 * 16))])) as model,

@@ -13,6 +13,7 @@ from q8codec.files import limits
 from q8codec.files.gguf.metadata import Stored, entries_of
 from q8codec.files.gguf.schema import SPLIT_COUNT
 from q8codec.files.gguf.writer import gguf_layout, gguf_type_for
+from q8codec.files.labelled import MIXED
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import Q8_0, type_of_dtype, type_with_id
 from q8codec.formats.q8_0.layout import BLOCK_DTYPE
@@ -29,6 +30,8 @@ _Pairs: TypeAlias = Mapping[str, object] | Iterable[tuple[str, object]]
 
 def _from_bytes(name: str, array: Array) -> StoredTensor:
     label = label_of(array) or Label(Q8_0, Q8_0.id, big_endian=False)
+    if label == MIXED:
+        raise DataError(f"tensor {name!r} joins the bytes of tensors of different types")
     kind, packed = (
         type_with_id(label.type_id or 0),
         as_bytes(array.view(BYTE) if label_of(array) else array),

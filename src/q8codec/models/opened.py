@@ -73,8 +73,9 @@ class Tensor:
     def raw(self) -> NDArray[np.uint8]:
         """The stored bytes, mapped and read-only, in the shape (..., bytes in a row).
 
-        They stay valid after the model is closed. They remember their type, so `write_gguf` keeps
-        it and `decode` refuses another; `raw.view(np.uint8)` forgets it.
+        They stay valid after the model is closed. They remember their type when they are sliced,
+        copied or joined, so `write_gguf` keeps it and `decode` refuses another.
+        `raw.view(np.uint8)` and `raw.astype(np.uint8)` forget it.
         """
         return self._stored.raw
 
