@@ -38,7 +38,19 @@ _STANDARD_TYPES = {
     r"general\.(.*\.count|file_type|quantization_version|alignment)": KeyType(ValueType.U32),
     r"general\.sampling\.(top_k|penalty_last_n|mirostat)": KeyType(ValueType.I32),
     r"general\.sampling\.(?!sequence).*": KeyType(ValueType.F32),
+    r"general\.(datasets|tensor_extra\.name)": KeyType(ValueType.STRING, is_array=True),
     r"general\..*|tokenizer\.chat_template(\..*)?": KeyType(ValueType.STRING),
+    r"tokenizer\.ggml\.(model|pre)|.*\.rope\.scaling\.type": KeyType(ValueType.STRING),
+    r"tokenizer\.ggml\.(tokens|merges)": KeyType(ValueType.STRING, is_array=True),
+    r"tokenizer\.ggml\.scores": KeyType(ValueType.F32, is_array=True),
+    r"tokenizer\.ggml\.(add_.*|remove_extra_whitespaces|clean_spaces|normalizer\..*)": KeyType(
+        ValueType.BOOL
+    ),
+    r".*\.(causal|finetuned|use_parallel_residual|expert_weights_norm)": KeyType(ValueType.BOOL),
+    r".*(_token_id|context_length|\.sliding_window|\.pooling_type)": KeyType(ValueType.U32),
+    r".*(\.max_alibi_bias|\.clamp_kqv|\.scaling\.(alpha|yarn_log_multiplier))": KeyType(
+        ValueType.F32
+    ),
     r".*(\.freq_base.*|[._](factor|scale|epsilon|softcapping)|yarn_beta_.*)": KeyType(
         ValueType.F32
     ),
@@ -108,8 +120,16 @@ def _typed(value: Any, kind: KeyType) -> object:
     return typed
 
 
+def _type_for_floats(value: object) -> KeyType | None:
+    """Naming the type has the numbers judged, so that 1e-60 does not become 0."""
+    items = value if isinstance(value, list) else [value]
+    has_floats = any(isinstance(item, float) for item in items)
+    return KeyType(ValueType.F32, is_array=isinstance(value, list)) if has_floats else None
+
+
 def fitted(value: object, kind: KeyType | None, schema: Schema) -> Stored:
     """With no `kind`, the value gets the type that `write_gguf` would give it."""
     if isinstance(value, Spelled) and kind != KeyType(ValueType.STRING):
         value = _read(value)
+        kind = kind or _type_for_floats(value)
     return stored(value if kind is None else _typed(value, kind), schema)
