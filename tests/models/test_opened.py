@@ -143,3 +143,22 @@ def test_dlpack_arrays():
     assert np.array_equal(q8codec.decode(OnlyDLPack(packed)), q8codec.decode(packed))
     with pytest.raises(q8codec.DataError, match=r"DLPack.*on a GPU"):
         encode(OnAnotherDevice())
+
+
+@pytest.mark.parametrize("read", [np.asarray, lambda tensor: tensor[3]])
+def test_a_file_that_was_overwritten_while_open_is_not_read(model, tmp_path, read):
+    path = tmp_path / "m.gguf"
+    path.write_bytes(bytes(path.stat().st_size))
+    os.utime(path, (1, 1))  # the clock may not have moved since the copy
+    with pytest.raises(FileError, match="was changed while it was open"):
+        read(model.tensors[NAME])
+
+
+@pytest.mark.parametrize(
+    "key", [..., (1, ...), (..., 5), (..., 1, slice(3, 9)), ([1, 0], ..., 2), (1, 2, ..., 3)]
+)
+def test_an_index_may_have_an_ellipsis(tmp_path, key):
+    write_gguf(tmp_path / "m.gguf", {"x": encode(normal(2, 3, 32))})
+    with open_gguf(tmp_path / "m.gguf") as model:
+        tensor = model.tensors["x"]
+        assert np.array_equal(tensor[key], tensor.decode()[key])

@@ -38,6 +38,16 @@ def swap_bytes(data: Array, kind: TensorType) -> None:
         raise DataError(f"cannot change the byte order of {kind}")
 
 
+def _without_ellipsis(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
+    """The same index, with whole slices in place of its first `...`."""
+    for place, part in enumerate(key):
+        if part is Ellipsis:
+            after = key[place + 1 :]
+            whole = (slice(None),) * (rank - len(key) + 1) if after else ()
+            return (*key[:place], *whole, *after)
+    return key
+
+
 class StoredTensor:
     """The library's own view of a tensor. Callers get it wrapped in a `Tensor`."""
 
@@ -170,8 +180,9 @@ class StoredTensor:
         try:
             if len(self.shape) < 2 or not self.type.block_bytes:
                 return self.decode()[rows]  # type: ignore[no-any-return]
+            key = _without_ellipsis(key, len(self.shape))
             if any(part is Ellipsis or part is None for part in key):
-                raise IndexError("`...` and None are not supported")
+                raise IndexError("None and a second `...` are not supported")
             if len(key) >= len(self.shape):
                 if len(key) > len(self.shape) or np.ndim(key[-1]):
                     raise IndexError("within rows, only one index or slice can choose")

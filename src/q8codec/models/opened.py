@@ -92,18 +92,24 @@ class Tensor:
         Raises:
             DataError: The type cannot be decoded, a block holds a value that is not finite, or a
                 value is too large for `dtype`.
-            FileError: The file is closed, or cannot be read.
+            FileError: The file is closed, cannot be read, or was changed while it was open.
 
         Example:
             >>> with q8codec.open_gguf("fixtures/models/tiny-q8.gguf") as model:
             ...     model.tensors["output.weight"].decode("float16").dtype.name
             'float16'
         """
-        return self._stored.decode(dtype, threads=threads)
+        return self._if_unchanged(self._stored.decode(dtype, threads=threads))
 
     def __getitem__(self, rows: _Index | tuple[_Index, ...]) -> NDArray[Any]:
         """Decode only these rows: an index, a slice, a list or an array, or a tuple of them."""
-        return self._stored[rows]
+        return self._if_unchanged(self._stored[rows])
+
+    def _if_unchanged(self, values: NDArray[Any]) -> NDArray[Any]:
+        """A file that was overwritten holds something else at the offsets of the old header."""
+        if file := self._stored.store.file:
+            file.require_unchanged()
+        return values
 
     def __len__(self) -> int:
         if not self.shape:
