@@ -237,6 +237,10 @@ def test_the_model_that_is_meant(tmp_path, entries, named, expected):
         ),
         (["pytorch_model.bin", "adapter_model.safetensors"], "", "a model and an adapter"),
         (["x.gguf.part2of2"], "x.gguf.part2of2", "join the parts"),
+        (["x.gguf.part2of12"], "", r"cat x.gguf.part\{1\.\.12\}of12 > x.gguf"),
+        (["x.gguf.part02of12"], "", r"cat x.gguf.part\* > x.gguf"),
+        (["x.gguf.partaa", "x.gguf.partab"], "", r"cat x.gguf.part\* > x.gguf"),
+        (["a b.gguf.001", "a b.gguf.002"], "", r"cat 'a b.gguf'\.0\* > 'a b.gguf'"),
         (["x.gguf-split-a", "x.gguf-split-b", "a.npz"], "", r"cat x.gguf-split-\* > x.gguf"),
         (
             ["consolidated.00.safetensors", "consolidated.01.safetensors"],
@@ -357,3 +361,29 @@ def test_a_tag_is_a_whole_word(tmp_path):
         choose_tagged(folder, "Q4_K_M")
     with pytest.raises(FileError, match="no model with the tag Q4_K;"):
         choose_tagged(folder, "Q4_K")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "model_{:05}_of_{:05}.safetensors",
+        "model-{:05}-of-{:05}-bf16.safetensors",
+        "model-{:05}-of-{:05} (1).safetensors",
+    ],
+)
+def test_shards_under_other_names_are_a_whole_model(tmp_path, form):
+    first, second = series(2, form)
+    with pytest.raises(DamagedFileError, match="shard 2 of 2 is missing"):
+        files_read(fill(tmp_path, first) / first)
+    assert files_read(fill(tmp_path, second) / first) == files_read(tmp_path) == [first, second]
+
+
+def test_numbers_in_a_name_need_not_be_a_shards(tmp_path):
+    name = "best-3-of-5-merge.safetensors"
+    assert files_read(fill(tmp_path, name) / name) == [name]
+
+
+def test_a_link_to_a_link_to_a_shard_is_the_whole_model(tmp_path):
+    (tmp_path / "inner").symlink_to(fill(tmp_path / "shards", *TWO) / TWO[0])
+    (tmp_path / "outer").symlink_to("inner")
+    assert files_read(tmp_path / "outer") == TWO

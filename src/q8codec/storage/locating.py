@@ -43,8 +43,10 @@ def _local(source: PathLike) -> tuple[LocalFolder, str | None]:
     if path.is_dir():
         return LocalFolder(path), None
     # A link to a shard stands for the model too, whose other shards are beside the target.
-    if path.is_symlink() and not series_of(path.name) and series_of(path.readlink().name):
-        path = path.parent / path.readlink()
+    target = path
+    while target.is_symlink() and not series_of(target.name):
+        target = target.parent / target.readlink()
+    path = target if series_of(target.name) else path
     return LocalFolder(path.parent), path.name
 
 

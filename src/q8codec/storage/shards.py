@@ -11,8 +11,11 @@ from q8codec.storage.folders import Folder
 from q8codec.storage.json_files import read_json
 
 # Writers differ in the digits, and diffusers has put a variant such as `.fp16` after the count.
+# A count padded with zeros marks a shard whatever follows, such as `-bf16` or a browser's ` (1)`.
 _SHARD = re.compile(
-    r"(.*[-_.])(\d{1,6})(-of-(\d{1,6})(?:\.\w+)?\.(?:gguf|safetensors))", re.DOTALL | re.I
+    r"(.*[-_.])(\d{1,6})"
+    r"([-_]of[-_](\d{1,6})(?:\.\w+|(?<=00\d\d\d)[-_ (][^/]{0,40})?\.(?:gguf|safetensors))",
+    re.DOTALL | re.I,
 )
 MOST_SHARDS = 65_535  # GGUF counts them in 16 bits
 _SLICE = re.compile(r"consolidated\.\d+\.safetensors")

@@ -1,6 +1,7 @@
 """Which of the files in a folder is the model. Where that is in doubt, the user is asked."""
 
 import re
+import shlex
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import islice
@@ -25,7 +26,10 @@ _ADAPTER, _ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 _PIPELINE_CONFIGS = ("model_index.json", "modular_model_index.json")
 # A projector, a draft head or an importance matrix. `m-IQ4_XS-imatrix.gguf` is a model.
 _ACCESSORY = re.compile(r"(.*mmproj|(mtp|dflash|dspark|eagle3)-|(?!.*q\d_).*imatrix).*\.gguf", re.I)
-_PART = re.compile(r"(.+\.(?:gguf|safetensors))(\.part-?\d+(?:-?of-?\d+)?|-split-[a-z]+)", re.I)
+_PART = re.compile(
+    r"(.+\.(?:gguf|safetensors))(\.part-?\d+(?:-?of-?\d+)?|\.part-?a[a-z]|\.0\d\d|-split-[a-z]+)",
+    re.I,
+)
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt")
 _UNREAD = (*_PICKLES, ".onnx", ".h5", ".msgpack", ".tflite", ".nemo")
 _LISTED = 12
@@ -103,13 +107,20 @@ def _usual_models(folder: Folder, models: list[str]) -> list[str]:
     return chosen
 
 
+def _all_parts(ending: str) -> str:
+    """A shell pattern for the parts in order. A plain `*` would put part 10 before part 2."""
+    if counted := re.fullmatch(r"(\D+)[1-9]\d*(-?of-?([1-9]\d+))", ending, re.I):
+        return f"{counted[1]}{{1..{counted[3]}}}{counted[2]}"
+    return re.sub(r"(\.part|\.0|-split-).*", r"\1*", ending, flags=re.I)
+
+
 def refuse_part(name: str, place: str) -> None:
     """Some uploads are one file cut into parts. Unlike shards, these have no header each."""
     if match := _PART.fullmatch(name):
-        pattern = match[1] + (".part*" if match[2].startswith(".") else "-split-*")
+        whole = shlex.quote(match[1])
         raise FileError(
             f"{place} is one part of a file that was cut up; join the parts first, in order:"
-            f" cat {pattern} > {match[1]}"
+            f" cat {whole}{_all_parts(match[2])} > {whole}"
         )
 
 
