@@ -117,7 +117,7 @@ def test_rows(tmp_path, rows, store):
 
 
 @pytest.mark.parametrize(
-    "rows", [256, [0, 999], (0, 64), (0, [1]), (0, 1, 2), (..., 1), "a", 1.5, slice(0, 1, 0)]
+    "rows", [256, [0, 999], (0, 64), (0, [1]), (0, 1, 2), (None, 1), "a", 1.5, slice(0, 1, 0)]
 )
 def test_rows_that_do_not_exist(rows):
     with open_gguf(TINY_Q8) as f, pytest.raises(IndexError, match="no such rows") as caught:

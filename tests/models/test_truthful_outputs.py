@@ -212,12 +212,44 @@ def test_a_safetensors_header_that_could_not_be_read_is_not_written(monkeypatch)
         dequantize_model(TINY, "out.safetensors")
 
 
-@pytest.mark.parametrize("word", ["MXFP4_MOE", "15", "copy", "q4_k_m", "IQ2_XXS", "BF16"])
+@pytest.mark.parametrize(
+    "word", ["MXFP4_MOE", "15", "copy", "q4_k_m", "IQ2_XXS", "BF16", "Q4_0_4_4"]
+)
 def test_llama_quantizes_other_types_are_not_file_names(q8, word):
     for words in ([word], [word, "4"], ["out.gguf", word]):
         ran = q8("quantize", TINY, *words)
         assert (ran.status, os.listdir()) == (2, [])
         assert "only Q8_0" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("encode x.npy y.npy", "would be bare blocks, not npy; name it .q8"),
+        ("encode x.npy y.GGUF", "would be bare blocks, not GGUF"),
+        ("decode x.q8 y.safetensors", "would be npy, not safetensors"),
+        ("edit in.gguf m-00001-of-00002.gguf --force", "would hold the whole model"),
+        ("quantize in.gguf m-00002-of-00002.gguf --force", "would hold the whole model"),
+        ("quantize in.gguf n-00003-of-00002.gguf", "number is impossible"),
+        ("dequantize in.gguf n-00001-of-00002.safetensors", "would hold the whole model"),
+    ],
+)
+def test_a_name_that_would_mislead_is_refused(q8, tmp_path, arguments, words):
+    np.save("x.npy", X)
+    encode(X).tofile("x.q8")
+    write_gguf("in.gguf", {"a.weight": X, "b.weight": X})
+    assert q8("edit", "in.gguf", "m.gguf", "--split-size", "2K").status == 0
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    ran = q8(*arguments.split())
+    assert (ran.status, words in ran.err) == (2, True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_shards_can_be_dequantized_one_at_a_time():
+    write_gguf("in.gguf", {"a.weight": X, "b.weight": X})
+    for number, name in enumerate(["a.weight", "b.weight"], 1):
+        dequantize_model("in.gguf", f"m-{number}-of-2.safetensors", tensors=name)
+    assert len(quantize_model("m-1-of-2.safetensors", "alone-1-of-2.gguf").tensors) == 2
 
 
 def test_llama_quantizes_number_for_q8_0(q8):

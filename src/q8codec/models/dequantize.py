@@ -17,6 +17,7 @@ from q8codec.files.safetensors import safetensors_layout
 from q8codec.files.sources import open_model
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, BY_FORM, F16, F32, TensorType
+from q8codec.models.destination import require_whole_name
 from q8codec.models.plan import PlannedFile, PlannedTensor
 from q8codec.models.stamp import ORIGINAL_SHAPE_PREFIX, SAFETENSORS_PREFIX, stamped_metadata
 from q8codec.models.streamer import Progress, write_files
@@ -109,5 +110,7 @@ def dequantize_model(
             planned = [_plan(tensor, kind, recast_floats=True) for tensor in chosen]
             layout = safetensors_layout(planned, _safetensors_metadata(model))
         files = [PlannedFile(path, planned, layout)]
+        if tensors is None:  # otherwise the caller may be making shards, one at a time
+            require_whole_name(files, model.files)
         write_files(files, model.files, force=force, threads=threads, progress=progress)
         return summarise(files, model.files)

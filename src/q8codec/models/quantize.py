@@ -12,6 +12,7 @@ from q8codec.files.gguf.writer import gguf_layout, gguf_type_for
 from q8codec.files.model import StoredModel, matching
 from q8codec.files.sources import open_unquantized
 from q8codec.files.types import Q8_0
+from q8codec.models.destination import require_whole_name
 from q8codec.models.fp8 import apply_scales
 from q8codec.models.importance import EMBEDDING, open_weighing
 from q8codec.models.left_out import left_out_notes
@@ -179,6 +180,7 @@ def quantize_model(
             files = _keeping_split(model, path, planned, metadata)
         else:
             files = [PlannedFile(path, tensors, gguf_layout(tensors, metadata, model.big_endian))]
+        require_whole_name(files, inputs)
         write_files(files, inputs, force=force, dry_run=dry_run, threads=threads, progress=progress)
         notes = [*left_out_notes(left_out), *weighing.notes, *_notes(model, tensors, metadata)]
         return summarise(files, model.files, notes)

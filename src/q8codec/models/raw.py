@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 from q8codec.codec.arrays import (
@@ -21,17 +22,17 @@ from q8codec.files.sources import locate, open_model
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BY_FORM, Q8_0, block_type
 from q8codec.formats.registry import format_named
+from q8codec.models.destination import path_for
 from q8codec.models.padding import Rows, Trimming, padded
 from q8codec.models.plan import PlannedFile, PlannedTensor
 from q8codec.models.streamer import Progress, write_files
-from q8codec.storage.atomic import output_path
 from q8codec.storage.identify import Format, describe
 from q8codec.storage.stores import InputFile, PathLike
 
 
-def _file_of(dest: PathLike, header: bytes, tensor: PlannedTensor) -> PlannedFile:
+def _file_of(path: Path, header: bytes, tensor: PlannedTensor) -> PlannedFile:
     layout = Layout(header, [len(header)], len(header) + tensor.nbytes)
-    return PlannedFile(output_path(dest), [tensor], layout)
+    return PlannedFile(path, [tensor], layout)
 
 
 def encode_file(
@@ -45,6 +46,7 @@ def encode_file(
     progress: Progress | None,
 ) -> Shape:
     """Gives the array's shape, which the blocks do not record."""
+    path = path_for(dest, "bare blocks", ".q8")
     with open_model(source, Format.NPY) as model:
         (tensor,) = model.tensors.values()
         shape = tensor.shape
@@ -55,7 +57,7 @@ def encode_file(
             packed_shape(shape, pad=pad)
         planned = PlannedTensor(tensor.name, Q8_0, padded(tensor), method=method or "reference")
         write_files(
-            [_file_of(dest, b"", planned)],
+            [_file_of(path, b"", planned)],
             model.files,
             force=force,
             threads=threads,
@@ -85,7 +87,7 @@ def decode_file(
     progress: Progress | None,
 ) -> Shape:
     form, format = output_form(dtype), format_named(type)
-    stored_type = block_type(type)
+    stored_type, path = block_type(type), path_for(dest, "npy", ".npy")
     with closing(InputFile(locate(source))) as file:
         size = file.size - offset
         if size < 0:
@@ -111,6 +113,6 @@ def decode_file(
             planned = Trimming(
                 stored.name, kind, stored, rows=Rows(shape[-1], stored.shape[-1], form.size)
             )
-        output = _file_of(dest, header, planned)
+        output = _file_of(path, header, planned)
         write_files([output], [file], force=force, threads=threads, progress=progress)
     return shape

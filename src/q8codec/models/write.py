@@ -11,11 +11,11 @@ from q8codec.errors import DataError
 from q8codec.files.gguf.metadata import Stored, alignment_of
 from q8codec.files.gguf.schema import DEFAULT_ALIGNMENT, LITTLE, SPLIT_KEYS, aligned
 from q8codec.files.gguf.writer import gguf_layout, stored_entries, tensor_record
+from q8codec.models.destination import path_for, require_whole_name
 from q8codec.models.ggml_rules import content_objections
 from q8codec.models.plan import PlannedFile, PlannedTensor
 from q8codec.models.streamer import Progress, write_files
 from q8codec.models.summary import Summary, summarise
-from q8codec.storage.atomic import output_path
 from q8codec.storage.shards import MOST_SHARDS, shard_path
 from q8codec.storage.stores import InputFile, PathLike
 
@@ -23,10 +23,7 @@ _SIZE = re.compile(r"\s*(\d{1,18}(?:\.\d+)?)\s*(?:([KMGT])(I)?)?B?\s*")
 
 
 def gguf_path(dest: PathLike) -> Path:
-    path = output_path(dest)
-    if path.suffix.lower() in (".safetensors", ".npy", ".npz"):
-        raise DataError(f"{path} would be GGUF, not {path.suffix[1:]}; name it .gguf")
-    return path
+    return path_for(dest, "GGUF", ".gguf")
 
 
 def byte_count(size: int | str) -> int:
@@ -110,5 +107,6 @@ def write_gguf_plan(
                 f"{len(large)} of the files are over {limit:,} bytes, because neither a tensor nor"
                 f" the metadata can be divided; the first is {large[0]}"
             )
+    require_whole_name(files, inputs)
     write_files(files, inputs, force=force, dry_run=dry_run, threads=threads, progress=progress)
     return summarise(files, inputs, notes)

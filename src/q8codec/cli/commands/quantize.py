@@ -11,7 +11,7 @@ from q8codec.cli.summary import show_summary
 from q8codec.cli.terminal import progress_bar, tell
 
 # llama-quantize takes a type by its name or by its number.
-_LLAMA_TYPE = re.compile(r"(?i)[IT]?Q\d_\w{1,4}|B?F(16|32)|(MX|NV)FP4(_MOE)?|COPY|\d+")
+_LLAMA_TYPE = re.compile(r"(?i)[IT]?Q\d_(\w{1,4}|0_\d_\d)|B?F(16|32)|(MX|NV)FP4(_MOE)?|COPY|\d+")
 
 
 def _llama_arguments(source: str, words: list[str], dry_run: bool) -> tuple[str, int | None]:
