@@ -1,7 +1,6 @@
 """Whole models: each command as a process, with its start-up, its fsync and its peak memory."""
 
 import filecmp
-import os
 
 import gguf
 import numpy as np
@@ -22,52 +21,62 @@ from harness import (
     weights,
 )
 from q8codec import open_gguf, verify_model, write_gguf
+from q8codec.codec.threads import available_cores
+
+LLAMA_QUANTIZE, CORES = llama_cpp.program("llama-quantize", "native"), available_cores()
 
 
-def commands(folder, label, source, start_up):
-    ours, theirs, back, out = (
-        folder / f"{name}.gguf" for name in ("ours", "theirs", "back", "out")
-    )
-    llama_quantize = llama_cpp.program("llama-quantize")
-    process(Q8, "quantize", source, ours, "--force")
-    process(llama_quantize, source, theirs, "Q8_0")
-    assert filecmp.cmp(ours, theirs, shallow=False)
-    process(Q8, "dequantize", ours, back, "--dtype", "bf16", "--force")
-    assert verify_model(back, theirs).ok
-    cores = len(os.sched_getaffinity(0))
-    for work, command, peer, rival, allowance in [
-        (
-            "quantize",
-            ["quantize", source, out],
-            "llama-quantize",
-            [llama_quantize, source, out, "Q8_0", cores],
-            0,
-        ),
-        (
-            "quantize refined",
-            ["quantize", source, out, "--method", "refined"],
-            "llama-quantize",
-            [llama_quantize, source, out, "Q8_0", cores],
-            0,
-        ),
-        (
-            "dequantize to bf16",
-            ["dequantize", ours, out, "--dtype", "bf16"],
-            "copying the result + start-up",
-            copy_command(back, out),
-            start_up,
-        ),
-        (
-            "verify --source",
-            ["verify", ours, "--source", source],
-            "reading both + start-up",
-            ["cat", ours, source],
-            start_up,
-        ),
+def beside(work, command, peer, rival, out, start_up=0):
+    """With `start_up`, the rival is a limit and not a program that does the same work."""
+    (time, memory), (other, its) = race_processes([Q8, *command], rival, outputs=[out], rounds=3)
+    memories = f"{memory:,.0f}" if start_up else f"{memory:,.0f} against {its:,.0f}"
+    versus(work, time, peer, other + start_up, memories)
+
+
+def quantizing(work, source, out, *options):
+    """Leaves the output beside the source, and gives its path."""
+    ours, theirs = source.with_stem("ours"), [LLAMA_QUANTIZE, *options, source, out, "Q8_0", CORES]
+    process(Q8, "quantize", *options, source, ours, "--force")
+    process(*theirs)
+    assert filecmp.cmp(ours, out, shallow=False)
+    beside(work, ["quantize", *options, source, out], "llama-quantize", theirs, out)
+    return ours
+
+
+def copying(label, model, out, start_up):
+    result, limit = model.with_stem("result"), "copying the result + start-up"
+    for work, options in [
+        ("dequantize to bf16", ["dequantize", "--dtype", "bf16"]),
+        ("edit", ["edit", "--set", "general.name=edited"]),
     ]:
-        (time, memory), (other, its_memory) = race_processes([Q8, *command], rival, outputs=[out])
-        memories = f"{memory:,.0f}" + f" against {its_memory:,.0f}" * (not allowance)
-        versus(f"{work}, {label}", time, peer, other + allowance, memories)
+        process(Q8, *options, model, result)
+        assert verify_model(result, model).exact
+        rival = copy_command(result, out)
+        beside(f"{work}, {label}", [*options, model, out], limit, rival, out, start_up)
+        result.unlink()
+
+
+def q4_k_m(folder, layers):
+    """Two layers of random weights, as llama-quantize mixes them, repeated."""
+    shapes = {f"attn_{part}": (2048, 2048) for part in ("q", "k", "v", "output")}
+    shapes |= {"ffn_gate": (5632, 2048), "ffn_up": (5632, 2048), "ffn_down": (2048, 5632)}
+    keys = {"context_length": 2048, "embedding_length": 2048, "block_count": 2}
+    keys |= {"attention.head_count": 16, "attention.layer_norm_rms_epsilon": 1e-5}
+    metadata = {"general.architecture": "llama"} | {f"llama.{k}": v for k, v in keys.items()}
+    plain, small, large = (folder / f"{name}.gguf" for name in ("plain", "small", "model"))
+    tensors = {name: weights(*shape, dtype="f2") for name, shape in shapes.items()}
+    write_gguf(
+        plain, {f"blk.{n}.{k}.weight": x for n in (0, 1) for k, x in tensors.items()}, metadata
+    )
+    process(LLAMA_QUANTIZE, plain, small, "Q4_K_M")
+    with open_gguf(small) as model:
+        repeated = {
+            f"blk.{n}.{name}.weight": model.tensors[f"blk.{n % 2}.{name}.weight"]
+            for n in range(layers)
+            for name in shapes
+        }
+        write_gguf(large, repeated, {**model.metadata, "llama.block_count": layers})
+    return large
 
 
 def opening(label, path):
@@ -88,9 +97,16 @@ with scratch() as folder:
     ((start_up, memory),) = race_processes([Q8, "quantize", tiny, folder / "out.gguf", "--force"])
     heading("Work", "q8codec", "Peer", "Peer's time", "Speed-up", "Peak MiB")
     row("start-up: quantize two blocks", duration(start_up), "", "", "", f"{memory:.0f}")
+    out, model = folder / "out.gguf", q4_k_m(folder, layers=66)
+    quantizing("requantize Q4_K_M, 2 GB", model, out, "--allow-requantize")
+    copying("Q4_K_M of 2 GB", model, out, start_up)
     for label, repeat in [("2.2 GB", 10), ("270 MB", 1)]:
-        model = smollm.write_gguf(folder / "model.gguf", "bf16", repeat)
-        commands(folder, label, model, start_up)
+        smollm.write_gguf(model, "bf16", repeat)
+        packed = quantizing(f"quantize, {label}", model, out)
+        refined, rival = ["--method", "refined"], [LLAMA_QUANTIZE, model, out, "Q8_0", CORES]
+        command = ["quantize", model, out, *refined]
+        beside(f"quantize refined, {label}", command, "llama-quantize", rival, out)
+        copying(f"Q8_0 from {label}", packed, out, start_up)
     opening("270 MB", model)
     write_gguf(model, {"a": weights(2, 32)}, {"tokens": [f"token{n}" for n in range(250_000)]})
     opening("250,000 tokens", model)

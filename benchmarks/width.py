@@ -5,6 +5,7 @@ Each stands beside gguf-py doing the same, and beside its limit: a plain copy of
 
 import os
 from functools import partial
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -29,6 +30,8 @@ from q8codec import lab
 from q8codec.files.gguf.metadata import stored
 from q8codec.files.gguf.schema import BIG
 
+Q4_0 = gguf.GGMLQuantizationType.Q4_0
+TINY_LLAMA = Path(__file__).parent.parent / "fixtures/convert/tiny-llama"
 SHAPES = {"small": (37, 160), "large": (7013, 4448)}
 
 
@@ -114,6 +117,21 @@ def arrays(size, shape):
         ),
     ]:
         compare(work, size, ours, peer, moved)
+    q4_0, vector = gguf.quants.quantize(x, Q4_0), x[0]
+    compare(
+        "decode Q4_0",
+        size,
+        partial(q8codec.decode, q4_0, type="Q4_0"),
+        partial(gguf.quants.dequantize, q4_0, Q4_0),
+        x.nbytes,
+    )
+    for work, call, moved in [
+        ("encode with importances", partial(q8codec.encode, x, importance=vector**2), x),
+        ("matmul, one vector", partial(q8codec.matmul, vector, packed), packed),
+        ("matmul, 3 float64 vectors", partial(q8codec.matmul, x[:3].astype("f8"), packed), packed),
+    ]:
+        time, copy = race(call, moved.copy, rounds=3)
+        report(work, size, time, None, size == "large" and copy)
     calls = partial(q8codec.error_bound, packed), partial(q8codec.blocks, packed), packed.copy
     bound, view, copy = race(*calls, rounds=3)
     report("error_bound", size, bound, None, size == "large" and copy)
@@ -145,6 +163,15 @@ def their_dequantize(source, dest):
 def their_verify(model, source):
     for pair in zip(*(gguf.GGUFReader(path).tensors for path in (model, source)), strict=True):
         np.array_equal(pair[0].data, their_encode(pair[1].data))
+
+
+def their_diff(source, model):
+    for old, new in zip(*(gguf.GGUFReader(path).tensors for path in (source, model)), strict=True):
+        np.square(old.data - their_decode(new.data)).sum()
+
+
+def their_edit(source, dest):
+    their_write(dest, {t.name: t.data for t in gguf.GGUFReader(source).tensors})
 
 
 def synced(write, path):
@@ -183,6 +210,12 @@ def files(size, tensors, folder):
             "verify_model",
             partial(q8codec.verify_model, q8, source),
             partial(their_verify, q8, source),
+        ),
+        ("diff_models", partial(q8codec.diff_models, source, q8), partial(their_diff, source, q8)),
+        (
+            "edit_model",
+            partial(q8codec.edit_model, q8, out, set={"general.name": "x"}, force=True),
+            synced(partial(their_edit, q8), out),
         ),
     ]:
         compare(work, size, ours, peer)
@@ -229,8 +262,11 @@ def commands(size, x, folder):
         ("verify", [q8], read),
         ("verify --source", [q8, "--source", safetensors], read),
         ("inspect --tensor", [q8, "--tensor", "weight"], read),
+        ("edit", [q8, out, "--set", "general.name=x"], copy),
+        ("diff", [safetensors, npz], read),
+        ("verify, bare blocks", [bare, "--source", npy], read),
         ("lab", [npy], read),
-        *([("selftest", [], 0)] if size == "small" else []),
+        *([("selftest", [], 0), ("convert", [TINY_LLAMA, out], 0)] if size == "small" else []),
     ]:
         ((time, _),) = race_processes(
             [Q8, work.split()[0].rstrip(","), *arguments], outputs=[out], rounds=3

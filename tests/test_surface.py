@@ -111,4 +111,4 @@ def test_mypy_accepts_the_docs_examples_and_rejects_misuse(tmp_path):
         [sys.executable, "-m", "mypy", "."], cwd=tmp_path, capture_output=True, text=True
     )
     wrong = {f"uses.py:{n}" for n, line in enumerate(USES.split("\n"), 1) if "# wrong" in line}
-    assert set(re.findall(r"^(\S+:\d+): error", done.stdout, re.M)) == wrong, done.stdout
+    assert set(re.findall(r"^(\S+:\d+): error", done.stdout, re.M)) == wrong

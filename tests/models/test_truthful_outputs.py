@@ -132,7 +132,7 @@ def test_safetensors_has_a_format_key(metadata):
 
 
 RAW = [
-    ("mxfp4", (3, 64), 39, bytes(range(102))),
+    ("mxfp4", (1, 3, 64), 39, bytes(range(102))),
     ("f16", (2, 17), 1, bytes(range(68))),
     ("q8_1", (2, 32 * 17), 9, bytes(2 * 36 * 17)),
     Q8_0_TENSOR,

@@ -1,27 +1,16 @@
-"""The lab beside gguf-py's encoder, and the Zarr codec beside uncompressed float32."""
+"""The Zarr codec beside uncompressed float32."""
 
 from functools import partial
 
-import gguf
 import numpy as np
 
 import zarr
-from harness import Q8, Q8_0, heading, race, race_processes, scratch, versus, weights
+from harness import heading, race, scratch, versus, weights
 from q8codec import decode, encode
 from q8codec.zarr import Q8Codec
 
-heading("Work", "q8codec", "Peer", "Peer's time", "Speed-up", "Peak MiB")
+heading("Work", "q8codec", "Peer", "Peer's time", "Speed-up")
 with scratch() as folder:
-    x = weights(4096, 4096)
-    np.save(folder / "x.npy", x)
-    ((time, memory),) = race_processes(
-        [Q8, "lab", folder / "x.npy", "-o", folder / "lab.html", "--force"]
-    )
-    (once,) = race(partial(gguf.quants.quantize, x, Q8_0))
-    versus(
-        "`q8 lab -o`, 16M values (64 MiB)", time, "25 gguf-py encodes", 25 * once, f"{memory:.0f}"
-    )
-
     x = weights(65536, 768)
     for label, layout in [
         ("12 MB chunks", {"chunks": (4096, 768)}),
@@ -41,4 +30,4 @@ with scratch() as folder:
             time, other = race(
                 *(partial(getattr(array, method), *arguments) for array in (ours, plain))
             )
-            versus(f"Zarr {name}, {label}", time, "uncompressed float32", other, "")
+            versus(f"Zarr {name}, {label}", time, "uncompressed float32", other)
