@@ -167,3 +167,10 @@ def test_wrong_blocks_never_reach_the_kernel(packed):
 
 def test_the_rmse_of_one_value_leaves_out_its_padding():
     assert check([3.0], bytes(34)).rmse == 3
+
+
+def test_of_equal_errors_the_first_is_the_worst():
+    x = np.zeros((40, 32), "f4")
+    assert (check(x, encode(x)).max_error, check(x, encode(x)).worst_block) == (0, 0)
+    x[[3, 20], 0] = 1
+    assert check(x, np.zeros((40, 34), "u1")).worst_block == 3

@@ -47,3 +47,8 @@ def test_a_nan_is_an_infinite_error():
 def test_wrong_buffers_never_reach_the_kernel(other, block):
     with pytest.raises(ValueError, match="must be"):
         compare_runs(run(normal(64)), run(other), block)
+
+
+def test_equal_runs_have_no_error():
+    total = compare_runs(run(normal(70)), run(normal(70)), 32).total
+    assert (total.noise, total.max_error, total.figures().snr_db) == (0, 0, math.inf)

@@ -17,6 +17,7 @@ from q8codec import (
     verify_model,
     write_gguf,
 )
+from q8codec.verify import walk
 from support import MODELS, ROOT, TINY, TINY_Q8, block_bytes, f32, normal, raw_gguf
 
 X = normal(4, 64)
@@ -142,6 +143,7 @@ def test_any_two_formats_are_compared(tmp_path):
     for other in ("y.npy", "z.npz"):
         assert diff_models(tmp_path / "x.npy", tmp_path / other).same
         assert diff_models(tmp_path / other, tmp_path / "x.npy").same
+    assert diff_models(tmp_path / "z.npz", tmp_path / "x.npy").identical == ["weight"]
     quantize_model(tmp_path / "s.safetensors", tmp_path / "q.gguf")
     report = diff_models(tmp_path / "s.safetensors", tmp_path / "q.gguf")
     assert {change.key.split(".")[0] for change in report.metadata} == {"general"}
@@ -200,3 +202,13 @@ def test_types_of_one_size_are_not_taken_for_each_other(tmp_path):
     a = raw_gguf(tmp_path / "a", [("t", (32,), 99, bytes(128)), ("u", (32,), 99, bytes(32))])
     b = raw_gguf(tmp_path / "b", [f32("t", X[0, :32] * 0), ("u", (32,), 99, bytes(64))])
     assert [t.detail for t in diff_models(a, b).tensors] == ["UNKNOWN_99 cannot be decoded"] * 2
+
+
+@pytest.mark.parametrize(("save", "threads"), [(np.savez, 2), (np.savez_compressed, 1)])
+def test_a_compressed_model_is_read_by_one_thread(tmp_path, monkeypatch, save, threads):
+    used, run_tasks = [], walk.run_tasks
+    monkeypatch.setattr(walk, "run_tasks", lambda *call: used.append(call[2]) or run_tasks(*call))
+    write_gguf(tmp_path / "a", {"t": X})
+    save(tmp_path / "b.npz", t=X)
+    assert diff_models(tmp_path / "a", tmp_path / "b.npz", threads=2).same
+    assert used[0] == threads
