@@ -131,6 +131,14 @@ def test_npy_versions(tmp_path, version):
             open_model(tmp_path / "x.npy")
 
 
+def test_an_npy_of_several_arrays_is_refused(tmp_path):
+    (tmp_path / "x.npy").write_bytes(saved(X) + bytes(20))
+    assert_holds(tmp_path / "x.npy", {"x": X})
+    (tmp_path / "x.npy").write_bytes(saved(X) * 2)
+    with pytest.raises(FileError, match=r"x\.npy: it holds several arrays"):
+        open_model(tmp_path / "x.npy")
+
+
 def test_an_npy_from_python_2_gives_no_warning(tmp_path):
     (tmp_path / "x.npy").write_bytes(saved(X).replace(b"(2, 64), }  ", b"(2L, 64L), }"))
     assert_holds(tmp_path / "x.npy", {"x": X})

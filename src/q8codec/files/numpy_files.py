@@ -64,6 +64,12 @@ class _Member(Store):
         self._archive.read_into(self._member, buffer, offset)
 
 
+def _is_followed_by_an_array(tensor: StoredTensor, size: int) -> bool:
+    """`np.save` to an open file appends, and reading only the first array would lose the rest."""
+    end, magic = tensor.offset + tensor.nbytes, npy.MAGIC_PREFIX
+    return size - end >= len(magic) and tensor.store.read(end, len(magic)).tobytes() == magic
+
+
 def _tensor(name: str, store: Store, size: int) -> StoredTensor:
     start = io.BytesIO(_LONG_SUFFIX.sub(b" ", store.read(0, min(size, _HEADER_BYTES)).tobytes()))
     try:
@@ -82,6 +88,8 @@ def _tensor(name: str, store: Store, size: int) -> StoredTensor:
     tensor = StoredTensor(name, shape, type_of_dtype(dtype), nbytes, store, start.tell(), swapped)
     if tensor.offset + nbytes > size:
         raise DamagedFileError(truncated(tensor, size, tensor.offset + nbytes))
+    if not store.sequential and _is_followed_by_an_array(tensor, size):
+        raise FileError("it holds several arrays, one after another; save them with np.savez")
     if fortran_order and len(shape) > 1 and tensor.type.dtype is not None:
         tensor.store, tensor.offset = FortranStore(store, tensor.offset, shape, dtype.itemsize), 0
     return tensor
