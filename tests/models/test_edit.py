@@ -226,3 +226,10 @@ def test_llama_cpp_runs_the_shards(tmp_path, smollm_gguf):
     assert "Paris" in llama_cpp.run("llama-completion", "-m", shards[0], *prompt).stdout
     for shard in shards:
         shard.unlink()
+
+
+def test_bytes_after_the_last_tensor_are_not_dropped_quietly(edit):
+    assert edit().err == ""
+    with open("in.gguf", "ab") as file:
+        file.write(b"a signature")
+    assert "11 bytes after the last tensor of in.gguf are left out" in edit("--force").err

@@ -113,6 +113,11 @@ def edit_model(
         for key in matching(delete, entries, "metadata key"):
             del entries[key]
         notes = list(_set(entries, settings, BIG if model.big_endian else LITTLE))
+        notes += [
+            f"{extra:,} bytes after the last tensor of {header.file.path} are left out"
+            for header in model.headers
+            if (extra := header.trailing_bytes)
+        ]
         tensors = [PlannedTensor(t.name, t.type, t, "copied") for t in model.tensors.values()]
         return write_gguf_plan(
             dest,

@@ -44,6 +44,12 @@ class Header(NamedTuple):
     data_start: int
     faults: list[str]  # damage that still let the header be read
 
+    @property
+    def trailing_bytes(self) -> int:
+        """How many follow the last tensor and its padding. No reader looks at them."""
+        end = max((t.offset + t.nbytes for t in self.tensors), default=self.data_start)
+        return max(self.file.size - aligned(end, self.alignment), 0)
+
 
 class _Pair(NamedTuple):
     key: str
