@@ -2,8 +2,8 @@
 
 The importance matrix comes from Ambrose Bierce's The Devil's Dictionary (public domain), which is
 fetched as Debian's dict-devil. The models are scored on the Python reference that ships with the
-interpreter (PSF licence). Optional argument: how many chunks of 512 tokens to use of each.
-It takes about a quarter of an hour on one core.
+interpreter (PSF licence). Arguments name the models to measure; without any, it does both, which
+takes about ten minutes on one core.
 """
 
 import gzip
@@ -18,9 +18,8 @@ import smollm
 from harness import heading, row, scratch
 from q8codec import convert_model, verify_model
 
-MODELS = [smollm.NAME, "openai-community/gpt2"]
+CHUNKS = {smollm.NAME: 16, "openai-community/gpt2": 8}  # of 512 tokens, of each text
 BUILDS = {"b9222": "llama", "built for this CPU": "native"}
-SIZES = "-c", 512, "--chunks", (sys.argv[1:] or [16])[0]
 
 
 def write_text(path, text):
@@ -36,7 +35,7 @@ def dictionary(folder):
 
 
 def perplexity(build, *options):
-    done = llama_cpp.run("llama-perplexity", *SIZES, *options, build=build)
+    done = llama_cpp.run("llama-perplexity", *options, build=build)
     return done.stdout + done.stderr
 
 
@@ -47,9 +46,10 @@ def figure(name, output):
 def measure(name, folder, calibration, scoring):
     # In F32, which holds BF16 exactly: given BF16 weights, llama.cpp rounds activations to BF16.
     original, matrix, logits = folder / "f32.gguf", folder / "imatrix.gguf", folder / "logits"
+    sizes = "-c", 512, "--chunks", CHUNKS[name]
     convert_model(f"hf://{name}", original, dtype="f32", force=True)
     llama_cpp.run(
-        "llama-imatrix", "-m", original, "-f", calibration, "-o", matrix, "--no-ppl", *SIZES
+        "llama-imatrix", "-m", original, "-f", calibration, "-o", matrix, "--no-ppl", *sizes
     )
     methods = {"reference": {}, "refined": {"method": "refined"}, "weighted": {"imatrix": matrix}}
     for method, options in methods.items():
@@ -58,7 +58,7 @@ def measure(name, folder, calibration, scoring):
 
     heading(name, "Method", "Mean KL divergence", "Of the reference's", "Same top token, %")
     for label, build in BUILDS.items():
-        base = "--kl-divergence-base", logits
+        base = *sizes, "--kl-divergence-base", logits
         perplexity(build, "-m", original, "-f", scoring, *base)
         divergences = {}
         for method in methods:
@@ -75,5 +75,5 @@ def measure(name, folder, calibration, scoring):
 with scratch() as folder:
     calibration = write_text(folder / "calibration.txt", dictionary(folder))
     scoring = write_text(folder / "scoring.txt", " ".join(topics[name] for name in sorted(topics)))
-    for name in MODELS:
+    for name in sys.argv[1:] or CHUNKS:
         measure(name, folder, calibration, scoring)
