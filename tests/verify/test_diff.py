@@ -204,11 +204,11 @@ def test_types_of_one_size_are_not_taken_for_each_other(tmp_path):
     assert [t.detail for t in diff_models(a, b).tensors] == ["UNKNOWN_99 cannot be decoded"] * 2
 
 
-@pytest.mark.parametrize(("save", "threads"), [(np.savez, 2), (np.savez_compressed, 1)])
-def test_a_compressed_model_is_read_by_one_thread(tmp_path, monkeypatch, save, threads):
+@pytest.mark.parametrize(("name", "threads"), [("a", 2), ("b.npz", 1)])
+def test_an_npz_file_is_read_by_one_thread(tmp_path, monkeypatch, name, threads):
     used, run_tasks = [], walk.run_tasks
     monkeypatch.setattr(walk, "run_tasks", lambda *call: used.append(call[2]) or run_tasks(*call))
     write_gguf(tmp_path / "a", {"t": X})
-    save(tmp_path / "b.npz", t=X)
-    assert diff_models(tmp_path / "a", tmp_path / "b.npz", threads=2).same
+    np.savez_compressed(tmp_path / "b.npz", t=X)
+    assert diff_models(tmp_path / "a", tmp_path / name, threads=2).same
     assert used[0] == threads
