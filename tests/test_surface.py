@@ -73,7 +73,7 @@ with q8codec.open_gguf(Path("m.gguf")) as model:
 q8codec.encode("hello")  # wrong
 q8codec.encode(b"hello")  # wrong
 q8codec.encode(["a", "b"])  # wrong
-q8codec.encode({1: 2.0})  # wrong
+q8codec.encode({"a": 2.0})  # wrong
 q8codec.encode(None)  # wrong
 q8codec.encode(x, method="best")  # wrong
 q8codec.encode(x, out=[0] * 68)  # wrong

@@ -234,3 +234,8 @@ def test_with_json_an_error_is_json(q8, arguments, kind, words):
     assert words in ran.json["error"]
     assert words in ran.err
     assert q8(*(word for word in arguments if word != "--json")).out == ""
+
+
+def test_an_argument_cannot_steer_the_terminal(q8):
+    assert "(\\x1b]0;x)" in q8("inspect", "a", "\x1b]0;x").err
+    assert "\nCommands:\n" in q8().err

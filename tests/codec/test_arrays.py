@@ -86,7 +86,7 @@ def test_wide_or_deep_column_major_arrays(shape):
     x = np.moveaxis(
         np.asfortranarray(np.moveaxis(normal(*shape), len(shape) // 4, 0)), 0, len(shape) // 4
     )
-    assert pieces.slabs(x)
+    assert pieces.column_boxes(x)
     np.testing.assert_array_equal(encode(x, pad=True, threads=2), encode(x.copy(), pad=True))
     first = np.unravel_index(x.shape[-1] * 2 - 1, shape)
     x[first] = x[(-1,) * (x.ndim - 1) + (0,)] = np.nan

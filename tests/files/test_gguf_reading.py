@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 import shutil
 import struct
@@ -123,6 +124,18 @@ def test_rows_that_do_not_exist(rows):
     with open_gguf(TINY_Q8) as f, pytest.raises(IndexError, match="no such rows") as caught:
         f.tensors["output.weight"][rows]
     assert isinstance(caught.value, Q8Error)
+
+
+def test_any_index_gives_what_numpy_gives_or_is_refused(tmp_path):
+    x, refused = normal(2, 3, 4, 5), 0
+    write_gguf(tmp_path / "m", {"t": x})
+    with open_gguf(tmp_path / "m") as f:
+        for rows in itertools.product([1, slice(None), [1, 0]], repeat=3):
+            try:
+                np.testing.assert_array_equal(f.tensors["t"][*rows, 1], x[*rows, 1], strict=True)
+            except IndexError:
+                refused += 1
+    assert refused == 1
 
 
 def test_only_the_rows_asked_for_are_decoded(tmp_path):

@@ -189,7 +189,7 @@ def test_a_flipped_bit_in_an_npz_is_noticed(tmp_path):
 )
 def test_fortran_order_in_any_panel(tmp_path, monkeypatch, shape, panel, window, gap):
     for name, size in [
-        ("_PANEL_BYTES", panel),
+        ("_HELD_BYTES", panel),
         ("_WINDOW_BYTES", window),
         ("_GAP_WORTH_A_CALL", gap),
     ]:

@@ -3,7 +3,9 @@
 Commands import the library when they run, so that each pays only for what it uses.
 """
 
+import io
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -12,7 +14,7 @@ from itertools import takewhile
 import click
 
 from q8codec.cli import commands
-from q8codec.cli.terminal import show_json, tell
+from q8codec.cli.terminal import escaped, show_json, tell
 from q8codec.errors import Q8Error
 
 _COULD_NOT_RUN = 2
@@ -48,7 +50,9 @@ def q8() -> None:
 def _report(error: Exception, arguments: Sequence[str]) -> None:
     if isinstance(error, click.ClickException):
         message = error.format_message()
-        error.show()
+        text = io.StringIO()
+        error.show(text)  # it may quote a file's name
+        print(*map(escaped, text.getvalue().split("\n")), sep="\n", end="", file=sys.stderr)
     else:
         message = "out of memory" if isinstance(error, MemoryError) else str(error)
         tell(f"error: {message}")

@@ -9,8 +9,8 @@ import numpy as np
 from q8codec.codec.array_types import Packed, Values
 from q8codec.codec.arrays import Array, Shape, as_bytes, as_values, decoded_shape, form_of
 from q8codec.codec.comparing import ErrorFigures, ErrorSums, signal_to_noise_db
-from q8codec.codec.decoding import byte_ranges
-from q8codec.codec.encoding import value_ranges
+from q8codec.codec.decoding import flat_bytes
+from q8codec.codec.encoding import flat_values
 from q8codec.codec.evidence import Evidence, copy_blocks, describe_block, diagnose_blocks
 from q8codec.codec.runs import require_buffers, unencodable
 from q8codec.codec.threads import run_tasks, thread_count
@@ -232,13 +232,13 @@ def check(x: Values, data: Packed, *, threads: int | None = None) -> CheckReport
         tally.add(check_run(values, own_form, packed, 0, shape, sample=True))
         return tally.report(values.size)
 
-    (ranges, form), source = value_ranges(values), byte_ranges(packed)
-    step = ranges.step(BLOCK_VALUES)
+    (flat, form), source = flat_values(values), flat_bytes(packed)
+    step = flat.step(BLOCK_VALUES)
 
-    def check_range(start: int) -> Totals:
+    def check_piece(start: int) -> Totals:
         begin, end = (n // BLOCK_VALUES * BLOCK_BYTES for n in (start, start + step))
-        run = ranges.read(start, start + step)
+        run = flat.read(start, start + step)
         return check_run(run, form, source.read(begin, end), start, shape, sample=tally.has_room)
 
-    run_tasks(check_range, range(0, ranges.size, step), workers, tally.add)
+    run_tasks(check_piece, range(0, flat.size, step), workers, tally.add)
     return tally.report(values.size, padding)

@@ -18,7 +18,7 @@ from q8codec.codec.arrays import (
     output_form,
     public_dtype,
 )
-from q8codec.codec.pieces import STAGED_COST, Ranges
+from q8codec.codec.pieces import STAGED_COST, Flat
 from q8codec.codec.runs import bound_run, decode_run, padded_shape, worth_streaming
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError
@@ -28,8 +28,8 @@ from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
 from q8codec.formats.registry import format_named
 
 
-def byte_ranges(packed: Array) -> Ranges:
-    return Ranges(packed, packed.shape[-1], BYTE)
+def flat_bytes(packed: Array) -> Flat:
+    return Flat(packed, packed.shape[-1], BYTE)
 
 
 # Programs decode the same shapes again and again, and a row takes under a microsecond.
@@ -41,8 +41,8 @@ def _decode_pieces(
 ) -> None:
     """For bytes that are not contiguous, rows that are trimmed, or several threads."""
     block_bytes, block_values = format.block_bytes, format.block_values
-    source = byte_ranges(packed)
-    target = Ranges(values, padded_shape(values.shape, format)[-1], values.dtype)
+    source = flat_bytes(packed)
+    target = Flat(values, padded_shape(values.shape, format)[-1], values.dtype)
     trimmed = target.shape != values.shape
     count = min(source.step(block_bytes) // block_bytes, target.step(1) // block_values)
     count -= count % format.blocks_at_once  # so that a streamed output stays aligned
@@ -191,7 +191,7 @@ def error_bound(data: Packed) -> NDArray[np.float32]:
     packed = as_bytes(data)
     *rows, width = decoded_shape(packed.shape)
     bounds = np.empty((*rows, width // BLOCK_VALUES), np.float32)
-    source = byte_ranges(packed)
+    source = flat_bytes(packed)
     step = source.step(BLOCK_BYTES)
     for start in range(0, source.size, step):
         part, block = source.read(start, start + step), start // BLOCK_BYTES

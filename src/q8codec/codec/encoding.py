@@ -20,7 +20,7 @@ from q8codec.codec.arrays import (
     packed_shape,
 )
 from q8codec.codec.importance import Importance, chosen_method, importance_for
-from q8codec.codec.pieces import STAGED_COST, Box, Ranges, slabs
+from q8codec.codec.pieces import STAGED_COST, Box, Flat, column_boxes
 from q8codec.codec.runs import Method, encode_run, padded_shape, worth_streaming
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError
@@ -29,18 +29,19 @@ from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
 from q8codec.formats.q8_0.steps import GROUP
 
 _REFINED_COST = 32  # for thread_count
+_SMALL_BOX_VALUES = 1 << 17
 
 
-def value_ranges(values: Array) -> tuple[Ranges, Float]:
+def flat_values(values: Array) -> tuple[Flat, Float]:
     """Values as whole blocks, in a format that the kernels load."""
     form = form_of(values.dtype)
     dtype = values.dtype if form else np.dtype(np.float32)
-    return Ranges(values, padded_shape(values.shape)[-1], dtype), form or FLOAT32
+    return Flat(values, padded_shape(values.shape)[-1], dtype), form or FLOAT32
 
 
 # Programs encode the same shapes again and again, and a row takes under a microsecond.
 @functools.lru_cache
-def _plan(
+def _prepared(
     shape: Shape, dtype: np.dtype[Any], pad: bool, method: str | None, weighted: bool
 ) -> tuple[Shape, int, Float | None, Method]:
     """The result's shape and size, the format if rows can be loaded as they are, and the method."""
@@ -49,38 +50,39 @@ def _plan(
     return stored, math.prod(stored), form, chosen_method(method, weighted)
 
 
-def _encode_ranges(
+def _encode_pieces(
     method: Method | Importance, values: Array, packed: Array, workers: int, stream: bool = False
 ) -> None:
-    ranges, form = value_ranges(values)
-    step = ranges.step(BLOCK_VALUES * (GROUP if stream else 1))  # whole groups stay aligned
+    flat, form = flat_values(values)
+    step = flat.step(BLOCK_VALUES * (GROUP if stream else 1))  # whole groups stay aligned
 
-    def encode_range(start: int) -> None:
+    def encode_piece(start: int) -> None:
         target = packed[start // BLOCK_VALUES * BLOCK_BYTES :]
-        run = ranges.read(start, start + step)
+        run = flat.read(start, start + step)
         if isinstance(method, Importance):
             method.encode_run(run, form, target, start, values.shape)
         else:
             encode_run(method, run, form, target, start, values.shape, stream)
 
-    run_tasks(encode_range, range(0, ranges.size, step), workers)
+    run_tasks(encode_piece, range(0, flat.size, step), workers)
 
 
-def _encode_slabs(method: Method, values: Array, packed: Array, workers: int) -> bool:
-    """False if the array does not need slabs, or has a bad value: ranges find the first one."""
+def _encode_boxes(method: Method, values: Array, packed: Array, workers: int) -> bool:
+    """False if the array does not need boxes, or has a bad value: pieces find the first one."""
 
-    def encode_slab(box: Box) -> None:
+    def encode_box(box: Box) -> None:
         start, stop = (blocks_in_row(n) * BLOCK_BYTES for n in (box[-1].start, box[-1].stop))
         target = packed[(*box[:-1], slice(start, stop))]
         matrix = values[box].reshape(-1, box[-1].stop - box[-1].start)
         part = np.empty(target.size, BYTE)
-        _encode_ranges(method, matrix, part, 1)
+        _encode_pieces(method, matrix, part, 1)
         target[...] = part.reshape(target.shape)
 
-    if boxes := slabs(values):
+    if boxes := column_boxes(values):
         with suppress(DataError):
-            # Small slabs are mostly Python's time, where threads only queue for the GIL.
-            run_tasks(encode_slab, boxes, workers if values.size >> 17 >= len(boxes) else 1)
+            # Small boxes are mostly Python's time, where threads only queue for the GIL.
+            are_small = values.size / len(boxes) < _SMALL_BOX_VALUES
+            run_tasks(encode_box, boxes, 1 if are_small else workers)
             return True
     return False
 
@@ -144,7 +146,7 @@ def encode(
     """
     values = as_values(x)
     asked, weighted = None if method is None else str(method), importance is not None
-    stored, size, form, method = _plan(values.shape, values.dtype, bool(pad), asked, weighted)
+    stored, size, form, method = _prepared(values.shape, values.dtype, bool(pad), asked, weighted)
     if out is None:
         out = packed = np.empty(stored, BYTE)
         stream = False
@@ -156,9 +158,9 @@ def encode(
     workers = thread_count(threads, values.size * cost)
     if weighted:
         weights = importance_for(values.shape, importance)
-        _encode_ranges(weights, values, packed.reshape(-1), workers)
+        _encode_pieces(weights, values, packed.reshape(-1), workers)
     elif form and direct and workers == 1:
         encode_run(method, values, form, packed, 0, values.shape, stream)
-    elif not _encode_slabs(method, values, packed.reshape(stored), workers):
-        _encode_ranges(method, values, packed.reshape(-1), workers, stream)
+    elif not _encode_boxes(method, values, packed.reshape(stored), workers):
+        _encode_pieces(method, values, packed.reshape(-1), workers, stream)
     return out

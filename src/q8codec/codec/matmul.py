@@ -17,8 +17,8 @@ from q8codec.codec.arrays import (
     decoded_shape,
     form_of,
 )
-from q8codec.codec.decoding import byte_ranges
-from q8codec.codec.pieces import Ranges
+from q8codec.codec.decoding import flat_bytes
+from q8codec.codec.pieces import Flat
 from q8codec.codec.runs import recast_run, require_buffers, require_finite_blocks
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError, naming
@@ -80,7 +80,7 @@ def _as_float32(run: Array) -> Array:
 
 def _multiply_pieces(x: Array, packed: Array, out: Array, workers: int) -> None:
     (vectors, rows), width, row_bytes = out.shape, x.shape[-1], packed.shape[1]
-    x_ranges, packed_ranges = Ranges(x, width, x.dtype), byte_ranges(packed)
+    flat_x, flat_packed = Flat(x, width, x.dtype), flat_bytes(packed)
     batch, height = MOST_VECTORS, rows
     if x.dtype != _FLOAT32 or not x.flags.c_contiguous:
         batch = min(batch, max(_STAGED_BYTES // (width * FLOAT32.size), 4))
@@ -93,8 +93,8 @@ def _multiply_pieces(x: Array, packed: Array, out: Array, workers: int) -> None:
 
     def multiply_piece(number: int) -> None:
         first, top = number // down * batch, number % down * height
-        some_x = _as_float32(x_ranges.read(first * width, (first + batch) * width))
-        some_rows = packed_ranges.read(top * row_bytes, (top + height) * row_bytes)
+        some_x = _as_float32(flat_x.read(first * width, (first + batch) * width))
+        some_rows = flat_packed.read(top * row_bytes, (top + height) * row_bytes)
         target = out[first : first + batch, top : top + height]
         first_block = top * row_bytes // BLOCK_BYTES
         multiply_run(some_x, some_rows.reshape(-1, row_bytes), target, first_block)

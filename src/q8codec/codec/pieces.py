@@ -1,6 +1,6 @@
-"""Ranges of an array in logical C order, whatever its memory order and with its rows padded.
+"""Pieces of an array in logical C order, whatever its memory order and with its rows padded.
 
-Kernels want contiguous runs. A range is copied into one only if it is not one already.
+Kernels want contiguous runs. A piece is copied into one only if it is not one already.
 """
 
 import itertools
@@ -22,7 +22,7 @@ STAGED_COST = 4  # for thread_count
 _DIRECT_ITEMS = 1 << 22  # with fewer, threads fault in the same huge pages of a new output
 _STAGED_ITEMS = 1 << 18  # stays in the cache between the copy and the kernel
 _STAGED_BYTES_AT_MOST = 3 << 20
-_SLAB_HEIGHT = 128
+_BOX_HEIGHT = 128
 _SHARES = 8
 _WORTH_A_KERNEL = 1 << 12
 
@@ -42,7 +42,7 @@ def boxes(shape: Shape, start: int, stop: int) -> Iterator[Box]:
 
 
 def boxed(run: Array, shape: Shape, start: int) -> Iterator[tuple[Box, Array]]:
-    """Each box of the range that `run` holds, with its part of `run` in the box's shape."""
+    """Each box of the piece that `run` holds, with its part of `run` in the box's shape."""
     used = 0
     for box in boxes(shape, start, start + run.size):
         sizes = [side.stop - side.start for side in box]
@@ -84,9 +84,10 @@ def copy_values(target: Array, source: Array) -> None:
         target[...] = source
 
 
-def slabs(array: Array) -> list[Box]:
-    """Boxes that cover an array whose ranges would scatter over memory; none for other arrays.
+def column_boxes(array: Array) -> list[Box]:
+    """Boxes that cover an array whose pieces would scatter over memory; none for other arrays.
 
+    A transposed embedding is such an array, and box by box it encodes up to four times faster.
     Each is flat but for the array's contiguous axis and its last, and starts on a block.
     """
     if array.itemsize not in array.strides[:-1]:
@@ -96,7 +97,7 @@ def slabs(array: Array) -> list[Box]:
     if (axis == last - 1 and band_fits) or not _is_column_major(np.moveaxis(array, axis, -2)):
         return []
     sides = [1] * array.ndim
-    sides[axis] = min(array.shape[axis], _SLAB_HEIGHT)
+    sides[axis] = min(array.shape[axis], _BOX_HEIGHT)
     sides[last] = max(_STAGED_ITEMS // sides[axis] // BLOCK_VALUES, 1) * BLOCK_VALUES
     cuts = (
         [slice(start, min(start + side, size)) for start in range(0, size, side)]
@@ -105,19 +106,19 @@ def slabs(array: Array) -> list[Box]:
     return list(itertools.product(*cuts))
 
 
-def copy_range(run: Array, array: Array, shape: Shape, start: int) -> None:
+def copy_piece(run: Array, array: Array, shape: Shape, start: int) -> None:
     """Fill `run` from item `start` of the array, its rows zero-filled to those of `shape`."""
     if array.flags.c_contiguous and array.shape == shape:
         copy_values(run, array.reshape(-1)[start : start + run.size])
         return
     if array.shape != shape:
         run.view(BYTE).fill(0)
-    for box, piece in boxed(run, shape, start):
+    for box, part in boxed(run, shape, start):
         source = array[box]
-        copy_values(piece[..., : source.shape[-1]], source)
+        copy_values(part[..., : source.shape[-1]], source)
 
 
-class Ranges:
+class Flat:
     """An array seen as one long row of `dtype`, its own rows zero-filled to `width`."""
 
     def __init__(self, array: Array, width: int, dtype: np.dtype[Any]) -> None:
@@ -128,7 +129,7 @@ class Ranges:
         self._flat = array.reshape(-1) if direct else None
 
     def step(self, unit: int) -> int:
-        """A good length for ranges: a multiple of `unit`, whatever the number of threads."""
+        """A good length for pieces: a multiple of `unit`, whatever the number of threads."""
         items = _STAGED_ITEMS
         if self._flat is not None:
             items = min(max(items, self.size // _SHARES), _DIRECT_ITEMS)
@@ -143,11 +144,11 @@ class Ranges:
         if self._flat is not None:
             return self._flat[start:stop]
         run = np.empty(min(stop, self.size) - start, self.dtype)
-        copy_range(run, self.array, self.shape, start)
+        copy_piece(run, self.array, self.shape, start)
         return run
 
     def write(self, start: int, run: Array) -> None:
-        """Store a range, dropping its padding."""
-        for box, piece in boxed(run, self.shape, start):
+        """Store a piece, dropping its padding."""
+        for box, part in boxed(run, self.shape, start):
             target = self.array[box]
-            copy_values(target, piece[..., : target.shape[-1]])
+            copy_values(target, part[..., : target.shape[-1]])

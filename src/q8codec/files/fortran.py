@@ -1,4 +1,4 @@
-"""A Fortran-ordered array in a file, read in C order through a panel of bounded size."""
+"""A Fortran-ordered array in a file, read in C order a large piece at a time."""
 
 import math
 
@@ -8,10 +8,10 @@ from q8codec.codec.arrays import Array, Shape
 from q8codec.codec.pieces import boxed, copy_values
 from q8codec.storage.stores import Store
 
-_PANEL_BYTES = 24 << 20
+_HELD_BYTES = 24 << 20
 _WINDOW_BYTES = 1 << 20
 _GAP_WORTH_A_CALL = 32 << 10  # reading through fewer bytes costs less than another read
-_NO_PANEL: Array = np.empty(0)
+_NOTHING: Array = np.empty(0)
 
 
 class FortranStore(Store):
@@ -21,7 +21,7 @@ class FortranStore(Store):
         self.file, self._store, self._offset, self._shape = store.file, store, offset, shape
         self._dtype = np.dtype(f"u{itemsize}")
         self._strides = tuple(itemsize * math.prod(shape[:axis]) for axis in range(len(shape)))
-        self._first, self._panel = 0, _NO_PANEL
+        self._first, self._held = 0, _NOTHING
 
     def _gather(self, out: Array, offset: int) -> None:
         """Fill a box of the array, which may have lost its last axes, in the file's order."""
@@ -30,38 +30,38 @@ class FortranStore(Store):
             (n - 1) * step for n, step in zip(out.shape, strides, strict=True)
         )
         count, step = out.shape[-1], strides[-1]
-        slab = reach - (count - 1) * step
-        if out.ndim > 1 and (slab > _WINDOW_BYTES or step - slab > _GAP_WORTH_A_CALL):
+        inner_reach = reach - (count - 1) * step
+        if out.ndim > 1 and (inner_reach > _WINDOW_BYTES or step - inner_reach > _GAP_WORTH_A_CALL):
             for i in range(count):
                 self._gather(out[..., i], offset + i * step)
             return
         together = max(1, _WINDOW_BYTES // step)
         for i in range(0, count, together):
             part = out[..., i : i + together]
-            window = self._store.read(offset + i * step, slab + (part.shape[-1] - 1) * step)
+            window = self._store.read(offset + i * step, inner_reach + (part.shape[-1] - 1) * step)
             part[...] = np.ndarray(part.shape, out.dtype, window.data, strides=strides)
 
     def _load(self, first: int) -> Array:
-        size = min(_PANEL_BYTES // self._dtype.itemsize, math.prod(self._shape) - first)
+        size = min(_HELD_BYTES // self._dtype.itemsize, math.prod(self._shape) - first)
         row = math.prod(self._shape[1:])
         if (first + size) % row < size:  # end on a row: part of one would cost another pass
             size -= (first + size) % row
-        panel = np.empty(size, self._dtype)
-        for box, piece in boxed(panel, self._shape, first):
-            stored = np.empty(piece.shape, self._dtype, order="F")
+        run = np.empty(size, self._dtype)
+        for box, part in boxed(run, self._shape, first):
+            stored = np.empty(part.shape, self._dtype, order="F")
             corner = sum(side.start * step for side, step in zip(box, self._strides, strict=True))
             self._gather(stored, self._offset + corner)
-            copy_values(piece, stored)
-        return panel
+            copy_values(part, stored)
+        return run
 
     def read_into(self, buffer: Array, offset: int) -> None:
         wanted, item = buffer.view(self._dtype), offset // self._dtype.itemsize
         while wanted.size:
-            if not 0 <= item - self._first < self._panel.size:
-                self._panel = _NO_PANEL  # frees the last before the next is made
-                self._first, self._panel = item, self._load(item)
-            count = min(wanted.size, self._first + self._panel.size - item)
-            wanted[:count] = self._panel[item - self._first :][:count]
+            if not 0 <= item - self._first < self._held.size:
+                self._held = _NOTHING  # frees the last before the next is made
+                self._first, self._held = item, self._load(item)
+            count = min(wanted.size, self._first + self._held.size - item)
+            wanted[:count] = self._held[item - self._first :][:count]
             wanted, item = wanted[count:], item + count
         if item == math.prod(self._shape):
-            self._panel = _NO_PANEL  # an archive may hold many such arrays
+            self._held = _NOTHING  # an archive may hold many such arrays

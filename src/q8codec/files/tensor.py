@@ -38,6 +38,12 @@ def swap_bytes(data: Array, kind: TensorType) -> None:
         raise DataError(f"cannot change the byte order of {kind}")
 
 
+def _would_reorder_axes(key: tuple[Any, ...]) -> bool:
+    """NumPy moves a list's axis to the front if a slice parts it from an index that follows."""
+    is_slice = [isinstance(part, slice) for part in key]
+    return is_slice[0] and is_slice[-2] and not is_slice[-1] and any(map(np.ndim, key))
+
+
 def _without_ellipsis(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
     """The same index, with whole slices in place of its first `...`."""
     for place, part in enumerate(key):
@@ -186,6 +192,8 @@ class StoredTensor:
             if len(key) >= len(self.shape):
                 if len(key) > len(self.shape) or np.ndim(key[-1]):
                     raise IndexError("within rows, only one index or slice can choose")
+                if _would_reorder_axes(key):
+                    raise IndexError("choose the rows first and the column afterwards")
                 return self[key[:-1]][..., key[-1]]
             data = np.ascontiguousarray(self._rows[(*key, slice(None))])
         except Q8Error:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array
-from q8codec.codec.pieces import copy_range
+from q8codec.codec.pieces import copy_piece
 from q8codec.errors import FileError
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -162,4 +162,4 @@ class ArrayStore(Store):
 
     def read_into(self, buffer: Array, offset: int) -> None:
         array = self._array
-        copy_range(buffer.view(array.dtype), array, array.shape, offset // array.itemsize)
+        copy_piece(buffer.view(array.dtype), array, array.shape, offset // array.itemsize)
