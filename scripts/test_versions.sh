@@ -20,7 +20,8 @@ project = tomllib.load(open("pyproject.toml", "rb"))["project"]
 for need in project["dependencies"] + sum(map(project["optional-dependencies"].get, ["lab", "hub"]), []):
     print(need.replace(">=", "=="))')
 prepare 3.11 . "${oldest[@]}" gguf hypothesis ml_dtypes onnx pytest safetensors tokenizers
-"$python" -m pytest -q --ignore tests/zarr_codec --ignore tests/test_docs.py
+"$python" -m pytest -q --ignore tests/zarr_codec --ignore tests/test_docs.py \
+  --ignore tests/test_surface.py
 
 prepare 3.15 ".[test]"
 "$python" -m pytest -q
