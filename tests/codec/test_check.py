@@ -5,6 +5,7 @@ from ml_dtypes import bfloat16
 from q8codec import DataError, Q8Error, blocks, check, decode, encode, error_bound
 from q8codec.codec import checking
 from q8codec.formats.floats import FLOAT32
+from q8codec.formats.q8_0.check import TOTALS, check_blocks
 from support import ROOT, block_bytes, normal
 
 
@@ -174,3 +175,18 @@ def test_of_equal_errors_the_first_is_the_worst():
     assert (check(x, encode(x)).max_error, check(x, encode(x)).worst_block) == (0, 0)
     x[[3, 20], 0] = 1
     assert check(x, np.zeros((40, 34), "u1")).worst_block == 3
+
+
+def test_a_value_at_the_bound_is_not_counted_with_one_beyond_it():
+    packed = block_bytes([0x3C00] * 2, [127] + [0] * 31)
+    x = decode(packed)
+    x[:, 1], x[1, 2] = error_bound(packed)[:, 0], 5
+    report = check(x, packed)
+    assert (report.violations, report.first_violation) == (1, 1)
+
+
+def test_the_list_of_differing_blocks_stays_inside_its_record():
+    records = np.zeros(2, TOTALS)
+    check_blocks.variant(form=FLOAT32)(normal(200, 32), np.zeros(200 * 34, "u1"), records, 200)
+    assert records[0]["differences"].tolist() == [*range(63), 199]
+    assert not any(records[1].tobytes())

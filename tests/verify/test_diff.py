@@ -86,6 +86,7 @@ def test_one_changed_value_is_weighed_against_the_whole_tensor(compared):
         (np.float64([1, 2]), np.float64([1, 2 + 2**-40]), 2**-40),
         (np.float64([1, 2 + 2**-40]), np.float32([1, 2]), 2**-40),
         (np.int32([1, 2**30]), np.int32([1, 2**30 + 1]), 1),
+        (np.int64([2**60]), np.int64([2**60 + 1]), 1),
         (np.int8([-128]), np.int8([127]), 255),
         (np.float32([-np.inf, np.nan, 1]), np.float16([-np.inf, np.nan, 3]), 2),
         (np.float32([1, 1]), np.float32([1, np.nan]), math.inf),
@@ -212,3 +213,11 @@ def test_an_npz_file_is_read_by_one_thread(tmp_path, monkeypatch, name, threads)
     np.savez_compressed(tmp_path / "b.npz", t=X)
     assert diff_models(tmp_path / "a", tmp_path / name, threads=2).same
     assert used[0] == threads
+
+
+def test_bytes_after_the_last_tensor_get_a_note(tmp_path):
+    data, twice = TINY_Q8.read_bytes(), tmp_path / "twice"
+    twice.write_bytes(data * 2)
+    notes = [f"{twice}: the {len(data):,} bytes after the last tensor were ignored"]
+    assert verify_model(twice).notes == notes
+    assert diff_models(TINY_Q8, twice).notes == diff_models(twice, TINY_Q8).notes == notes

@@ -17,6 +17,7 @@ from q8codec.models.plan import Buffers
 from q8codec.models.streamer import Progress
 from q8codec.storage.stores import PathLike
 from q8codec.verify.diff_report import DiffReport, KindTotal, TensorDiff
+from q8codec.verify.holes import trailing_notes
 from q8codec.verify.pairing import Opened, Pairing, pair_models
 from q8codec.verify.walk import (
     Examination,
@@ -39,6 +40,10 @@ def _exact_sums(a: Array, b: Array) -> ErrorSums:
     with np.errstate(all="ignore"):
         x, y = a.astype(np.float64), b.astype(np.float64)
         errors = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.abs(x - y))
+        if a.dtype.kind == b.dtype.kind == "i":
+            # float64 would round away a small difference of large integers.
+            apart = np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)
+            errors = apart.astype(np.float64)
         signal = np.square(x[np.isfinite(x)]).sum()
         return ErrorSums(x.size, float(signal), float(np.square(errors).sum()), float(errors.max()))
 
@@ -140,7 +145,7 @@ def _worst_first(item: TensorDiff | KindTotal) -> float:
     return -math.inf if item.error is None else item.error.snr_db
 
 
-def _report(pairing: Pairing, measured: dict[str, ErrorSums | str]) -> DiffReport:
+def _report(pairing: Pairing, measured: dict[str, ErrorSums | str], notes: list[str]) -> DiffReport:
     tensors, by_kind, total = [], dict[str, list[ErrorSums]](), ErrorSums()
     for name, sums in measured.items():
         a, b = pairing.old.tensors[name], pairing.new.tensors[name]
@@ -167,7 +172,7 @@ def _report(pairing: Pairing, measured: dict[str, ErrorSums | str]) -> DiffRepor
         tensors=sorted(tensors, key=_worst_first),
         kinds=sorted(kinds, key=_worst_first),
         total=total.figures() if kinds else None,
-        notes=pairing.notes,
+        notes=pairing.notes + notes,
     )
 
 
@@ -204,4 +209,4 @@ def diff_models(
         measured = _measure(pairing, threads, progress)
         for file in old.files + new.files:
             file.require_unchanged()
-        return _report(pairing, measured)
+        return _report(pairing, measured, trailing_notes(old.headers + new.headers))

@@ -33,6 +33,15 @@ class Zeros(NamedTuple):
     tensors: list[str]  # the names of those that are all zero bytes
 
 
+def trailing_notes(headers: Iterable[Header]) -> list[str]:
+    """A download that was resumed wrongly can leave bytes at the end, which no reader uses."""
+    return [
+        f"{header.file.path}: the {extra:,} bytes after the last tensor were ignored"
+        for header in headers
+        if (extra := header.trailing_bytes)
+    ]
+
+
 def zero_probes(data: Array) -> list[int]:
     """Offsets at which a piece's bytes are zero, such that every hole and zero tensor has one."""
     view = data.data

@@ -17,7 +17,7 @@ from q8codec.storage.identify import Format
 from q8codec.storage.stores import InputFile, PathLike
 from q8codec.verify import tensors
 from q8codec.verify.bare import as_bare_blocks
-from q8codec.verify.holes import find_zeros
+from q8codec.verify.holes import find_zeros, trailing_notes
 from q8codec.verify.metadata import is_cut_at_nul, is_stamp
 from q8codec.verify.pairing import Opened, Pairing, pair_models
 from q8codec.verify.report import TensorReport, VerifyReport
@@ -144,7 +144,7 @@ def _verdict(
         tensors=found.tensors,
         llama_cpp_objections=running_objections(model) if is_gguf else [],
         matching_keys=found.matching_keys,
-        notes=found.notes,
+        notes=found.notes + trailing_notes(model.headers),
     )
 
 
