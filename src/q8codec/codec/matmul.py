@@ -177,8 +177,8 @@ def _multiply(x: Values, data: object, out: Packed | None, threads: int | None) 
     else:
         result = _as_result(out, shape, values, packed)
     vectors, rows = math.prod(values.shape[:-1]), math.prod(packed.shape[:-1])
-    # In units of encoding a value: reading a weight costs about a quarter, and so does each use.
-    workers = thread_count(threads, rows * values.shape[-1] * (vectors + 1) // 4)
+    # A second thread joins at some 5 ms of work, of which starting it is a small part.
+    workers = thread_count(threads, rows * values.shape[-1] * (vectors + 1) // 8)
     if not (values.size and rows):
         result.fill(0)
         return out

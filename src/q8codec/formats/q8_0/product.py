@@ -44,15 +44,21 @@ def _sum_of_each(sums: list[Vec]) -> Vec:
     return (a + b) + (c + d)
 
 
-def _dot_with_codes(block: Address, parts: list[Vec]) -> Vec:
-    """The products of a block's codes with 32 values, summed as far as one register."""
+def _dots_with_codes(blocks: list[Address], parts: list[Vec]) -> list[Vec]:
+    """The products of each block's codes with 32 values, summed as far as one register.
+
+    The blocks take turns, so that no instruction waits for the one just before it.
+    """
     lanes = parts[0].lanes
-    offsets = range(CODES_OFFSET, CODES_OFFSET + BLOCK_VALUES, lanes)
-    codes = [(block + offset).load(I8, lanes).to(I32).to(F32) for offset in offsets]
-    dot = codes[0] * parts[0]
-    for some_codes, part in zip(codes[1:], parts[1:], strict=True):
-        dot = some_codes.product_plus(part, dot)
-    return dot
+
+    def codes(number: int) -> list[Vec]:
+        offset = CODES_OFFSET + number * lanes
+        return [(block + offset).load(I8, lanes).to(I32).to(F32) for block in blocks]
+
+    dots = [some * parts[0] for some in codes(0)]
+    for number, part in enumerate(parts[1:], 1):
+        dots = [some.product_plus(part, dot) for some, dot in zip(codes(number), dots, strict=True)]
+    return dots
 
 
 @kernel
@@ -88,9 +94,8 @@ def multiply_vectors(
                 (values + (block * BLOCK_VALUES + column) * _FLOAT).load(F32, lanes)
                 for column in range(0, BLOCK_VALUES, lanes)
             ]
-            for start, total in zip(starts, sums, strict=True):
-                here = start + block * BLOCK_BYTES
-                dot = _dot_with_codes(here, parts)
+            blocks = [start + block * BLOCK_BYTES for start in starts]
+            for here, dot, total in zip(blocks, _dots_with_codes(blocks, parts), sums, strict=True):
                 scale = scales.at((here + SCALE_OFFSET).load(I16).zero_extend(I64))
                 total.value = dot.product_plus(scale, total.value)
         results = _sum_of_each([total.value for total in sums])
