@@ -52,7 +52,7 @@ def test_the_default_demonstration_shows_what_blocks_do(q8):
     assert rmse["8-bit symmetric per block of 32"] < 0.8 * rmse["8-bit symmetric per row"]
 
 
-@pytest.mark.parametrize(("kind", "type_id"), [("Q4_K", 12), ("Q6_K", 14), ("Q8_0", 8)])
+@pytest.mark.parametrize(("kind", "type_id"), [("Q4_K", 12), ("Q6_K", 14)])
 def test_quantized_tensors_are_ranked_and_studied_as_they_decode(q8, kind, type_id):
     data = np.random.default_rng(0).integers(0, 48, 4 * block_type(kind).bytes_in(256), np.uint8)
     x = decode(data, (4, 256), type=kind)
@@ -61,6 +61,19 @@ def test_quantized_tensors_are_ranked_and_studied_as_they_decode(q8, kind, type_
     assert [result["rmse"] for result in ran.json["results"]] == [r.rmse for r in compare(x)]
     assert [tensor["rmse"] for tensor in ran.json["ranking"]] == [compare(x)[-1].rmse]
     assert f"is {kind} already" in ran.err
+
+
+def test_q8_0_tensors_are_studied_but_not_ranked(q8):
+    x = normal(8, 64)
+    write_gguf("packed", {"a": encode(x), "norm": normal(64)})
+    assert "Give its source" in q8("lab", "packed", "--json").out
+    results = q8("lab", "packed", "--tensor", "a", "--json").json["results"]
+    assert results[0]["rmse"] == compare(decode(encode(x)))[0].rmse
+
+    write_gguf("mixed", {"a": encode(x), "b": x})
+    ran = q8("lab", "mixed", "--json")
+    assert [tensor["name"] for tensor in ran.json["ranking"]] == ["b"]
+    assert "Q8_0 already: 1 tensor" in ran.err
 
 
 def test_fp8_weights_are_studied_with_their_scales(q8):

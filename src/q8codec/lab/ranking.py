@@ -10,6 +10,7 @@ from q8codec.codec.threads import run_tasks
 from q8codec.errors import DataError, naming
 from q8codec.files.sources import open_unquantized
 from q8codec.files.tensor import Piece, StoredTensor
+from q8codec.files.types import Q8_0
 from q8codec.models.fp8 import apply_scales
 from q8codec.models.padding import padded
 from q8codec.models.plan import Buffers
@@ -55,6 +56,13 @@ def rank(candidates: Collection[StoredTensor]) -> list[Ranked]:
     ]
     if not tensors:
         raise DataError("the model has no matrix of floats or of decodable blocks to rank")
+    # Packing these again would lose nothing, which says nothing of what they have lost.
+    tensors = [tensor for tensor in tensors if tensor.type != Q8_0]
+    if not tensors:
+        raise DataError(
+            "the model's matrices are Q8_0 already, so their errors cannot be seen in it. Give"
+            " its source to rank them, or study one as it decodes with q8 lab --tensor"
+        )
     tallies, buffers = {tensor.name: Tally() for tensor in tensors}, Buffers()
 
     def measure(task: tuple[StoredTensor, Piece]) -> tuple[str, Totals]:
@@ -81,7 +89,7 @@ def rank_tensors(source: PathLike) -> list[Ranked]:
         source: A model file, a folder or an hf:// address. Quantized tensors are decoded first.
 
     Returns:
-        An entry for each matrix, with the lowest SNR first.
+        An entry for each matrix that is not Q8_0 already, with the lowest SNR first.
 
     Raises:
         FileError: The source cannot be found or read.

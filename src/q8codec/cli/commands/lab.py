@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 from q8codec.cli import lab_report, options
-from q8codec.cli.terminal import escaped, tell
+from q8codec.cli.terminal import counted, escaped, tell
 
 if TYPE_CHECKING:
     from q8codec.codec.arrays import Array
@@ -186,6 +186,7 @@ def lab(
     from q8codec.errors import naming
     from q8codec.files.layout import Layout
     from q8codec.files.sources import open_unquantized
+    from q8codec.files.types import Q8_0
     from q8codec.lab.comparison import Comparison
     from q8codec.lab.inputs import exactly
     from q8codec.lab.page import page_of
@@ -212,6 +213,8 @@ def lab(
                 (name,) = tensors
             elif name is None:
                 report["ranking"] = rank(tensors.values())
+                if packed := sum(tensor.type == Q8_0 for tensor in tensors.values()):
+                    tell(f"note: not ranked, being Q8_0 already: {counted(packed, 'tensor')}")
                 if not (page_path or trace or collisions or _any_given(choices)):
                     lab_report.print_report(report, top, as_json)
                     return
