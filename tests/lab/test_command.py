@@ -7,7 +7,7 @@ import pytest
 
 from q8codec import check, decode, encode, write_gguf
 from q8codec.files.types import block_type
-from q8codec.lab import compare
+from q8codec.lab import compare, render_page
 from support import TINY, entry, f32, normal, raw_gguf, raw_safetensors
 
 
@@ -74,6 +74,17 @@ def test_q8_0_tensors_are_studied_but_not_ranked(q8):
     ran = q8("lab", "mixed", "--json")
     assert [tensor["name"] for tensor in ran.json["ranking"]] == ["b"]
     assert "Q8_0 already: 1 tensor" in ran.err
+
+
+@pytest.mark.parametrize("shape", [(50, 200), (3, 5, 40), (300,)])
+@pytest.mark.parametrize("order", "CF")
+def test_sorting_in_place_changes_neither_the_page_nor_the_file(q8, shape, order):
+    x = np.asarray(normal(*shape), order=order)
+    np.save("x.npy", x)
+    title = q8("lab", "x.npy", "-o", "page.html", "--trace", "0.5", "--json").json["tensor"]
+    same_page = Path("page.html").read_bytes() == render_page(x, title=title, trace="0.5").encode()
+    assert same_page
+    np.testing.assert_array_equal(np.load("x.npy"), x)
 
 
 def test_fp8_weights_are_studied_with_their_scales(q8):

@@ -17,12 +17,12 @@ from q8codec.cli.terminal import (
 
 if TYPE_CHECKING:
     from q8codec.lab.comparison import Comparison
+    from q8codec.lab.focus import Focus
 
 
 def facts(
-    title: str, comparison: "Comparison", value: str | None, collisions: bool
+    title: str, comparison: "Comparison", focus: "Focus | None", value: str | None, collisions: bool
 ) -> dict[str, Any]:
-    from q8codec.lab.focus import Focus
     from q8codec.lab.views import SHOWN_COLLISIONS
 
     report: dict[str, Any] = {
@@ -30,9 +30,8 @@ def facts(
         "shape": comparison.shape,
         "results": comparison.results,
     }
-    if value is None and not collisions:
+    if focus is None:
         return report
-    focus = Focus(comparison.matrix)
     groups = [
         (r.scheme, {"name": r.name, "group": focus.describe(r.scheme)}) for r in comparison.results
     ]

@@ -1,5 +1,9 @@
 """Codes compare only within a group, so closer views take the one with the largest magnitude."""
 
+from collections.abc import Iterable
+
+import numpy as np
+
 from q8codec.codec.arrays import Array
 from q8codec.lab.grid import Grid, Q8Grid
 from q8codec.lab.groups import Tile, group_around, range_of_sorted
@@ -19,7 +23,8 @@ class Focus:
         position = max(matrix.argmax(), matrix.argmin(), key=lambda i: abs(matrix.flat[i]))
         row, column = divmod(int(position), matrix.shape[1])
         self.cell = row, column
-        self.q8_0_grid = Q8Grid(abs(float(matrix[self.cell])))
+        self.largest = float(matrix[self.cell])
+        self.q8_0_grid = Q8Grid(abs(self.largest))
         self._groups: dict[str, SortedGroup] = {}
 
     def _tile(self, scheme: Scheme | None) -> Tile:
@@ -36,8 +41,21 @@ class Focus:
 
     def group(self, scheme: Scheme | None) -> SortedGroup:
         if (where := self.describe(scheme)) not in self._groups:
-            self._groups[where] = SortedGroup(self.matrix[self._tile(scheme)])
+            self._groups[where] = SortedGroup(np.sort(self.matrix[self._tile(scheme)], axis=None))
         return self._groups[where]
+
+    def sort_in_place(self, schemes: Iterable[Scheme]) -> None:
+        """Sort these schemes' groups with no copy of the whole matrix, which loses its order."""
+        whole_tensor = None
+        for scheme in (*schemes, _Q8_0_GROUPS):
+            if scheme.granularity == "tensor":
+                whole_tensor = self.describe(scheme)
+            else:
+                self.group(scheme)
+        if whole_tensor:
+            values = self.matrix.ravel("K")
+            values.sort()
+            self._groups[whole_tensor] = SortedGroup(values)
 
     def grid(self, scheme: Scheme | None) -> Grid | Q8Grid:
         if scheme is None:

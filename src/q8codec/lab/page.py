@@ -9,6 +9,7 @@ from importlib import resources
 from q8codec.codec.array_types import Values
 from q8codec.errors import DataError, missing_extra
 from q8codec.lab.comparison import Comparison
+from q8codec.lab.focus import Focus
 from q8codec.lab.inputs import as_decimal
 from q8codec.lab.scheme import Scheme
 from q8codec.lab.views import Views
@@ -23,15 +24,15 @@ def _asset(name: str) -> str:
     return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
 
 
-def page_of(comparison: Comparison, title: str, trace: float | str | Decimal | None) -> bytes:
+def page_of(views: Views, title: str, trace: float | str | Decimal | None) -> bytes:
     try:
         from plotly.offline import get_plotlyjs
     except ImportError:
         raise missing_extra("the lab's page", "lab") from None
-    if len(comparison.schemes) > MOST_SCHEMES:
-        raise DataError(f"a page holds {MOST_SCHEMES} schemes, not {len(comparison.schemes)}")
+    if (count := len(views.comparison.schemes)) > MOST_SCHEMES:
+        raise DataError(f"a page holds {MOST_SCHEMES} schemes, not {count}")
     traced = "" if trace is None else str(as_decimal(trace, "the value to trace"))
-    data = Views(comparison).data() | {"title": title[:_LONGEST_TITLE], "trace": traced}
+    data = views.data() | {"title": title[:_LONGEST_TITLE], "trace": traced}
     parts = {
         "STYLE": _asset("page.css"),
         "PLOTLY": get_plotlyjs(),
@@ -69,4 +70,5 @@ def render_page(
         >>> q8codec.lab.render_page(np.eye(32), title="Identity")[:15]
         '<!doctype html>'
     """
-    return page_of(Comparison(values, schemes), title, trace).decode()
+    comparison = Comparison(values, schemes)
+    return page_of(Views(comparison, Focus(comparison.matrix)), title, trace).decode()

@@ -26,8 +26,8 @@ class GroupFigures(NamedTuple):
 
 
 class SortedGroup:
-    def __init__(self, group: Array) -> None:
-        self.values = np.sort(group, axis=None)
+    def __init__(self, values_in_order: Array) -> None:
+        self.values = values_in_order
         self._in_stretches = self.values.size // _STRETCH_VALUES * _STRETCH_VALUES
         self._stretches = self.values[: self._in_stretches].reshape(-1, _STRETCH_VALUES)
         self._unit = float(abs(self.values[[0, -1]]).max()) or 1.0  # so that no square underflows

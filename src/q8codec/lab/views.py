@@ -51,13 +51,13 @@ def _window(shape: tuple[int, ...], cell: tuple[int, int], height: int) -> Tile:
 class Views:
     """Methods take a result's scheme, where None stands for Q8_0."""
 
-    def __init__(self, comparison: Comparison) -> None:
-        self.comparison, self.matrix = comparison, comparison.matrix
-        self.focus = Focus(self.matrix)
+    def __init__(self, comparison: Comparison, focus: Focus) -> None:
+        self.comparison, self.matrix, self.focus = comparison, comparison.matrix, focus
         detail = min(1, _SCHEMES_IN_FULL_DETAIL / len(comparison.results))
         self.dot_count = max(BLOCK_VALUES, int(_DOTS * detail))
         height = max(1, int(_WINDOW_ROWS * detail))
         self.window = _window(self.matrix.shape, self.focus.cell, height)
+        # A copy, since the matrix may be sorted in place before the views are drawn.
         self.window_values = self.matrix[self.window].astype(float)
 
     def _heat(self, scheme: Scheme | None) -> dict[str, Any]:
@@ -66,7 +66,7 @@ class Views:
             grid = self.comparison.groups[scheme].grid_over(scheme, self.window)
             (codes, back, _), scales = grid.quantize(x), np.broadcast_to(grid.scale, x.shape)
         else:
-            packed = encode(self.matrix[self.window], pad=True)
+            packed = encode(x, pad=True)
             stored, back, inside = blocks(packed), decode(packed, x.shape), np.s_[:, : x.shape[1]]
             codes = stored["codes"].reshape(len(x), -1)[inside]
             scales = stored["scale"].repeat(BLOCK_VALUES, axis=1)[inside]
@@ -137,7 +137,7 @@ class Views:
             "deviation": comparison.deviation,
             "saturation": reach,
             "extremes": [float(self.matrix.min()), float(self.matrix.max())],
-            "largest": {"value": float(self.matrix[self.focus.cell]), "cell": self.focus.cell},
+            "largest": {"value": self.focus.largest, "cell": self.focus.cell},
             "percentiles": _CLIPPING_PERCENTILES,
             "table_is_clipped": any(s.range or s.percentile for s in comparison.schemes),
             "window": {

@@ -188,9 +188,11 @@ def lab(
     from q8codec.files.sources import open_unquantized
     from q8codec.files.types import Q8_0
     from q8codec.lab.comparison import Comparison
+    from q8codec.lab.focus import Focus
     from q8codec.lab.inputs import exactly
     from q8codec.lab.page import page_of
     from q8codec.lab.ranking import rank
+    from q8codec.lab.views import Views
     from q8codec.models.fp8 import apply_scales
     from q8codec.models.plan import PlannedFile
     from q8codec.models.streamer import write_files
@@ -226,9 +228,14 @@ def lab(
             title, values = _demo(**demo)
     with naming(f"tensor {title!r}"):
         comparison = Comparison(values, _schemes(math.prod(values.shape[:-1]), **choices))
-    report |= lab_report.facts(title, comparison, trace, collisions)
-    if page_path:
-        page = page_of(comparison, escaped(title), trace)
+    focus = views = None
+    if page_path or trace or collisions:
+        focus = Focus(comparison.matrix)
+        views = Views(comparison, focus)
+        focus.sort_in_place(comparison.schemes)  # the values are our own copy
+    report |= lab_report.facts(title, comparison, focus, trace, collisions)
+    if page_path and views:
+        page = page_of(views, escaped(title), trace)
         write_files([PlannedFile(page_path, [], Layout(page, [], len(page)))], [], force=force)
     lab_report.print_report(report, top, as_json)
     if page_path:
