@@ -172,11 +172,18 @@ def test_xarrays_missing_values_never_spoil_real_ones(tmp_path, options, encodin
         to_zarr(x, tmp_path, **options, **encoding)
 
 
-@pytest.mark.parametrize("marker", ["NaN", "none", "AAAA", None, {}])
+@pytest.mark.parametrize("marker", ["NaN", "none", "AAAA", None, {}, [], ["NaN"]])
 def test_an_attribute_that_names_no_number_is_no_marker(marker):
     array = create({}, (32,), (32,), attributes={"missing_value": marker})
     array[:] = 127
     assert (array[:] == 127).all()
+
+
+@pytest.mark.parametrize("markers", [[-9999], ["NaN", -9999.0], (-9999, -8888)])
+def test_a_list_of_markers_is_refused_like_one(markers):
+    array = create({}, (32,), (32,), attributes={"missing_value": markers})
+    with pytest.raises(DataError, match="missing values with -9999"):
+        array[:] = 127
 
 
 @pytest.mark.parametrize("commit", ["57dbe27", "09c2df3"])

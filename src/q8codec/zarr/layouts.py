@@ -137,7 +137,9 @@ def _wider_layout(shape: Shape, chunk: Shape, block_axis: int) -> str:
 
 def _marker_fault(attributes: Mapping[str, Any]) -> str | None:
     for name in _MARKER_ATTRIBUTES:
-        if name in attributes and math.isfinite(marker := _marker_value(attributes[name])):
+        given = attributes.get(name)
+        markers = given if isinstance(given, list | tuple) else [given]  # CF allows several
+        for marker in filter(math.isfinite, map(_marker_value, markers)):
             return (
                 f"its attribute {name} marks missing values with {marker:g}. Q8_0 would not give"
                 " a marker back exactly, and a large one sets the scale of its real neighbours."
