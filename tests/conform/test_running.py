@@ -87,6 +87,11 @@ def test_blocks_with_undefined_codes_may_not_be_dropped_in_silence(replaying):
     assert replaying("if kind == 'undefined': answer.clear()").status == 1
 
 
+def test_blocks_with_undefined_codes_may_not_keep_a_program_running(replaying):
+    ran = replaying("while kind == 'undefined': os.write(1, answer)", "--json")
+    assert (ran.status, statuses(ran, "undefined")) == (1, {"endless"})
+
+
 def test_one_wrong_bit_fails_and_is_shown_and_saved(replaying):
     ran = replaying("if len(answer) == 7 * 34: answer[-1] ^= 1", "--json", "--save-input", "bad")
     evidence = ran.json["evidence"]

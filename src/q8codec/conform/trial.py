@@ -85,8 +85,8 @@ def _judge(case: Case, outcome: Outcome, seconds: float) -> tuple[CaseReport, _A
         return CaseReport(case.name, case.kind, blocks, failed, status, detail, outcome.stderr)
 
     if fault := _fault(case, outcome, seconds):
-        # A program may stop where C is undefined, but not drop blocks and then claim success.
-        excused = case.kind == "refused" or (case.kind == "undefined" and fault[0] != "wrong size")
+        # A program may stop where C is undefined, but not run on, or drop blocks and claim success.
+        excused = case.kind == "refused" or (case.kind == "undefined" and fault[0] == "crashed")
         return report(not excused, *fault), None
     if case.kind == "refused":
         return report(False, "accepted", "accepted it"), None
