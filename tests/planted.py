@@ -70,6 +70,8 @@ ENCODER_MISTAKES = [
     (["maximum without abs"], [("fabsf", "")]),
     (["maximum without abs"], [("fmaxf(m, fabsf(x[i]))", "x[i] > m ? x[i] : m")]),
     (["float64 arithmetic"], [*DOUBLE, ("roundf", "round")]),
+    (["float64 arithmetic"], [("roundf(x[i]", "round((double) x[i]")]),
+    (["float64 arithmetic"], [("float r", "double r"), ("1 / d", "1.0 / d"), ("roundf", "round")]),
     (
         ["flushed float32 subnormals"],
         [(_SCALE, f"if (d < 0x1p-126) d = 0; {_SCALE}")],

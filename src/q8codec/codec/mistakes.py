@@ -86,6 +86,9 @@ SWAPPED_BYTES = Mistake("swapped byte order", "the fields of a block are little-
 ENCODER_MISTAKES: dict[Mistake, list[Change]] = {
     Mistake("float64 arithmetic", "each operation is rounded to float32"): [
         Change("x", lambda w: w.values.astype(np.float64)),
+        # JavaScript with Math.fround around d, or around d and r.
+        Change("r", lambda w: zero_unless_finite(1 / w.d.astype(np.float64))),
+        Change("scaled", lambda w: w.x.astype(np.float64) * w.r),
     ],
     Mistake("flushed float32 subnormals", "subnormal float32 numbers are not flushed"): [
         Change("x", lambda w: flushed(w.x, _FP32_LEAST_NORMAL), amends=True),
