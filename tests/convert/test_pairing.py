@@ -6,6 +6,7 @@ import pytest
 import q8codec
 from checkpoints import TINY_LLAMA, TINY_LLAMA_Q8, configure, editing_weights
 from q8codec import DataError, verify_model
+from tokenizer_folders import CONTROL, NORMAL, USER_DEFINED, tiny
 
 
 @pytest.fixture
@@ -82,10 +83,64 @@ def test_other_rope_settings_fail(folder, converted):
 
 
 def test_a_key_on_which_converters_disagree_is_listed(converted):
-    other = rewritten(converted, {"tokenizer.ggml.add_bos_token": True, "general.name": "Mine"})
+    other = rewritten(converted, {"tokenizer.ggml.clean_spaces": True, "general.name": "Mine"})
     report = verify_model(other, TINY_LLAMA)
     assert report.ok
-    assert any(note.endswith("otherwise: tokenizer.ggml.add_bos_token") for note in report.notes)
+    assert any(note.endswith("otherwise: tokenizer.ggml.clean_spaces") for note in report.notes)
+
+
+def with_tokenizer(kind, folder, **settings):
+    config = (folder / "config.json").read_bytes()
+    tiny(kind, folder, **settings)
+    (folder / "config.json").write_bytes(config)
+    return q8codec.convert_model(folder, folder.parent / "out.gguf").outputs[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("byte-level", "add_bos_token"),
+        ("byte-level", "add_eos_token"),
+        ("always", "add_bos_token"),
+        ("always", "add_space_prefix"),
+        ("wordpiece", "normalizer.lowercase"),
+        ("wordpiece", "normalizer.strip_accents"),
+    ],
+)
+def test_a_flag_that_changes_the_tokens_fails(folder, kind, name):
+    path, key = with_tokenizer(kind, folder), f"tokenizer.ggml.{name}"
+    with q8codec.open_gguf(path) as model:
+        flipped = {key: not model.metadata[key]}
+    (failure,) = verify_model(rewritten(path, flipped), folder).failures
+    assert key in failure
+    assert verify_model(rewritten(path, without=[key]), folder).ok
+
+
+def test_a_lost_flag_fails_where_llama_cpps_default_is_wrong(folder):
+    path = with_tokenizer("always", folder, around="$A")
+    lost = rewritten(path, without=["tokenizer.ggml.add_bos_token"])
+    (failure,) = verify_model(lost, folder).failures
+    assert "add_bos_token" in failure
+
+
+@pytest.mark.parametrize(
+    ("name", "token", "value", "fails"),
+    [
+        ("token_type", "</s>", NORMAL, True),
+        ("token_type", "hello", CONTROL, True),
+        ("token_type", "</s>", USER_DEFINED, False),
+        ("token_type", "[PAD319]", NORMAL, False),
+        ("scores", "hello", -1000, True),
+        ("scores", "</s>", 0, False),
+    ],
+)
+def test_the_type_or_score_of_one_token(folder, name, token, value, fails):
+    path, key = with_tokenizer("always", folder), f"tokenizer.ggml.{name}"
+    with q8codec.open_gguf(path) as model:
+        values = np.array(model.metadata[key], np.float32 if name == "scores" else np.int32)
+        values[model.metadata["tokenizer.ggml.tokens"].index(token)] = value
+    failures = verify_model(rewritten(path, {key: values}), folder).failures
+    assert [key in failure for failure in failures] == [True] * fails
 
 
 def test_an_unknown_family_is_named(folder, converted):

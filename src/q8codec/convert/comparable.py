@@ -4,19 +4,19 @@ Each function takes the keys that q8codec would write and those that the GGUF ha
 the GGUF must hold, in the GGUF's own spelling wherever that means the same to llama.cpp.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from q8codec.convert.config import Config
 from q8codec.convert.family import Family
 from q8codec.convert.metadata import ARCHITECTURE_KEY
 from q8codec.convert.tokenizer.pipelines import PIPELINES
+from q8codec.convert.tokenizer.schema import TokenType
 from q8codec.files.gguf.metadata import entries_of, stored
 from q8codec.files.gguf.schema import LITTLE
 
 _TOKENS, _TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
-_UNUSED = 5  # llama_token_type
-# On the tokenizer's other keys, sound converters disagree.
+_SCORES, _LOWERCASE = "tokenizer.ggml.scores", "tokenizer.ggml.normalizer.lowercase"
 _DECIDED = {"tokenizer.chat_template", "tokenizer.ggml.bos_token_id", "tokenizer.ggml.eos_token_id"}
 _KIND, _SPLITTER = "tokenizer.ggml.model", "tokenizer.ggml.pre"
 _KNOWN_SPLITTERS = {pipeline.name for pipeline in PIPELINES.values()}
@@ -67,9 +67,47 @@ def _as_spelled_in(theirs: object, tokens: list[str], types: list[int]) -> list[
     if not isinstance(theirs, list) or len(theirs) != len(tokens):
         return tokens
     return [
-        other if kind == _UNUSED or str(other) == token.replace("▁", " ") else token
+        other if kind == TokenType.UNUSED or str(other) == token.replace("▁", " ") else token
         for token, other, kind in zip(tokens, theirs, types, strict=True)
     ]
+
+
+def _switches(keys: Mapping[str, Any]) -> dict[str, object]:
+    """The flags that change a text's tokens, with llama.cpp's defaults. None is not known."""
+    kind, splitter = keys.get(_KIND), keys.get(_SPLITTER)
+    if kind == "bert":
+        defaults = {"lowercase": True, "strip_accents": keys.get(_LOWERCASE, True)}
+        prefix = "tokenizer.ggml.normalizer."
+    else:
+        defaults = {"add_bos_token": None, "add_eos_token": False}
+        if kind in _SENTENCEPIECE_KINDS:
+            defaults["add_bos_token"] = True
+        elif splitter in tuple(_KNOWN_SPLITTERS):
+            defaults["add_bos_token"] = splitter in ("llama-bpe", "tekken")
+        if kind == "llama":
+            defaults["add_space_prefix"] = True
+        prefix = "tokenizer.ggml."
+    found = {prefix + name: keys.get(prefix + name, value) for name, value in defaults.items()}
+    if kind == "gemma4":  # whatever the file says
+        found[f"{prefix}add_bos_token"] = True
+    return found
+
+
+def _token_faults(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Iterator[str]:
+    """Converters give special tokens their own types and scores, but agree on ordinary ones."""
+    lists = {}
+    for key in ours.keys() & {_TYPES, _SCORES}:
+        found = theirs.get(key)
+        if isinstance(found, list) and len(found) == len(ours[key]):
+            lists[key] = zip(ours[_TYPES].tolist(), ours[key].tolist(), found, strict=True)
+        else:
+            yield key
+    normal, unused = TokenType.NORMAL, TokenType.UNUSED
+    types, scores = lists.get(_TYPES, ()), lists.get(_SCORES, ())
+    if any(kind != unused and (kind == normal) != (other == normal) for kind, _, other in types):
+        yield _TYPES
+    if any(kind == normal and score != other for kind, score, other in scores):
+        yield _SCORES
 
 
 def comparable_tokenizer(
@@ -86,6 +124,10 @@ def comparable_tokenizer(
         decided.add(_SPLITTER)
     if _TYPES not in theirs:  # without it, no token is a control token
         decided.add(_TYPES)
+    if kinds[0] == kinds[1]:
+        decided.update(_token_faults(ours, theirs))
+    found = _switches(theirs)
+    decided |= {key for key, on in _switches(ours).items() if found.get(key) not in (None, on)}
     if kinds[0] == "bert":  # llama.cpp has defaults for BERT's, on which its converter relies
         decided -= _DECIDED - theirs.keys()
     for key in filter(lambda key: key.startswith("tokenizer."), ours):
