@@ -122,6 +122,13 @@ def test_rope_that_llama_cpp_would_get_wrong(tmp_path, case, rope, key):
         keys_of(config_of(case) | {"rope_parameters": rope}, tmp_path)
 
 
+def test_yarn_added_the_old_way_to_a_new_config_would_lose_the_base(tmp_path):
+    config = config_of("qwen3") | {"rope_parameters": {"rope_theta": 1e6}, "rope_scaling": YARN}
+    with pytest.raises(DataError, match="hides the rope_theta"):
+        keys_of(config, tmp_path)
+    assert keys_of(config | {"rope_theta": 1e6}, tmp_path)
+
+
 @pytest.mark.parametrize(
     ("name", "values", "words"),
     [

@@ -37,6 +37,12 @@ def rope_settings(config: Config, layer_type: str = _FULL) -> Config:
         "head_dim": config.get("head_dim"),
         "max_position_embeddings": config.get("max_position_embeddings"),
     }
+    # transformers 5 lets rope_scaling replace all of rope_parameters, the trained base too.
+    if old and layer_type == _FULL and new.get("rope_theta") not in (None, settings["rope_theta"]):
+        config.refuse(
+            "rope_scaling",
+            "it hides the rope_theta in rope_parameters; move its settings into rope_parameters",
+        )
     # As in transformers, the top level has the last word on this one.
     settings[_ORIGINAL] = (
         config.get(_ORIGINAL) or own.get(_ORIGINAL) or config.get("max_position_embeddings")
