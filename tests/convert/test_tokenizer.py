@@ -76,6 +76,17 @@ def test_added_tokens_and_padding(tmp_path):
     assert [types[name] for name in names] == [NORMAL, USER_DEFINED, CONTROL, CONTROL, UNUSED]
 
 
+@pytest.mark.parametrize("kind", ["always", "tokenizer.model"])
+@pytest.mark.parametrize(("text", "roles"), [("<pad>", {}), ("[fill]", {"pad_token": "[fill]"})])
+def test_padding_beyond_the_embedding_is_left_out(kind, text, roles, tmp_path):
+    token = AddedToken(text, special=True, normalized=True)
+    keys = keys_of(tiny(kind, tmp_path, added=[token], size=291, **roles))
+    assert (len(keys["tokens"]), "padding_token_id" in keys) == (291, False)
+    change(tmp_path / "tokenizer_config.json", "eos_token", text)
+    with pytest.raises(DataError, match="has id 291"):
+        metadata_of(tmp_path)
+
+
 def test_a_gap_in_the_vocabulary_is_padded(tmp_path):
     with editing(tiny("byte-level", tmp_path) / "tokenizer.json") as content:
         id = content["model"]["vocab"].pop("~")

@@ -17,6 +17,7 @@ ADDED_SCORE, PADDING_SCORE = -1000.0, -10000.0  # as in llama.cpp's own files
 
 # Gemma 3's text models share a tokenizer with its larger ones, but have no row for images.
 IMAGE_PLACEHOLDER = "<image_soft_token>"
+PADDING = re.compile(r"<pad>|\[pad\]|<\|pad\|>", re.IGNORECASE)
 # Markers that their models often do not flag as special, and that llama.cpp's files hide.
 HIDDEN = re.compile(r"<\|.*\|>|<\uff5c.*\uff5c>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\]")
 # Gemma 4's special tokens that llama.cpp must print, to find thoughts and tool calls in a reply.
@@ -62,10 +63,21 @@ def vocabulary_keys(source: Source, size: int, *, adds_bos: bool, gemma4: bool) 
     return keys | {"tokens": stored_strings(tokens), "token_type": types}
 
 
+def _needs_no_row(text: str, source: Source) -> bool:
+    """Llama 2 was first published with a padding token beyond its embedding, and copies keep it."""
+    if text == IMAGE_PLACEHOLDER:
+        return True
+    is_padding = text == source.role_text("pad") or PADDING.fullmatch(text) is not None
+    uses = [source.role_text("bos"), source.role_text("eos"), *source.templates.values()]
+    return is_padding and not any(text in use for use in uses)
+
+
 def _by_id(source: Source, size: int) -> tuple[list[str], np.ndarray]:
-    new = {text: token.id for text, token in source.added.items() if text not in source.ids}
-    if new.get(IMAGE_PLACEHOLDER) == size:
-        del new[IMAGE_PLACEHOLDER]
+    new = {
+        text: token.id
+        for text, token in source.added.items()
+        if text not in source.ids and (token.id < size or not _needs_no_row(text, source))
+    }
     texts: list[Any] = [None] * size
     for ids in (source.ids, new):
         for text, id in ids.items():
