@@ -306,6 +306,14 @@ def test_the_name_asks_for_phi_3s_stripping_only_where_it_is_right(tmp_path):
         metadata_of(like_phi3)
 
 
+def test_a_template_that_prints_a_bos_which_the_tokenizer_lacks(tmp_path):
+    tiny("byte-level", tmp_path, chat_template="{{ bos_token }}")
+    with pytest.raises(DataError, match="transformers prints nothing there"):
+        metadata_of(tmp_path)
+    change(tmp_path / CONFIG, "bos_token", "<|stop|>")
+    assert keys_of(tmp_path)["bos_token_id"] == 261
+
+
 def test_a_template_whose_bos_is_not_the_one_that_is_added(tmp_path):
     tiny("always", tmp_path, around="<unk> $A", chat_template="{{ bos_token }}")
     with pytest.raises(DataError, match="one token for both"):

@@ -40,6 +40,8 @@ def special_keys(
     for role, around in (("bos", before), ("eos", after)):
         if around:
             ids[role] = _role_of_added(source, role, around, size)
+    if "bos" not in ids:
+        _require_no_bos_in_templates(source)
     fallbacks = {"bos": usable(model.bos_token_id), "eos": ends, "pad": usable(model.pad_token_id)}
     ids = {role: found[0] for role, found in fallbacks.items() if found} | ids
 
@@ -52,6 +54,17 @@ def special_keys(
     if suppressed := usable(generation.suppress_tokens):
         keys["suppress_tokens"] = suppressed
     return keys | {KEYS[role]: id for role, id in ids.items()}
+
+
+def _require_no_bos_in_templates(source: Source) -> None:
+    """llama.cpp always has a BOS token: the one in config.json, or else an ordinary one."""
+    # These two classes have one of their own where the settings name none.
+    has_default = (source.config.tokenizer_class or "").startswith(("GPT2", "Llama"))
+    if not has_default and any("bos_token" in text for text in source.templates.values()):
+        raise DataError(
+            "the chat template uses bos_token, but the tokenizer names none: transformers prints "
+            "nothing there, and llama.cpp would print a token. Remove it from the template"
+        )
 
 
 def _around_text(source: Source) -> tuple[list[int], list[int]]:
