@@ -15,7 +15,7 @@ from q8codec.convert.metadata import (
     sampling_defaults,
     shortened_context,
 )
-from q8codec.convert.source import read_source
+from q8codec.convert.source import read_source, refuse_adapter
 from q8codec.convert.tensors import rename_tensors
 from q8codec.errors import DataError
 from q8codec.files.model import StoredModel, Tensors
@@ -133,6 +133,8 @@ def convert_model(
     with open_unquantized(source) as model:
         if model.format != Format.SAFETENSORS:
             raise DataError(f"{source} is {model.format}, not safetensors; use `q8 quantize`")
+        if any(".lora_A." in name for name in model.tensors):  # some trainers add a config.json
+            refuse_adapter(source)
         tensors, config, left_out = rename_tensors(family, config, model)
         kept, planned = _matching(tensors, keep), []
         for name, tensor in tensors.items():

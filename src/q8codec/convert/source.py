@@ -1,7 +1,7 @@
 """A Hugging Face model apart from its weights: its family, its settings and its tokenizer."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from q8codec.convert.config import OTHER_CONVERTER, Config, shown
 from q8codec.convert.families import BY_MODEL_TYPE
@@ -39,16 +39,20 @@ class Source(NamedTuple):
         return keys
 
 
+def refuse_adapter(place: object) -> NoReturn:
+    raise DataError(
+        f"{place} is a LoRA adapter, not a whole model: merge it into its base with PEFT's"
+        " merge_and_unload() and convert that, or use llama.cpp's convert_lora_to_gguf.py"
+    )
+
+
 def _read_settings(folder: Path, place: object) -> Config:
     if (folder / CONFIG).exists():
         outer = Config(read_json(folder / CONFIG))
         decided = {key: outer.get(key) for key in _DECIDED_OUTSIDE if outer.get(key) is not None}
         return Config({**outer.values, **outer.section("text_config"), **decided})
     if (folder / ADAPTER_CONFIG).exists():
-        raise DataError(
-            f"{place} is a LoRA adapter, not a whole model: merge it into its base with PEFT's"
-            " merge_and_unload() and convert that, or use llama.cpp's convert_lora_to_gguf.py"
-        )
+        refuse_adapter(place)
     raise FileError(
         f"{place} has no {CONFIG}, so it is not a model as transformers saves one;"
         " `q8 quantize` takes GGUF files and bare weights"
