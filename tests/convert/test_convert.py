@@ -125,6 +125,12 @@ def test_tied_weights_saved_under_the_other_name(folder):
     assert converted(folder) == expected
 
 
+def test_a_models_own_code_gets_a_note(folder, tmp_path):
+    configure(folder, {"auto_map": {"AutoModelForCausalLM": "modeling_mine.Mine"}})
+    (note,) = convert_model(folder, tmp_path / "out").notes
+    assert "built-in llama model" in note
+
+
 def test_a_model_without_its_head_gets_a_note(folder, tmp_path):
     configure(folder, {"architectures": ["LlamaModel"], "tie_word_embeddings": False})
     (note,) = convert_model(folder, tmp_path / "out").notes

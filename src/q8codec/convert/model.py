@@ -62,6 +62,11 @@ def _notes(family: Family, config: Config, keys: Mapping[str, Any]) -> Iterator[
             f"the context length is {window:,}, not {config.count('max_position_embeddings'):,}:"
             " past that the model slides a window, and llama.cpp does not for this family"
         )
+    if config.get("auto_map"):
+        yield (
+            "config.json names code of the model's own (auto_map), which was not read: the file"
+            f" computes what transformers' built-in {config.get('model_type')} model does"
+        )
     prefix = family.architecture
     is_encoder = keys.get(f"{prefix}.attention.causal") is False
     if (is_encoder or is_headless(config)) and f"{prefix}.pooling_type" not in keys:
