@@ -79,10 +79,10 @@ def test_added_tokens_and_padding(tmp_path):
 @pytest.mark.parametrize("kind", ["always", "tokenizer.model"])
 @pytest.mark.parametrize(("text", "roles"), [("<pad>", {}), ("[fill]", {"pad_token": "[fill]"})])
 def test_padding_beyond_the_embedding_is_left_out(kind, text, roles, tmp_path):
-    token = AddedToken(text, special=True, normalized=True)
+    token = AddedToken(text, special=True, normalized=False)
     keys = keys_of(tiny(kind, tmp_path, added=[token], size=291, **roles))
     assert (len(keys["tokens"]), "padding_token_id" in keys) == (291, False)
-    change(tmp_path / "tokenizer_config.json", "eos_token", text)
+    change(tmp_path / "tokenizer_config.json", "chat_template", text)
     with pytest.raises(DataError, match="has id 291"):
         metadata_of(tmp_path)
 
