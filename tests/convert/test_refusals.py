@@ -122,6 +122,13 @@ def test_rope_that_llama_cpp_would_get_wrong(tmp_path, case, rope, key):
         keys_of(config_of(case) | {"rope_parameters": rope}, tmp_path)
 
 
+def test_gemma_3_caps_its_logits_only_without_vision(tmp_path):
+    config, key = config_of("gemma3"), "gemma3.final_logit_softcapping"
+    for model_type, is_capped in [("gemma3_text", True), ("gemma3", False)]:
+        (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": model_type}))
+        assert (key in hyperparameters(*read_source(tmp_path)[1:])) == is_capped
+
+
 def test_yarn_added_the_old_way_to_a_new_config_would_lose_the_base(tmp_path):
     config = config_of("qwen3") | {"rope_parameters": {"rope_theta": 1e6}, "rope_scaling": YARN}
     with pytest.raises(DataError, match="hides the rope_theta"):

@@ -63,6 +63,12 @@ def _unusual_period(config: Config) -> int | None:
     return None if period == _USUAL_PERIOD else period
 
 
+def _logit_cap(config: Config) -> float | None:
+    """transformers' class for the models with vision does not apply this setting."""
+    applies = config.get("model_type") != "gemma3" and config.get("final_logit_softcapping")
+    return config.number("final_logit_softcapping") if applies else None
+
+
 GEMMA3 = Family(
     architecture="gemma3",
     model_types=["gemma3", "gemma3_text"],
@@ -72,6 +78,7 @@ GEMMA3 = Family(
     checks=[common.whole_groups, _check_query_scale],
     keys=KEYS
     | {
+        "final_logit_softcapping": _logit_cap,
         "attention.sliding_window_pattern": _unusual_period,
         "attention.sliding_window": lambda config: (
             None if _unusual_period(config) == 1 else config.count("sliding_window")
