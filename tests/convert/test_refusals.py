@@ -196,6 +196,11 @@ def test_the_config_is_refused_before_the_weights_are_opened(folder):
     ("module", "pooling", "words"),
     [
         ({"type": "models.Dense", "path": "2_Dense"}, {}, "Dense"),
+        (
+            {"type": "Pooling", "path": "p"},
+            {"pooling_mode": "mean", "include_prompt": False},
+            "include_prompt is false",
+        ),
         ({"type": "Pooling", "path": ".."}, {}, "no such folder"),
         ({"type": "Pooling", "path": "p"}, {"pooling_mode_max_tokens": True}, "max_tokens"),
         ({"type": "Pooling", "path": "p"}, {"pooling_mode": ["mean", "cls"]}, '"mean", "cls"'),

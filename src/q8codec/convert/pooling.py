@@ -42,7 +42,10 @@ def pooling_type(folder: Path) -> int | None:
         if path not in [child.name for child in folder.iterdir()]:
             module.refuse("path", "the model has no such folder")
         place = f"{path}/config.json"
-        modes = _modes(Config(read_json(folder / place), place=place))
+        pooling = Config(read_json(folder / place), place=place)
+        modes = _modes(pooling)
+        if modes == ["mean"]:  # llama.cpp cannot tell a prompt from the text after it
+            pooling.require("include_prompt", True)
         if modes not in [[mode] for mode in _POOLING_TYPES]:
             raise DataError(
                 f"{place} asks for the pooling {shown(modes)}, and llama.cpp has only one of"
