@@ -116,6 +116,11 @@ def test_a_flag_that_changes_the_tokens_fails(folder, kind, name):
     assert verify_model(rewritten(path, without=[key]), folder).ok
 
 
+def test_ids_that_are_llama_cpps_defaults_may_be_absent(folder):
+    keys = ["tokenizer.ggml.bos_token_id", "tokenizer.ggml.eos_token_id"]
+    assert verify_model(rewritten(with_tokenizer("always", folder), without=keys), folder).ok
+
+
 def test_a_lost_flag_fails_where_llama_cpps_default_is_wrong(folder):
     path = with_tokenizer("always", folder, around="$A")
     lost = rewritten(path, without=["tokenizer.ggml.add_bos_token"])

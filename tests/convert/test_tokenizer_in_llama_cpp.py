@@ -13,6 +13,7 @@ from tokenizers import AddedToken, Tokenizer
 import q8codec
 from awkward_text import mixtures
 from llama_runtime import BUILDS, Model
+from q8codec.convert.comparable import comparable_tokenizer
 from q8codec.convert.tokenizer import TOKENIZER_FILES
 from q8codec.convert.tokenizer.special import KNOWN_ENDS
 from support import ROOT
@@ -272,3 +273,11 @@ def test_the_keys_are_those_of_llama_cpps_converter(folder_of, tmp_path):
         ours = as_llama_cpp_reads(plain(metadata_of(folder_of(name), architecture_of(name))))
         differing = {key for key in theirs | ours if theirs.get(key) != ours.get(key)}
         assert (name, differing) == (name, expected)
+        # `verify --source` accepts its keys, unless they tokenize otherwise.
+        written = json.loads((tmp_path / f"{name}.json").read_bytes())
+        wanted, _ = comparable_tokenizer(
+            metadata_of(folder_of(name), architecture_of(name)), written
+        )
+        wanted, written = plain(wanted), plain(written)
+        failing = {key for key in wanted if wanted[key] != written.get(key)}
+        assert (name, failing) == (name, expected & {"scores"})

@@ -21,6 +21,7 @@ _DECIDED = {"tokenizer.chat_template", "tokenizer.ggml.bos_token_id", "tokenizer
 _KIND, _SPLITTER = "tokenizer.ggml.model", "tokenizer.ggml.pre"
 _KNOWN_SPLITTERS = {pipeline.name for pipeline in PIPELINES.values()}
 _SENTENCEPIECE_KINDS = ("llama", "gemma4")  # by scores or by merges
+_LLAMA_IDS = ("tokenizer.ggml.bos_token_id", 1), ("tokenizer.ggml.eos_token_id", 2)  # the defaults
 # The model is the same with or without these.
 _OPTIONAL = ("vocab_size", "attention.recurrent_layers")
 _HARMLESS = (*_OPTIONAL, "pooling_type", "classifier.output_labels", "rope.scaling.yarn_")
@@ -130,6 +131,8 @@ def comparable_tokenizer(
     decided |= {key for key, on in _switches(ours).items() if found.get(key) not in (None, on)}
     if kinds[0] == "bert":  # llama.cpp has defaults for BERT's, on which its converter relies
         decided -= _DECIDED - theirs.keys()
+    if kinds[1] == "llama":
+        decided -= {key for key, id in _LLAMA_IDS if key not in theirs and ours.get(key) == id}
     for key in filter(lambda key: key.startswith("tokenizer."), ours):
         entry = stored(ours[key], LITTLE)
         if key in entries and entries[key].data == entry.data:
