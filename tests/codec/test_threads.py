@@ -127,3 +127,14 @@ expected = q8codec.encode(x, threads=1)
 atexit.register(lambda: print((q8codec.encode(x, threads=2) == expected).all()))
 """
     assert python(code) == "True\n"
+
+
+def test_as_many_threads_work_as_were_asked_for():
+    together, seen = threading.Barrier(3), set()
+
+    def work(number):
+        seen.add(threading.get_ident())
+        together.wait(60) if number < 3 else time.sleep(0.002)
+
+    run_tasks(work, range(40), 3)
+    assert len(seen) == 3

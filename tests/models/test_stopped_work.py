@@ -156,3 +156,10 @@ def test_no_call_replaces_a_file_unasked(out, call, source):
     with pytest.raises(FileError, match="exists"):
         call(source, out)
     assert_untouched(out)
+
+
+def test_a_file_is_read_on_the_threads_that_were_asked_for(large, out, monkeypatch):
+    counts, run_tasks = [], streamer.run_tasks
+    monkeypatch.setattr(streamer, "run_tasks", lambda *a: (counts.append(a[2]), run_tasks(*a)))
+    quantize_model(large / "f16.gguf", out, force=True, threads=3)
+    assert counts == [3]
