@@ -132,7 +132,7 @@ def test_safetensors_has_a_format_key(metadata):
 
 
 RAW = [
-    ("mxfp4", (1, 3, 64), 39, bytes(range(102))),
+    ("mxfp4", (3, 64), 39, bytes(range(102))),
     ("f16", (2, 17), 1, bytes(range(68))),
     ("q8_1", (2, 32 * 17), 9, bytes(2 * 36 * 17)),
     Q8_0_TENSOR,
@@ -225,9 +225,7 @@ def test_llama_quantizes_other_types_are_not_file_names(q8, word):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("encode x.npy y.npy", "would be bare blocks, not npy; name it .q8"),
-        ("encode x.npy y.GGUF", "would be bare blocks, not GGUF"),
-        ("decode x.q8 y.safetensors", "would be npy, not safetensors"),
+        ("quantize x.npy y.NPZ", "would be GGUF, not NPZ; name it .gguf"),
         ("edit in.gguf m-00001-of-00002.gguf --force", "would hold the whole model"),
         ("quantize in.gguf m-00002-of-00002.gguf --force", "would hold the whole model"),
         ("quantize in.gguf n-00003-of-00002.gguf", "number is impossible"),
@@ -236,7 +234,6 @@ def test_llama_quantizes_other_types_are_not_file_names(q8, word):
 )
 def test_a_name_that_would_mislead_is_refused(q8, tmp_path, arguments, words):
     np.save("x.npy", X)
-    encode(X).tofile("x.q8")
     write_gguf("in.gguf", {"a.weight": X, "b.weight": X})
     assert q8("edit", "in.gguf", "m.gguf", "--split-size", "2K").status == 0
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}

@@ -22,13 +22,14 @@ from q8codec.files.model import StoredModel, Tensors
 from q8codec.files.sources import open_unquantized
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, F16, F32, Q8_0, TensorType
+from q8codec.models.destination import gguf_path
 from q8codec.models.importance import open_weighing
 from q8codec.models.left_out import left_out_notes
 from q8codec.models.plan import PlannedTensor
 from q8codec.models.stamp import stamped_metadata
 from q8codec.models.streamer import Progress
 from q8codec.models.summary import Summary
-from q8codec.models.write import gguf_path, write_gguf_plan
+from q8codec.models.write import write_gguf_plan
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike
 

@@ -10,14 +10,11 @@ from q8codec.storage.folders import LocalFolder
 from q8codec.storage.shards import numbered_shards, series_of
 from q8codec.storage.stores import InputFile, PathLike
 
-_KNOWN_ENDINGS = (".gguf", ".safetensors", ".npy", ".npz")
 
-
-def path_for(dest: PathLike, content: str, ending: str) -> Path:
-    """The path, unless it has the ending of a format other than that of `content`."""
+def gguf_path(dest: PathLike) -> Path:
     path = output_path(dest)
-    if path.suffix.lower() in _KNOWN_ENDINGS and path.suffix.lower() != ending:
-        raise DataError(f"{path} would be {content}, not {path.suffix[1:]}; name it {ending}")
+    if path.suffix.lower() in (".safetensors", ".npy", ".npz"):
+        raise DataError(f"{path} would be GGUF, not {path.suffix[1:]}; name it .gguf")
     return path
 
 

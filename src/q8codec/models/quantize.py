@@ -12,7 +12,7 @@ from q8codec.files.gguf.writer import gguf_layout, gguf_type_for
 from q8codec.files.model import StoredModel, matching
 from q8codec.files.sources import open_unquantized
 from q8codec.files.types import Q8_0
-from q8codec.models.destination import require_whole_name
+from q8codec.models.destination import gguf_path, require_whole_name
 from q8codec.models.fp8 import apply_scales
 from q8codec.models.importance import EMBEDDING, open_weighing
 from q8codec.models.left_out import left_out_notes
@@ -27,7 +27,7 @@ from q8codec.models.selection import (
 from q8codec.models.stamp import stamped_metadata
 from q8codec.models.streamer import Progress, write_files
 from q8codec.models.summary import Summary, summarise
-from q8codec.models.write import gguf_path, loading_notes, shard_files
+from q8codec.models.write import loading_notes, shard_files
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike
 

@@ -22,10 +22,10 @@ from q8codec.files.sources import locate, open_model
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BY_FORM, Q8_0, block_type
 from q8codec.formats.registry import format_named
-from q8codec.models.destination import path_for
 from q8codec.models.padding import Rows, Trimming, padded
 from q8codec.models.plan import PlannedFile, PlannedTensor
 from q8codec.models.streamer import Progress, write_files
+from q8codec.storage.atomic import output_path
 from q8codec.storage.identify import Format, describe
 from q8codec.storage.stores import InputFile, PathLike
 
@@ -46,7 +46,7 @@ def encode_file(
     progress: Progress | None,
 ) -> Shape:
     """Gives the array's shape, which the blocks do not record."""
-    path = path_for(dest, "bare blocks", ".q8")
+    path = output_path(dest)
     with open_model(source, Format.NPY) as model:
         (tensor,) = model.tensors.values()
         shape = tensor.shape
@@ -87,7 +87,7 @@ def decode_file(
     progress: Progress | None,
 ) -> Shape:
     form, format = output_form(dtype), format_named(type)
-    stored_type, path = block_type(type), path_for(dest, "npy", ".npy")
+    stored_type, path = block_type(type), output_path(dest)
     with closing(InputFile(locate(source))) as file:
         size = file.size - offset
         if size < 0:

@@ -11,7 +11,7 @@ from q8codec.errors import DataError
 from q8codec.files.gguf.metadata import Stored, alignment_of
 from q8codec.files.gguf.schema import DEFAULT_ALIGNMENT, LITTLE, SPLIT_KEYS, aligned
 from q8codec.files.gguf.writer import gguf_layout, stored_entries, tensor_record
-from q8codec.models.destination import path_for, require_whole_name
+from q8codec.models.destination import gguf_path, require_whole_name
 from q8codec.models.ggml_rules import content_objections
 from q8codec.models.plan import PlannedFile, PlannedTensor
 from q8codec.models.streamer import Progress, write_files
@@ -20,10 +20,6 @@ from q8codec.storage.shards import MOST_SHARDS, shard_path
 from q8codec.storage.stores import InputFile, PathLike
 
 _SIZE = re.compile(r"\s*(\d{1,18}(?:\.\d+)?)\s*(?:([KMGT])(I)?)?B?\s*")
-
-
-def gguf_path(dest: PathLike) -> Path:
-    return path_for(dest, "GGUF", ".gguf")
 
 
 def byte_count(size: int | str) -> int:
