@@ -32,7 +32,7 @@ def test_they_show_only_what_users_call(model):
 
     assert public(model) == {"close", "metadata", "tensors"}
     assert public(model.tensors[NAME]) == {
-        *("name", "shape", "ndim", "type", "dtype", "nbytes", "raw", "decode")
+        *("name", "shape", "ndim", "size", "type", "dtype", "nbytes", "raw", "decode")
     }
 
 
@@ -47,7 +47,7 @@ def test_tensors_are_a_mapping(model):
 def test_a_tensor_acts_as_an_array(model):
     tensor = model.tensors[NAME]
     values = tensor.decode()
-    assert (len(tensor), tensor.ndim, tensor.dtype) == (256, 2, np.float32)
+    assert (len(tensor), tensor.ndim, tensor.size, tensor.dtype) == (256, 2, 16384, np.float32)
     assert np.array_equal(np.asarray(tensor), values)
     assert np.asarray(tensor, np.float64).dtype == np.float64
     assert np.array_equal(encode(tensor), encode(values))

@@ -55,6 +55,11 @@ class Tensor:
         return len(self._stored.shape)
 
     @property
+    def size(self) -> int:
+        """The number of values."""
+        return self._stored.size
+
+    @property
     def type(self) -> TensorType:
         """The stored type, as a string such as "Q8_0". `type.id` is GGML's number for it."""
         return self._stored.type
