@@ -19,7 +19,7 @@ import tomllib
 project = tomllib.load(open("pyproject.toml", "rb"))["project"]
 for need in project["dependencies"] + sum(map(project["optional-dependencies"].get, ["lab", "hub"]), []):
     print(need.replace(">=", "=="))')
-prepare 3.11 . "${oldest[@]}" gguf hypothesis ml_dtypes onnx pytest safetensors "tokenizers<1"
+prepare 3.11 . "${oldest[@]}" dask gguf hypothesis ml_dtypes onnx pytest safetensors "tokenizers<1"
 "$python" -m pytest -q --ignore tests/zarr_codec --ignore tests/test_docs.py \
   --ignore tests/test_surface.py
 

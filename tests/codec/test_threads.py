@@ -127,6 +127,10 @@ expected = q8codec.encode(x, threads=1)
 atexit.register(lambda: print((q8codec.encode(x, threads=2) == expected).all()))
 """
     assert python(code) == "True\n"
+    first_use = 'lambda: print(q8codec.encode(np.ones(4 << 20, "f4"), threads=2).size)'
+    assert (
+        python(f"import atexit, numpy as np, q8codec; atexit.register({first_use})") == "4456448\n"
+    )
 
 
 def test_as_many_threads_work_as_were_asked_for():
@@ -138,3 +142,16 @@ def test_as_many_threads_work_as_were_asked_for():
 
     run_tasks(work, range(40), 3)
     assert len(seen) == 3
+
+
+def test_a_call_with_threads_imports_nothing_that_a_fork_could_deadlock_with():
+    """Before a fork, logging takes its lock, and importing the executor needs that lock."""
+    code = """
+import sys, numpy as np, q8codec
+x = np.ones(1 << 20, "f4")
+q8codec.encode(x, threads=1)
+before = set(sys.modules)
+q8codec.encode(x, threads=2)
+print(set(sys.modules) - before)
+"""
+    assert python(code) == "set()\n"

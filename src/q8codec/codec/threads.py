@@ -1,5 +1,6 @@
 """Shares tasks between threads. None outlives a call, so there is nothing for a fork to break."""
 
+import concurrent.futures
 import operator
 import os
 import threading
@@ -10,7 +11,10 @@ from typing import TypeVar
 import numpy as np
 
 from q8codec.errors import DataError
-from q8codec.jit.forks import no_fork
+
+# Loaded now, because an import in the middle of a call can deadlock with another thread's fork.
+with suppress(RuntimeError):  # it cannot be loaded while Python shuts down
+    import concurrent.futures.thread
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -86,10 +90,7 @@ def run_tasks(
     with ExitStack() as stack:
         # The executor takes no work while Python shuts down. This thread then does it all.
         with suppress(RuntimeError):
-            with no_fork:
-                from concurrent.futures import ThreadPoolExecutor
-
-            executor = stack.enter_context(ThreadPoolExecutor(threads))
+            executor = stack.enter_context(concurrent.futures.ThreadPoolExecutor(threads))
             stack.callback(stop.set)
             for _ in range(helpers):
                 futures.append(executor.submit(drain))
