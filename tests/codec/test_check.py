@@ -106,7 +106,7 @@ def test_scales_pass_up_to_twice_the_least(least, sign):
 def test_the_verdict_turns_at_the_bound(scale, judged_as):
     bound = error_bound(block_bytes(np.float16(judged_as).view("u2"), 0)).item()
     packed = block_bytes(np.float16(scale).view("u2"), [round(127 / scale)] + [0] * 31)
-    for error, violations in [(bound, 0), (np.nextafter(np.float32(bound), np.inf), 1)]:
+    for error, violations in [(bound, 0), (np.nextafter(np.float32(bound), np.float32(9)), 1)]:
         assert check(np.array([127.49, error] + [0] * 30, "f4"), packed).violations == violations
 
 

@@ -128,7 +128,13 @@ def test_a_pool_takes_tensors_and_gives_back_errors(model, tmp_path):
 
 class OnlyDLPack:
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self._array = array
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
 
 
 class OnAnotherDevice:

@@ -28,10 +28,11 @@ def _trits(packed: Vec, count: int) -> list[Vec]:
 @block_format(id=34, values=256, schema=TQ1_0)
 def tq1_0(block: BlockReader) -> None:
     scale = block.scale()
-    first, second, third = block.load("codes").parts(3)
+    # The codes start the block. They take two loads, because one of 48 bytes crashes LLVM 20.
+    wide, narrow = block.start.load(I8, 32), (block.start + 32).load(I8, 16)
     codes = concatenated(
-        *_trits(concatenated(first, second), 5),
-        *_trits(third, 5),
+        *_trits(wide, 5),
+        *_trits(narrow, 5),
         concatenated(*_trits(block.load("last_codes"), 4)),
     )
     put_scaled(block, codes, scale)
