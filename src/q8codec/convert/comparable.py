@@ -9,11 +9,10 @@ from typing import Any
 
 from q8codec.convert.config import Config
 from q8codec.convert.family import Family
-from q8codec.convert.metadata import ARCHITECTURE_KEY
 from q8codec.convert.tokenizer.pipelines import PIPELINES
 from q8codec.convert.tokenizer.schema import TokenType
 from q8codec.files.gguf.metadata import entries_of, stored
-from q8codec.files.gguf.schema import LITTLE
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY, LITTLE
 
 _TOKENS, _TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
 _SCORES, _LOWERCASE = "tokenizer.ggml.scores", "tokenizer.ggml.normalizer.lowercase"

@@ -11,7 +11,6 @@ from q8codec.convert.family import Family
 from q8codec.convert.rope import rope_of
 from q8codec.storage.json_files import read_json
 
-ARCHITECTURE_KEY = "general.architecture"
 GENERATION_CONFIG = "generation_config.json"
 _SAMPLING_NUMBERS = {
     "top_p": "top_p",

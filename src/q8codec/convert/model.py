@@ -10,7 +10,6 @@ from q8codec.convert.config import Config
 from q8codec.convert.families.common import is_headless
 from q8codec.convert.family import Family
 from q8codec.convert.metadata import (
-    ARCHITECTURE_KEY,
     hyperparameters,
     sampling_defaults,
     shortened_context,
@@ -18,6 +17,7 @@ from q8codec.convert.metadata import (
 from q8codec.convert.source import read_source, refuse_adapter
 from q8codec.convert.tensors import rename_tensors
 from q8codec.errors import DataError
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY
 from q8codec.files.model import StoredModel, Tensors
 from q8codec.files.sources import open_unquantized
 from q8codec.files.tensor import StoredTensor

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from q8codec.convert.comparable import comparable_hyperparameters, comparable_tokenizer
 from q8codec.convert.family import Family
-from q8codec.convert.metadata import ARCHITECTURE_KEY, hyperparameters
+from q8codec.convert.metadata import hyperparameters
 from q8codec.convert.source import CONFIG, read_source
 from q8codec.convert.tensors import rename_tensors
 from q8codec.errors import Q8Error
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY
 from q8codec.files.model import StoredModel
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import F16

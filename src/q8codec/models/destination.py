@@ -27,7 +27,9 @@ def require_whole_name(files: Sequence[PlannedFile], inputs: Sequence[InputFile]
     folder = LocalFolder(path.parent)
     others = [name for name in numbered_shards(folder, path.name) if name != path.name]
     # A GGUF file says in its keys that it is whole, so alone it can have any name.
-    if any(map(folder.has, others)) if path.suffix.lower() == ".gguf" else others:
+    if path.suffix.lower() == ".gguf":
+        others = [name for name in others if folder.has(name)]
+    if others:
         raise FileError(
             f"{path} is named as one of several shards, but would hold the whole model;"
             " leave the numbers out of its name"

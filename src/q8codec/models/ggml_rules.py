@@ -10,6 +10,7 @@ from q8codec.files.gguf.header import Header
 from q8codec.files.gguf.metadata import Stored
 from q8codec.files.gguf.schema import (
     ALIGNMENT_KEY,
+    ARCHITECTURE_KEY,
     SPLIT_COUNT,
     SPLIT_NUMBER,
     SPLIT_TENSORS,
@@ -19,14 +20,14 @@ from q8codec.files.gguf.schema import (
 )
 from q8codec.files.layout import Listed
 from q8codec.files.model import StoredModel
+from q8codec.models.left_out import first_of
 
 _NAME_BYTES, _RANK, _LAST_TYPE = 63, 4, 41
 
 
-def _first_of(what: str, names: list[str]) -> Iterator[str]:
+def _objection(what: str, names: list[str]) -> Iterator[str]:
     if names:
-        more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
-        yield f"{what} ({names[0]!r}{more})"
+        yield f"{what} ({first_of(names)})"
 
 
 def content_objections(tensors: Iterable[Listed], entries: Mapping[str, object]) -> Iterator[str]:
@@ -46,13 +47,13 @@ def content_objections(tensors: Iterable[Listed], entries: Mapping[str, object])
             tensor.type.id > _LAST_TYPE or not tensor.type.block_bytes
         ):
             unknown.append(tensor.name)
-    yield from _first_of(f"a name over {_NAME_BYTES} bytes", long)
-    yield from _first_of("a name that is the same as another up to a NUL", alike)
-    yield from _first_of(f"a rank over {_RANK}", deep)
-    yield from _first_of("a tensor with no rows", hollow)
-    yield from _first_of("a type that it does not know", unknown)
+    yield from _objection(f"a name over {_NAME_BYTES} bytes", long)
+    yield from _objection("a name that is the same as another up to a NUL", alike)
+    yield from _objection(f"a rank over {_RANK}", deep)
+    yield from _objection("a tensor with no rows", hollow)
+    yield from _objection("a type that it does not know", unknown)
     stored = {key: entry for key, entry in entries.items() if isinstance(entry, Stored)}
-    yield from _first_of(
+    yield from _objection(
         "a nested array", [k for k, entry in stored.items() if entry.item_type == ValueType.ARRAY]
     )
     if "" in stored:
@@ -97,7 +98,7 @@ def loading_objections(model: StoredModel) -> list[str]:
 
 def running_objections(model: StoredModel) -> list[str]:
     """What shows that llama.cpp will not run a GGUF model. Finding nothing proves nothing."""
-    architecture = model.metadata.get("general.architecture")
+    architecture = model.metadata.get(ARCHITECTURE_KEY)
     if not (architecture and isinstance(architecture, str)):
         return ["it names no architecture (general.architecture)"]
     # A projector or an adapter is loaded beside a model, and uses that model's tokenizer.

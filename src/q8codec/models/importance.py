@@ -13,7 +13,7 @@ import numpy as np
 from q8codec.codec.arrays import Array
 from q8codec.codec.importance import Importance, block_weights, importance_for, require_importance
 from q8codec.errors import DataError, naming
-from q8codec.files.gguf.schema import bytes_of
+from q8codec.files.gguf.schema import IMATRIX_PREFIX, bytes_of
 from q8codec.files.imatrix import ImportanceMatrix, open_imatrix
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import Q8_0
@@ -29,7 +29,6 @@ _NORM_READERS = [
     ("attn_norm", "attn_qkv"),
 ]
 _LAYER = re.compile(r"blk\.(\d{1,9})\.")
-_STAMP_PREFIX = "quantize.imatrix."
 _STAMP_BYTES = 127  # where llama-quantize cuts the strings of its stamp
 _CACHED_ROWS = 32  # of weights; the threads work on neighbouring pieces
 
@@ -45,7 +44,7 @@ class Weighing(NamedTuple):
         """With the stamp last, in place of any earlier matrix's."""
         if not self.stamp:
             return metadata
-        return {k: v for k, v in metadata.items() if not k.startswith(_STAMP_PREFIX)} | self.stamp
+        return {k: v for k, v in metadata.items() if not k.startswith(IMATRIX_PREFIX)} | self.stamp
 
 
 def _file_name(path: str) -> str:
@@ -60,7 +59,7 @@ def _stamp(matrix: ImportanceMatrix) -> dict[str, Any]:
         "entries_count": np.uint32(len(matrix.sums)),
         "chunks_count": np.uint32(matrix.chunks if 0 < matrix.chunks < 2**32 else 0),
     }
-    return {_STAMP_PREFIX + key: value for key, value in stamp.items() if value}
+    return {IMATRIX_PREFIX + key: value for key, value in stamp.items() if value}
 
 
 def _foreign(reason: str) -> DataError:

@@ -8,6 +8,7 @@ from typing import Any
 from q8codec.codec.importance import chosen_method
 from q8codec.codec.runs import Method
 from q8codec.errors import DataError
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY
 from q8codec.files.gguf.writer import gguf_layout, gguf_type_for
 from q8codec.files.model import StoredModel, matching
 from q8codec.files.sources import open_unquantized
@@ -159,7 +160,7 @@ def quantize_model(
             _require_llama_names(model)
         model.tensors, left_out = apply_scales(model)
         selection = Selection(
-            model.metadata.get("general.architecture"),
+            model.metadata.get(ARCHITECTURE_KEY),
             model.tensors.matching(keep) | ({"output.weight"} if leave_output_tensor else set()),
             _named(model, patterns),
             requantize=allow_requantize,

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from q8codec.files.gguf.metadata import Stored, stored
-from q8codec.files.gguf.schema import LITTLE, ValueType
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY, LITTLE, ValueType
 
-ARCHITECTURE_KEY = "general.architecture"
 _STAMPS = ("split.", "quantize.", "general.")
 _SHOWN = 40  # characters of a value
 _CONTEXT = 10  # characters before a difference

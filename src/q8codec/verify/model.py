@@ -7,6 +7,7 @@ from typing import Any
 
 from q8codec.codec.checking import BLOCKS_TO_KEEP
 from q8codec.errors import DamagedFileError, DataError
+from q8codec.files.gguf.schema import IMATRIX_PREFIX
 from q8codec.files.model import StoredModel
 from q8codec.files.sources import open_model, open_unquantized
 from q8codec.models.ggml_rules import loading_objections, running_objections
@@ -24,7 +25,6 @@ from q8codec.verify.report import TensorReport, VerifyReport
 from q8codec.verify.walk import examine_all
 
 NOT_GGUF = "bare blocks are not a GGUF file"
-_IMATRIX_STAMP = "quantize.imatrix."
 _BLOCKS_TO_KEEP_IN_ALL = 16_384
 _NAMES_LISTED = 8
 _SOUND_BUT_INEXACT = ("within bound", "above floor", "close")
@@ -98,7 +98,7 @@ def _against(
             f"{model.address} and {source.address} share no tensor name; if a converter renamed"
             " them, give its unquantized GGUF as the source, or the folder with config.json"
         )
-    weighted = any(key.startswith(_IMATRIX_STAMP) for key in new.entries)
+    weighted = any(key.startswith(IMATRIX_PREFIX) for key in new.entries)
     keep = min(BLOCKS_TO_KEEP, _BLOCKS_TO_KEEP_IN_ALL // max(len(new.tensors), 1))
 
     def plan(name: str) -> tensors.Verification[Any] | TensorReport:

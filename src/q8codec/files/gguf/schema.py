@@ -18,6 +18,8 @@ READABLE_VERSIONS = (2, 3)
 DEFAULT_ALIGNMENT = 32
 
 ALIGNMENT_KEY = "general.alignment"
+ARCHITECTURE_KEY = "general.architecture"
+IMATRIX_PREFIX = "quantize.imatrix."  # of the keys that say which importance matrix was used
 SPLIT_NUMBER, SPLIT_COUNT, SPLIT_TENSORS = "split.no", "split.count", "split.tensors.count"
 SPLIT_KEYS = (SPLIT_NUMBER, SPLIT_COUNT, SPLIT_TENSORS)
 
