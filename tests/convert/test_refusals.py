@@ -97,6 +97,7 @@ def test_a_bad_config(folder, changes, words):
         ("gemma4", {"per_layer_config": {"01": {"sliding_window": 4}}}),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
         ("bert", {"position_embedding_type": "relative_key"}),
+        ("bert", {"is_causal": True}),
     ],
 )
 def test_a_setting_that_llama_cpp_would_ignore(tmp_path, case, changes):

@@ -30,6 +30,8 @@ BERT = Family(
         "hidden_act": common.GELU,
         "position_embedding_type": ["absolute"],
         "is_decoder": [False],
+        "is_causal": [False],
+        "per_layer_config": [{}],
         "add_cross_attention": [False],
     },
     checks=[common.heads_fill_hidden],
