@@ -19,6 +19,7 @@ from llama_cpp import installed
 BUILDS = {"b9222": "llama/lib/libllama.so", "newer": "native/bin/libllama.so"}
 POOLING_OF_THE_FILE, NO_POOLING = -1, 0
 FLOAT32 = 0
+FRAMING = ("bos", "eos", "sep")
 WARNING = 3  # ggml's log level
 
 # The members of llama.h's two structures of parameters, up to the last one that is set here.
@@ -88,6 +89,8 @@ def _library(build):
         "model_n_embd_out": (c_int32, handle),
         "model_chat_template": (c_char_p, handle, c_char_p),
         "vocab_n_tokens": (c_int32, handle),
+        **{f"vocab_{role}": (c_int32, handle) for role in FRAMING},
+        **{f"vocab_get_add_{role}": (c_bool, handle) for role in FRAMING},
         "vocab_is_eog": (c_bool, handle, c_int32),
         "tokenize": (c_int32, handle, c_char_p, c_int32, c_void_p, c_int32, c_bool, c_bool),
         "detokenize": (c_int32, handle, c_void_p, c_int32, c_char_p, c_int32, c_bool, c_bool),
@@ -144,6 +147,16 @@ class Model:
         if count < 0:
             raise _failure(f"tokenize {text!r}")
         return tokens[:count].tolist()
+
+    def tokenize_pair(self, query, document):
+        """As llama-server does for a reranker that has no template."""
+        bos, eos, sep = (
+            [getattr(self._llama, f"llama_vocab_{role}")(self._vocabulary)]
+            * getattr(self._llama, f"llama_vocab_get_add_{role}")(self._vocabulary)
+            for role in FRAMING
+        )
+        bare = functools.partial(self.tokenize, add_special=False, parse_special=False)
+        return bos + bare(query) + eos + sep + bare(document) + eos
 
     def text(self, tokens, *, show_special=True):
         tokens = np.array(tokens, np.int32)

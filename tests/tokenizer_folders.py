@@ -4,11 +4,13 @@
 ggml-vocab files of llama.cpp's source, for the families whose own files need a licence or a token.
 """
 
+import functools
 import json
 import re
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from sentencepiece import SentencePieceNormalizer
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
 from tokenizers import pre_tokenizers as splitters
@@ -78,6 +80,25 @@ def byte_fallback(tokens, merges, prefix):
     return tokenizer
 
 
+@functools.cache
+def character_map(rule="nmt_nfkc"):
+    """One of SentencePiece's own. XLM-RoBERTa has an early version of the default."""
+    spec = SentencePieceNormalizer(rule_name=rule).serialized_model_proto()
+    return ModelProto.FromString(spec).normalizer_spec.precompiled_charsmap
+
+
+def unigram(pieces):
+    scored = [(text, 0.0) for text in ROBERTA_ROLES.values()]
+    scored += [(text, -2 - rank / 8) for rank, text in enumerate(pieces)]
+    tokenizer = Tokenizer(models.Unigram(scored, unk_id=3))
+    tokenizer.normalizer = normalizers.Precompiled(character_map())
+    tokenizer.pre_tokenizer = splitters.Sequence(
+        [splitters.WhitespaceSplit(), splitters.Metaspace()]
+    )
+    tokenizer.decoder = decoders.Metaspace()
+    return tokenizer
+
+
 def merges_by_score(tokens, scores):
     """Every cut of every token, in the order that transformers gives them."""
     ids = numbered(tokens)
@@ -100,13 +121,14 @@ def write_pieces(folder, tokens, scores, types, *, prefix=True):
     (folder / "tokenizer.model").write_bytes(model.SerializeToString())
 
 
-def save(folder, tokenizer, *, around="$A", size=None, **settings):
-    """`around` is the post-processor's template. `settings` go in tokenizer_config.json."""
+def save(folder, tokenizer, *, around="$A", pair=None, size=None, **settings):
+    """`around` and `pair` are the post-processor's. `settings` go in tokenizer_config.json."""
     named = [text for key, text in settings.items() if key.endswith("_token")]
     known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
     tokenizer.add_special_tokens([text for text in named if text not in known])
-    special = [(text, tokenizer.token_to_id(text)) for text in around.split() if text != "$A"]
-    tokenizer.post_processor = processors.TemplateProcessing(around, special_tokens=special)
+    framing = {text for text in f"{around} {pair or ''}".split() if not text.startswith("$")}
+    special = [(text, tokenizer.token_to_id(text)) for text in sorted(framing)]
+    tokenizer.post_processor = processors.TemplateProcessing(around, pair, special)
     tokenizer.save(str(folder / "tokenizer.json"))
     settings["added_tokens_decoder"] = {
         id: token.__getstate__() for id, token in tokenizer.get_added_tokens_decoder().items()
@@ -117,26 +139,41 @@ def save(folder, tokenizer, *, around="$A", size=None, **settings):
     return folder
 
 
+ROBERTA_ROLES = {
+    "bos_token": "<s>",
+    "pad_token": "<pad>",
+    "eos_token": "</s>",
+    "unk_token": "<unk>",
+}
+ROBERTA_FRAME = {"around": "<s> $A </s>", "pair": "<s> $A </s> </s> $B </s>"}
 LLAMA_ROLES = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
-TINY_KINDS = ("byte-level", "wordpiece", "tokenizer.model", *SPACE_STEPS)
+TINY_KINDS = ("byte-level", "roberta", "wordpiece", "unigram", "tokenizer.model", *SPACE_STEPS)
 
 
 def tiny(kind, folder, *, added=(), size=320, **settings):
     """About 300 tokens, of one of `TINY_KINDS`, in which "hello" is a word."""
     folder.mkdir(exist_ok=True)
     letters, words = list("abcdefghijklmnopqrstuvwxyz"), ["he", "ll", "hell", "hello"]
+    tokens = [*sorted(splitters.ByteLevel.alphabet()), *words, "Ġhello"]
+    merges = [("h", "e"), ("l", "l"), ("he", "ll"), ("hell", "o"), ("Ġ", "hello")]
     if kind == "byte-level":
-        tokens = [*sorted(splitters.ByteLevel.alphabet()), *words, "Ġhello"]
-        merges = [("h", "e"), ("l", "l"), ("he", "ll"), ("hell", "o"), ("Ġ", "hello")]
         tokenizer, settings = byte_level(tokens, merges), {"eos_token": "<|stop|>"} | settings
         tokenizer.add_special_tokens(["<|stop|>"])
+    elif kind == "roberta":
+        tokenizer = byte_level([*ROBERTA_ROLES.values(), *tokens], merges)
+        settings = ROBERTA_ROLES | ROBERTA_FRAME | settings
+    elif kind == "unigram":
+        tokenizer = unigram([*words, "▁hello", "▁", *letters])
+        settings = ROBERTA_ROLES | ROBERTA_FRAME | settings
     elif kind == "wordpiece":
         roles = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep")}
         tokens = [*roles.values(), *letters, *(f"##{letter}" for letter in letters), "hello"]
         tokenizer = Tokenizer(models.WordPiece(numbered(tokens), unk_token="[UNK]"))
         tokenizer.normalizer = normalizers.BertNormalizer()
         tokenizer.pre_tokenizer = splitters.BertPreTokenizer()
-        settings = roles | {"around": "[CLS] $A [SEP]"} | settings
+        settings = (
+            roles | {"around": "[CLS] $A [SEP]", "pair": "[CLS] $A [SEP] $B:1 [SEP]"} | settings
+        )
     else:
         pieces = [*words, "▁hello", "▁", *letters]
         tokens = ["<unk>", "<s>", "</s>", *BYTE_TOKENS, *pieces]

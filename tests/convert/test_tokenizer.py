@@ -1,5 +1,6 @@
 """The keys of small tokenizers, and the refusal of those that llama.cpp would get wrong."""
 
+import base64
 import os
 import random
 import re
@@ -23,6 +24,7 @@ from tokenizer_folders import (
     TINY_KINDS,
     UNUSED,
     USER_DEFINED,
+    character_map,
     editing,
     metadata_of,
     plain,
@@ -51,11 +53,13 @@ def change(path, place, value):
 @pytest.mark.parametrize("kind", TINY_KINDS)
 def test_each_key_has_the_type_that_llama_cpp_reads(kind, tmp_path):
     arrays = {"tokens": "STRING", "merges": "STRING", "scores": "F32", "token_type": "I32"}
-    for key, value in metadata_of(tiny(kind, tmp_path)).items():
+    for key, value in metadata_of(tiny(kind, tmp_path), "bert").items():
         name, entry = key.removeprefix("tokenizer.ggml."), stored(value, LITTLE)
         if name in arrays:
             assert entry.item_type == ValueType[arrays[name]]
             assert name == "merges" or len(entry.decode()) == 320
+        elif name == "precompiled_charsmap":
+            assert entry.item_type == ValueType.U8
         elif name.endswith(("_id", "_count")):
             assert entry.type == ValueType.U32
         else:
@@ -167,6 +171,35 @@ def test_gemma_4_always_starts_with_bos(tmp_path):
     assert (keys["model"], keys["add_bos_token"]) == ("gemma4", True)
 
 
+@pytest.mark.parametrize(
+    ("kind", "pair", "separator"),
+    [
+        ("roberta", "<s> $A </s> </s> $B </s>", 2),
+        ("unigram", "<s> $A </s> <s> $B </s>", 0),
+        ("unigram", "<s> $A </s> $B </s>", None),
+    ],
+)
+def test_a_second_separator_between_two_texts(kind, pair, separator, tmp_path):
+    keys = keys_of(tiny(kind, tmp_path, pair=pair), architecture="bert", ranks_pairs=True)
+    assert keys["add_sep_token"] == (separator is not None)
+    assert keys.get("seperator_token_id") == separator
+    assert keys["pre"] == ("roberta-bpe" if kind == "roberta" else "default")
+
+
+@pytest.mark.parametrize("pair", ["<s> $A $B </s>", "$A </s> $B", "<s> $A </s> <s> <s> $B </s>"])
+def test_a_pair_that_llama_server_cannot_write_matters_only_to_a_reranker(pair, tmp_path):
+    assert not keys_of(tiny("unigram", tmp_path, pair=pair), architecture="bert")["add_sep_token"]
+    with pytest.raises(DataError, match="around a pair of texts"):
+        metadata_of(tmp_path, "bert", ranks_pairs=True)
+
+
+def test_a_character_map_that_keeps_line_breaks(tmp_path):
+    kept = base64.b64encode(character_map("nfkc")).decode()
+    change(tiny("unigram", tmp_path) / "tokenizer.json", "normalizer.precompiled_charsmap", kept)
+    with pytest.raises(DataError, match="ends a word only at a space"):
+        metadata_of(tmp_path)
+
+
 def templates_of(folder):
     return {key: value for key, value in keys_of(folder).items() if key.startswith("chat_")}
 
@@ -212,7 +245,7 @@ REFUSED_CHANGES = [
     ("byte-level", JSON, "model.ignore_merges", True, "BPE(ignore_merges)"),
     ("byte-level", JSON, "model.dropout", 0.1, "BPE(dropout)"),
     ("byte-level", JSON, "model.end_of_word_suffix", "</w>", "suffix"),
-    ("byte-level", JSON, "model.vocab", [["a", 0.5]], "Unigram"),
+    ("byte-level", JSON, "model.vocab", [["a", 0.5]], "Unigram(no unk_id)"),
     ("byte-level", JSON, "post_processor", {"type": "Mine"}, "post_processor 'Mine'"),
     ("byte-level", CONFIG, "add_prefix_space", True, "add_prefix_space in tokenizer_config"),
     ("byte-level", CONFIG, "auto_map", {"AutoTokenizer": ["a.B", None]}, "never run"),
@@ -230,6 +263,11 @@ REFUSED_CHANGES = [
     ("always", JSON, f"model.vocab.{'é' * 513}", 300, "limit of 512 characters"),
     ("always", JSON, "post_processor.special_tokens.<s>.ids", [1, 1], "several tokens before"),
     ("always", JSON, "post_processor.special_tokens.<s>.ids", [320], "puts id 320 before"),
+    ("unigram", JSON, "model.byte_fallback", True, "Unigram(byte_fallback)"),
+    ("unigram", JSON, "normalizer", {"type": "NFKC"}, "NFKC + WhitespaceSplit"),
+    ("unigram", JSON, "model.vocab.4.0", "▁a▁b", "has the token '▁a▁b'"),
+    ("unigram", JSON, "model.vocab.9.0", "?", "has no token '▁'"),
+    ("unigram", CONFIG, "add_prefix_space", False, "add_prefix_space in tokenizer_config"),
     ("wordpiece", JSON, "normalizer.handle_chinese_chars", False, "no handle_chinese_chars"),
     ("wordpiece", JSON, "post_processor", None, "always puts a token such as [CLS]"),
     ("wordpiece", CONFIG, "do_lower_case", False, "do_lower_case in tokenizer_config"),
@@ -246,6 +284,10 @@ DAMAGING_CHANGES = [
     ("byte-level", JSON, "added_tokens", [{"content": "x!"}], "needs both text and an id"),
     ("byte-level", CONFIG, "eos_token", 2, "$.eos_token"),
     ("byte-level", CONFIG, "chat_template", "\ud800", "tokenizer_config.json is damaged"),
+    ("unigram", JSON, "model.unk_id", 300, "unk_id, 300, is not in its vocab"),
+    ("unigram", JSON, "model.vocab.4.0", "a", "'a' has two ids"),
+    ("unigram", JSON, "model.vocab.4.1", 1e39, "$.model.vocab[4][1]"),
+    ("unigram", JSON, "normalizer.precompiled_charsmap", "AAABAAAA", "charsmap is damaged"),
     ("always", JSON, "post_processor.single", [], "exactly once"),
     ("always", JSON, "post_processor.special_tokens", {}, "no id for '<s>'"),
 ]

@@ -1,6 +1,7 @@
 """llama.cpp, given our keys, against each model's own tokenizer and llama.cpp's converter."""
 
 import functools
+import itertools
 import json
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ import sys
 
 import pytest
 from huggingface_hub import snapshot_download
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers
 
 import q8codec
 from awkward_text import mixtures
@@ -35,7 +36,11 @@ ON_THE_HUB = {
     "gpt2": "openai-community/gpt2",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "bert-cased": "google-bert/bert-base-cased",
+    "roberta": "FacebookAI/roberta-base",
+    "xlm-roberta": "FacebookAI/xlm-roberta-base",
+    "multilingual-minilm": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 }
+ENCODERS = ("minilm", "bert-cased", "roberta", "xlm-roberta", "multilingual-minilm")
 EVERY_FAMILY = [*FAMILIES, *(pytest.param(name, marks=pytest.mark.download) for name in ON_THE_HUB)]
 NEWER_ONLY = ("mistral", "o200k-whole-words", "bert-cased")
 WIDE_SPACES = ("\u00a0", "\u3000", "\u2028")
@@ -58,7 +63,9 @@ def folder_of(tmp_path_factory):
 
 
 def architecture_of(name):
-    return FAMILIES[name].architecture if name in FAMILIES else "llama"
+    if name in FAMILIES:
+        return FAMILIES[name].architecture
+    return "bert" if name in ENCODERS else "llama"
 
 
 @functools.cache
@@ -96,7 +103,8 @@ def disagreements(model, encode, texts):
 def test_awkward_text_gives_the_ids_of_the_models_own_tokenizer(name, folder_of):
     folder = folder_of(name)
     encode, added = own_tokenizer(folder, pieces=name == "mistral-base")
-    texts = mixtures(1000, added, without=WIDE_SPACES if name == "phi-3" else ())
+    without = {"phi-3": WIDE_SPACES, "roberta": ["<mask>"]}.get(name, ())
+    texts = mixtures(1000, added, without=without)
     texts += [blank * count + "a" for blank in " \n\t" for count in range(70)]
     recorded = FAMILIES[name].recorded if name in FAMILIES else None
     for build in ["newer"] if name in NEWER_ONLY else BUILDS:
@@ -104,7 +112,7 @@ def test_awkward_text_gives_the_ids_of_the_models_own_tokenizer(name, folder_of)
             assert disagreements(model, encode, texts) == []
             for text, ids in recorded_tokens(recorded) if recorded else ():
                 assert model.tokenize(text, add_special=False, parse_special=False) == ids
-            if name not in ("minilm", "bert-cased"):
+            if name not in ENCODERS:
                 text = "A  b\n\n\tçé 🦙 \U00020bb7 12"
                 assert model.text(model.tokenize(text, add_special=False)) == text
 
@@ -121,6 +129,10 @@ def test_awkward_text_gives_the_ids_of_the_models_own_tokenizer(name, folder_of)
         ("mistral", "b9222", "Hello"),
         pytest.param("minilm", "newer", "한국어", marks=pytest.mark.download),
         pytest.param("minilm", "newer", "a" * 101, marks=pytest.mark.download),
+        pytest.param("roberta", "newer", "a <mask>", marks=pytest.mark.download),
+        pytest.param("xlm-roberta", "newer", "a\x85b", marks=pytest.mark.download),
+        pytest.param("xlm-roberta", "newer", "Vie\u0323\u0302t", marks=pytest.mark.download),
+        pytest.param("xlm-roberta", "newer", "\uff76\uff9e", marks=pytest.mark.download),
         pytest.param("bert-cased", "b9222", "Hello", marks=pytest.mark.download),
     ],
 )
@@ -128,6 +140,51 @@ def test_the_differences_that_the_docs_list_still_exist(name, build, text, folde
     encode, _ = own_tokenizer(folder_of(name))
     with loaded(folder_of(name), architecture_of(name), build) as model:
         assert model.tokenize(text) != encode(text)
+
+
+SENTENCES = [
+    "Где находится вокзал?", "The  cat sat\non the mat. ", "أين محطة القطار؟", "火车站在哪里",
+    "駅はどこですか", "기차역이 어디예요?", "रेलवे स्टेशन कहाँ है?", "สถานีรถไฟอยู่ที่ไหน น้ำ",
+    "Nhà ga ở đâu? Tiếng Việt", "خیلی\u200cخوب", "ரயில் நிலையம்", "Πού είναι;", "❤️ ﬁn ™",
+]  # fmt: skip
+
+
+@pytest.mark.torch
+@pytest.mark.download
+@pytest.mark.parametrize("name", ["roberta", "xlm-roberta", "multilingual-minilm"])
+def test_texts_and_pairs_in_many_scripts_get_the_ids_of_transformers(name, folder_of):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(folder_of(name))
+    with loaded(folder_of(name), "bert", "b9222") as model:
+        assert disagreements(model, tokenizer.encode, SENTENCES) == []
+        for pair in itertools.pairwise(SENTENCES):
+            assert model.tokenize_pair(*pair) == tokenizer.encode(*pair)
+
+
+@pytest.mark.parametrize("kind", ["wordpiece", "roberta", "unigram"])
+def test_a_pair_of_texts(kind, tmp_path):
+    tokenizer = Tokenizer.from_file(str(tiny(kind, tmp_path) / "tokenizer.json"))
+    with loaded(tmp_path, "bert") as model:
+        assert model.tokenize_pair("hello a", "b c") == tokenizer.encode("hello a", "b c").ids
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("marked", [" ", "▁"])
+def test_xlm_robertas_steps_as_transformers_4_saved_them(marked, tmp_path):
+    from transformers import XLMRobertaTokenizer
+
+    words = [AddedToken("word"), AddedToken("<mask>", lstrip=True, special=True)]
+    path = str(tiny("unigram", tmp_path, added=words) / "tokenizer.json")
+    saved = Tokenizer.from_file(path)
+    steps = [normalizers.Strip(left=False)] * (marked == "▁")
+    steps.append(normalizers.Replace(Regex(" {2,}"), marked))
+    saved.normalizer = normalizers.Sequence([saved.normalizer, *steps])
+    saved.pre_tokenizer = pre_tokenizers.Metaspace()
+    saved.save(path)
+    encode = XLMRobertaTokenizer.from_pretrained(tmp_path).encode
+    with loaded(tmp_path, "bert") as model:
+        assert disagreements(model, encode, mixtures(300, ["word", "<mask>"])) == []
 
 
 def test_mistrals_chat_is_right_in_the_older_build_too(folder_of):
@@ -167,7 +224,7 @@ def test_a_fine_tune_as_transformers_saves_it(name, tokenizer_class, settings, f
     with editing(tmp_path / "config.json") as config:
         config["vocab_size"] = len(tokenizer) + 5
     texts = mixtures(500, added, without=WIDE_SPACES if name == "phi-3" else ())
-    with loaded(tmp_path) as model:
+    with loaded(tmp_path, architecture_of(name)) as model:
         assert disagreements(model, tokenizer.encode, texts) == []
         assert (model.chat_template(), model.chat_template("tool_use")) == ("a\n", "b")
 

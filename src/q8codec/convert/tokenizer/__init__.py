@@ -14,7 +14,7 @@ from q8codec.convert.tokenizer.pipelines import Kind
 from q8codec.convert.tokenizer.reading import checked, read_settings
 from q8codec.convert.tokenizer.schema import ModelConfig
 from q8codec.convert.tokenizer.source import read_source
-from q8codec.convert.tokenizer.special import special_keys
+from q8codec.convert.tokenizer.special import encoder_keys, special_keys
 from q8codec.convert.tokenizer.templates import template_keys
 from q8codec.convert.tokenizer.vocabulary import vocabulary_keys
 from q8codec.errors import DataError
@@ -43,6 +43,7 @@ def tokenizer_metadata(
     config: Mapping[str, Any],
     architecture: str,
     name: str | None = None,
+    ranks_pairs: bool = False,
 ) -> dict[str, Any]:
     """Every `tokenizer.*` key of a model's GGUF file.
 
@@ -53,6 +54,8 @@ def tokenizer_metadata(
         architecture: The value of `general.architecture`.
         name: The model's name. If given, the result also has `general.name`, because llama.cpp
             decides by that key whether Phi-3's special tokens take the white space after them.
+        ranks_pairs: The model is a BERT that scores a pair of texts, so llama-server must put the
+            same tokens around the pair as the tokenizer does.
 
     Returns:
         Values for the GGUF writer. The tokens and merges are already `Stored` bytes.
@@ -69,11 +72,14 @@ def tokenizer_metadata(
 
     model = _model_config(config)
     generation = read_settings(folder / "generation_config.json", ModelConfig)
-    keys = special_keys(source, vocabulary_size, model, generation)
+    is_encoder = architecture == "bert"
+    keys = special_keys(source, vocabulary_size, model, generation, is_encoder=is_encoder)
     gemma4 = architecture == "gemma4"
     if gemma4 and source.pipeline.kind is Kind.SENTENCEPIECE and "bos_token_id" in keys:
         keys["add_bos_token"] = True  # the model needs it, though its first tokenizers left it out
     keys |= vocabulary_keys(source, vocabulary_size, adds_bos=keys["add_bos_token"], gemma4=gemma4)
+    if is_encoder:
+        keys |= encoder_keys(source, vocabulary_size, model, ranks_pairs=ranks_pairs)
     cleans = source.config.clean_up_tokenization_spaces
     if cleans is not None or source.pipeline.kind is Kind.BYTE_LEVEL:
         keys["clean_spaces"] = bool(cleans)

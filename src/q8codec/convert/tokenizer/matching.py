@@ -51,6 +51,8 @@ def require_same_matches(source: Source) -> None:
         will_strip = like_phi3 and text not in PHI3_EXCEPTIONS
         if token.single_word:
             _refuse(text, "it has no single_word")
+        if pipeline.prefix is Prefix.EACH_WORD:
+            continue  # the white space beside a token makes no token either way
         if token.lstrip and (not is_marker or text in after_blank):
             _refuse(text, "it has no lstrip")
         if token.rstrip != will_strip and (not is_marker or text in before_blank):

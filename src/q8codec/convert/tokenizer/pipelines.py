@@ -18,6 +18,7 @@ class Kind(Enum):
     BYTE_LEVEL = auto()
     SENTENCEPIECE = auto()
     WORDPIECE = auto()
+    UNIGRAM = auto()
 
 
 class Prefix(Enum):
@@ -27,6 +28,7 @@ class Prefix(Enum):
     FIRST = auto()  # at the start of the text, unless one is there
     WHERE_MISSING = auto()  # there and after each added token, unless one is there
     ALWAYS = auto()
+    EACH_WORD = auto()  # in place of any white space before it
 
 
 class Pipeline(NamedTuple):
@@ -66,6 +68,7 @@ _BYTES_OR_WHOLE_WORDS = ("ByteLevel", "BPE(ignore_merges)")
 _PIECES = "BPE(byte_fallback)"
 _MARK_SPACES = f"Replace(' ', '{SPACE}')"
 _WORDS = ("BertPreTokenizer", "WordPiece(prefix '##')")
+_SCORED_WORDS = (f"Metaspace('{SPACE}', always, split)", "Unigram")
 
 
 def _byte_level(name: str, *, composes: bool = False) -> Pipeline:
@@ -81,6 +84,7 @@ def _wordpiece(*, lowercases: bool = False, strips_accents: bool = False) -> Pip
 
 
 _GEMMA = _sentencepiece(Prefix.NEVER, normalizes_spaces=True)
+_XLM_ROBERTA = Pipeline(Kind.UNIGRAM, prefix=Prefix.EACH_WORD)
 
 PIPELINES: dict[tuple[str, ...], Pipeline] = {
     (GPT2, *_BYTES): _byte_level("gpt-2"),
@@ -109,6 +113,10 @@ PIPELINES: dict[tuple[str, ...], Pipeline] = {
     ("BertNormalizer(lowercase, strip_accents)", *_WORDS): _wordpiece(
         lowercases=True, strips_accents=True
     ),
+    # XLM-RoBERTa, as different versions of transformers save it. Version 5 loads each as the first.
+    ("Precompiled", "WhitespaceSplit", *_SCORED_WORDS): _XLM_ROBERTA,
+    ("Precompiled", "Replace( {2,}, ' ')", *_SCORED_WORDS): _XLM_ROBERTA,
+    ("Precompiled", "Strip(right)", f"Replace( {{2,}}, '{SPACE}')", *_SCORED_WORDS): _XLM_ROBERTA,
 }
 
 
@@ -155,6 +163,8 @@ def _describe(step: Step | None) -> Iterator[str]:
             yield _call(step.type, pattern, *how)
         case "Digits":
             yield _call(step.type, step.individual_digits and "individual")
+        case "Strip":
+            yield _call(step.type, step.strip_left and "left", step.strip_right and "right")
         case "Prepend":
             yield _call(step.type, repr(step.prepend))
         case "Replace":
@@ -177,11 +187,13 @@ def _describe(step: Step | None) -> Iterator[str]:
 
 def _describe_model(model: Model) -> str:
     if isinstance(model.vocab, list):
-        return "Unigram"
+        return _call(
+            "Unigram", model.byte_fallback and "byte_fallback", model.unk_id is None and "no unk_id"
+        )
     prefix, suffix = model.continuing_subword_prefix, model.end_of_word_suffix
     untyped = "BPE" if len(model.merges) else "WordPiece"  # files from before 2021 name no type
     return _call(
-        model.type or untyped,
+        "Unigram(no scores)" if model.type == "Unigram" else model.type or untyped,
         model.byte_fallback and "byte_fallback",
         model.ignore_merges and "ignore_merges",
         model.dropout and "dropout",

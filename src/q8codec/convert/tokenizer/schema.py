@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, Struct
 
 TokenId = Annotated[int, Meta(ge=0)]
+Score = Annotated[float, Meta(ge=-1e38, le=1e38)]  # GGUF holds it as float32
 
 
 class TokenType(IntEnum):
@@ -50,6 +51,9 @@ class Step(Struct):
     handle_chinese_chars: bool = True
     lowercase: bool = True
     strip_accents: bool | None = None
+    strip_left: bool = False
+    strip_right: bool = False
+    precompiled_charsmap: bytes | None = None
 
 
 class TemplatePart(Struct):
@@ -66,17 +70,19 @@ class PostProcessor(Struct):
     type: str
     processors: "list[PostProcessor]" = []
     single: list[dict[str, TemplatePart]] = []
+    pair: list[dict[str, TemplatePart]] = []
     special_tokens: dict[str, TemplateTokens] = {}
     cls: tuple[str, TokenId] | None = None
     sep: tuple[str, TokenId] | None = None
 
 
 class Model(Struct):
-    vocab: dict[str, TokenId] | list[Raw]  # only Unigram has a list
+    vocab: dict[str, TokenId] | list[tuple[str, Score]]  # only Unigram has a list
     type: str | None = None
     merges: Raw = Raw()  # left as JSON: half a million pairs would take 100 MiB as objects
     dropout: float | None = None
     unk_token: str | None = None
+    unk_id: TokenId | None = None
     continuing_subword_prefix: str | None = None
     end_of_word_suffix: str | None = None
     byte_fallback: bool = False

@@ -96,9 +96,10 @@ def _read_config(folder: Path) -> TokenizerConfig:
 def _from_json(folder: Path, config: TokenizerConfig) -> Source:
     json = read_large_json(folder / "tokenizer.json", TokenizerJson)
     pipeline, ids, pieces = recognise(json), json.model.vocab, None
-    assert isinstance(ids, dict)  # Unigram is not recognised
+    if isinstance(ids, list):
+        ids = _numbered([text for text, _ in ids], "tokenizer.json")
     _require_agreement(config, pipeline)
-    if pipeline.kind is not Kind.WORDPIECE and not len(json.model.merges):
+    if pipeline.kind in (Kind.BYTE_LEVEL, Kind.SENTENCEPIECE) and not len(json.model.merges):
         raise DamagedFileError(f"{folder / 'tokenizer.json'} is damaged: its model has no merges")
     if len(json.model.merges):
         # A copy without the indentation is a third of the size, and frees the file's bytes.
@@ -147,10 +148,7 @@ def _from_pieces(pieces: Pieces, config: TokenizerConfig) -> Source:
     for token in _decoder_tokens(config):  # a fine-tune may rename a reserved piece
         if 0 <= token.id < len(texts):
             texts[token.id] = token.content
-    ids = {text: id for id, text in enumerate(texts)}
-    if len(ids) < len(texts):
-        twice = next(text for id, text in enumerate(texts) if ids[text] != id)
-        raise DamagedFileError(f"tokenizer.model: {twice!r:.80} has two ids")
+    ids = _numbered(texts, "tokenizer.model")
     added = {
         texts[id]: AddedToken(texts[id], id, normalized=True)
         for id, kind in enumerate(pieces.types.tolist())
@@ -163,6 +161,14 @@ def _from_pieces(pieces: Pieces, config: TokenizerConfig) -> Source:
     prefix = Prefix.ALWAYS if adds_prefix else Prefix.NEVER
     pipeline = Pipeline(Kind.SENTENCEPIECE, prefix=prefix, normalizes_spaces=True)
     return Source(pipeline, ids, added, config, None, pieces)
+
+
+def _numbered(texts: list[str], file: str) -> dict[str, int]:
+    ids = {text: id for id, text in enumerate(texts)}
+    if len(ids) < len(texts):
+        twice = next(text for id, text in enumerate(texts) if ids[text] != id)
+        raise DamagedFileError(f"{file}: {twice!r:.80} has two ids")
+    return ids
 
 
 def _decoder_tokens(config: TokenizerConfig) -> list[AddedToken]:

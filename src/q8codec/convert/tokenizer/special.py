@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from q8codec.convert.tokenizer.framing import frame
 from q8codec.convert.tokenizer.pipelines import Kind
-from q8codec.convert.tokenizer.schema import ModelConfig, PostProcessor
+from q8codec.convert.tokenizer.schema import ModelConfig
 from q8codec.convert.tokenizer.source import Source
 from q8codec.errors import DamagedFileError, DataError
 
@@ -25,7 +26,7 @@ KNOWN_ENDS = (
 
 
 def special_keys(
-    source: Source, size: int, model: ModelConfig, generation: ModelConfig
+    source: Source, size: int, model: ModelConfig, generation: ModelConfig, *, is_encoder: bool
 ) -> dict[str, Any]:
     """The keys under `tokenizer.ggml.` that name tokens by id."""
 
@@ -34,6 +35,8 @@ def special_keys(
         return [id for id in listed if id is not None and 0 <= id < size]
 
     named = {role: source.role(role) for role in ("bos", "eos", "unk", "sep", "pad", "mask")}
+    if is_encoder:
+        named |= _usual_roles(source)
     ids = {role: id for role, id in named.items() if id is not None and id < size}
     ends = usable(ids.get("eos")) + (usable(generation.eos_token_id) or usable(model.eos_token_id))
     before, after = _around_text(source)
@@ -48,12 +51,26 @@ def special_keys(
     keys: dict[str, Any] = {"add_bos_token": bool(before), "add_eos_token": bool(after)}
     if source.pipeline.kind is Kind.WORDPIECE:
         ids |= _wordpiece_roles(source, before, after)
-        keys |= {"add_sep_token": False, "token_type_count": model.type_vocab_size}
     else:
         ids |= _further_ends(source, ends, ids.get("eos"))
+    if source.pipeline.kind is Kind.UNIGRAM:
+        ids |= _unigram_roles(source)
     if suppressed := usable(generation.suppress_tokens):
         keys["suppress_tokens"] = suppressed
     return keys | {KEYS[role]: id for role, id in ids.items()}
+
+
+def encoder_keys(
+    source: Source, size: int, model: ModelConfig, *, ranks_pairs: bool
+) -> dict[str, Any]:
+    """The further keys of a model that llama.cpp runs as BERT."""
+    separator = _second_separator(source, size, ranks_pairs=ranks_pairs)
+    keys = {"add_sep_token": separator is not None, "token_type_count": model.type_vocab_size}
+    if separator is not None:
+        keys[KEYS["sep"]] = separator
+        if source.pipeline.name == "gpt-2":  # the same steps, under the name that RoBERTa has
+            return keys | {"pre": "roberta-bpe"}
+    return keys
 
 
 def _require_no_bos_in_templates(source: Source) -> None:
@@ -70,51 +87,13 @@ def _require_no_bos_in_templates(source: Source) -> None:
 def _around_text(source: Source) -> tuple[list[int], list[int]]:
     """The ids that the tokenizer puts before and after a text."""
     if source.json:  # transformers 5 then ignores add_bos_token and add_eos_token
-        return _around(source.json.post_processor)
+        before, after = frame(source.json.post_processor, texts=1)
+        return before, after
     bos, eos, config = source.role("bos"), source.role("eos"), source.config
     return (
         [bos] if bos is not None and config.add_bos_token is not False else [],
         [eos] if eos is not None and config.add_eos_token else [],
     )
-
-
-def _around(processor: PostProcessor | None) -> tuple[list[int], list[int]]:
-    match processor:
-        case None | PostProcessor(type="ByteLevel"):
-            return [], []
-        case PostProcessor(type="BertProcessing" | "RobertaProcessing", cls=(_, cls), sep=(_, sep)):
-            return [cls], [sep]
-        case PostProcessor(type="Sequence"):
-            before: list[int] = []
-            after: list[int] = []
-            for inner in processor.processors:
-                first, last = _around(inner)
-                before += first  # the order is of no use, for more than one is refused
-                after += last
-            return before, after
-        case PostProcessor(type="TemplateProcessing"):
-            return _around_in_template(processor)
-    raise DataError(
-        f"llama.cpp has nothing like tokenizer.json's post_processor {processor.type!r:.80}. "
-        "Use a TemplateProcessing"
-    )
-
-
-def _around_in_template(processor: PostProcessor) -> tuple[list[int], list[int]]:
-    sides: list[list[int]] = [[]]
-    for part in processor.single:
-        token = part.get("SpecialToken")
-        if token is None:
-            sides.append([])
-        elif token.id in processor.special_tokens:
-            sides[-1] += processor.special_tokens[token.id].ids[:2]  # two are already too many
-        else:
-            raise DamagedFileError(
-                f"tokenizer.json's post_processor has no id for {token.id!r:.80}"
-            )
-    if len(sides) != 2:
-        raise DamagedFileError("tokenizer.json's post_processor must hold the text exactly once")
-    return sides[0], sides[1]
 
 
 def _role_of_added(source: Source, role: str, added: list[int], size: int) -> int:
@@ -148,13 +127,43 @@ def _wordpiece_roles(source: Source, before: list[int], after: list[int]) -> dic
             "llama.cpp's WordPiece needs an unknown token, and always puts a token such as [CLS] "
             "before a text and [SEP] after it. Save the tokenizer with BertTokenizer"
         )
-    # Where the settings name none, BertTokenizer takes these.
-    usual = {"pad": source.id_of("[PAD]"), "mask": source.id_of("[MASK]")}
-    unnamed = {role: id for role, id in usual.items() if source.role(role) is None}
-    return {role: id for role, id in unnamed.items() if id is not None} | {
-        "sep": after[0],
-        "unk": unknown,
+    return {"sep": after[0], "unk": unknown}
+
+
+def _unigram_roles(source: Source) -> dict[str, int]:
+    assert source.json
+    unknown = source.json.model.unk_id
+    if unknown is None or unknown >= len(source.ids):
+        raise DamagedFileError(f"tokenizer.json's unk_id, {unknown}, is not in its vocab")
+    return {"unk": unknown}
+
+
+def _usual_roles(source: Source) -> dict[str, int | None]:
+    """Where the settings name none, BERT's and RoBERTa's tokenizer classes take these."""
+    is_bert = source.pipeline.kind is Kind.WORDPIECE
+    return {
+        role: source.id_of(f"[{role.upper()}]" if is_bert else f"<{role}>")
+        for role in ("unk", "pad", "mask")
+        if source.role(role) is None
     }
+
+
+def _second_separator(source: Source, size: int, *, ranks_pairs: bool) -> int | None:
+    """llama-server writes a pair as BOS, text, EOS, perhaps a separator, text, EOS."""
+    before, after = _around_text(source)
+    first, between, last = frame(source.json.post_processor if source.json else None, texts=2)
+    further = between[len(after) :]
+    fits = len(further) <= 1 and all(id < size for id in further)
+    if source.pipeline.kind is Kind.WORDPIECE:  # its separator also ends each single text
+        fits = further in ([], after)
+    if fits and (first, between, last) == (before, after + further, after):
+        return further[0] if further else None
+    if ranks_pairs:
+        raise DataError(
+            f"the tokenizer puts the ids {first}, {between} and {last} around a pair of texts, "
+            "which llama-server cannot do. Rank with transformers"
+        )
+    return None
 
 
 def _further_ends(source: Source, ends: list[int], eos: int | None) -> dict[str, int]:

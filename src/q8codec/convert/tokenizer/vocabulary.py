@@ -10,6 +10,7 @@ from q8codec.convert.tokenizer.merges import read_merges, scores_from_merges
 from q8codec.convert.tokenizer.pipelines import SPACE, Kind, Prefix
 from q8codec.convert.tokenizer.schema import AddedToken, TokenType
 from q8codec.convert.tokenizer.source import Source
+from q8codec.convert.tokenizer.unigram import unigram_keys
 from q8codec.errors import DamagedFileError, DataError
 from q8codec.files.gguf.metadata import stored_strings
 
@@ -46,6 +47,9 @@ def vocabulary_keys(source: Source, size: int, *, adds_bos: bool, gemma4: bool) 
         # llama.cpp marks the start of a word, where WordPiece marks the rest.
         for text, id in source.ids.items():
             tokens[id] = text[2:] if text.startswith("##") else SPACE + text
+    elif pipeline.kind is Kind.UNIGRAM:
+        assert source.json
+        keys |= unigram_keys(source.json) | {"scores": _scores(source, types)}
     else:
         _mark_bytes(source, types)
         prefixes_after_tokens = pipeline.prefix in (Prefix.ALWAYS, Prefix.WHERE_MISSING)
@@ -145,6 +149,8 @@ def _scores(source: Source, types: np.ndarray) -> np.ndarray:
         # Bytes are marked by their names, and user-defined pieces are among the added tokens.
         kept = np.isin(own, (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.UNUSED))
         types[:count][kept] = own[kept]
+    elif source.json and isinstance(scored := source.json.model.vocab, list):
+        scores[: len(scored)] = [score for _, score in scored]
     else:
         assert source.json
         ordinary = {text: id for text, id in source.ids.items() if text not in source.added}
