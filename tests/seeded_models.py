@@ -59,13 +59,18 @@ GEMMA4_MOE = GEMMA4 | {
     "top_k_experts": 3,
     "moe_intermediate_size": 32,
 }
+GEMMA4_UNIFIED = GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+UNIFIED_SENSES = {
+    "vision_config": {"patch_size": 2, "mm_embed_dim": 32, "output_proj_dims": 32},
+    "audio_config": {"audio_embed_dim": 32},
+}
 VISION = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
 SIGLIP = VISION | {"num_attention_heads": 2, "image_size": 28, "patch_size": 14}
 QWEN_VISION = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
 ORIGINAL = {"original_max_position_embeddings": 64}
 LLAMA3 = ORIGINAL | {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+STRETCHED = {"max_position_embeddings": 2048, "original_max_position_embeddings": CONTEXT}
 LONG_ROPE = {
-    "partial_rotary_factor": 0.75,
     "short_factor": [1.0, 1.1, 1.3, 1.6, 2.0, 2.5],
     "long_factor": [1.0, 1.5, 2.5, 4.0, 6.0, 9.0],
 }
@@ -170,6 +175,13 @@ CASES = {
         GROUPED | rope("dynamic", factor=2.0) | {"intermediate_size": 80},
         dtype="float32",
     ),
+    "llama-longrope": Case(
+        "LlamaForCausalLM",
+        GROUPED | {"head_dim": 12} | STRETCHED | rope("longrope", **LONG_ROPE),
+        as_transformers_4,
+    ),
+    "smollm3": Case("SmolLM3ForCausalLM", GROUPED, as_transformers_4),
+    "smollm3-yarn": Case("SmolLM3ForCausalLM", GROUPED | rope("yarn", factor=2.0, **ORIGINAL)),
     "mistral": Case("MistralForCausalLM", GROUPED | {"sliding_window": None}, as_transformers_4),
     "mistral-window": Case("MistralForCausalLM", GROUPED | {"sliding_window": 48}),
     "mixtral": Case("MixtralForCausalLM", MIXTRAL),
@@ -199,9 +211,7 @@ CASES = {
     "phi3": Case("Phi3ForCausalLM", GROUPED | {"original_max_position_embeddings": CONTEXT}),
     "phi3-longrope": Case(
         "Phi3ForCausalLM",
-        GROUPED
-        | {"max_position_embeddings": 2048, "original_max_position_embeddings": CONTEXT}
-        | rope("longrope", **LONG_ROPE),
+        GROUPED | STRETCHED | rope("longrope", partial_rotary_factor=0.75, **LONG_ROPE),
         as_transformers_4,
     ),
     "gemma3": Case(
@@ -229,6 +239,11 @@ CASES = {
         tokenizer="never",
     ),
     "gemma4-moe": Case("Gemma4ForCausalLM", GEMMA4_MOE, with_global_sizes, "never"),
+    "gemma4-unified": Case(
+        "Gemma4UnifiedForConditionalGeneration",
+        {"text_config": GEMMA4_UNIFIED, **UNIFIED_SENSES},
+        tokenizer="never",
+    ),
     "gpt2": Case(
         "GPT2LMHeadModel",
         {key: value for key, value in SIZES.items() if key != "intermediate_size"},
@@ -262,6 +277,12 @@ def _randomize(model):
             values.uniform_(0.7, 1)
 
 
+def write_tokenizer(case, folder):
+    # Gemma 4's vocabulary has no padding, which llama.cpp's converter would cut off.
+    added = [f"<{n}>" for n in range(29)] if "Gemma4" in case.model_class else []
+    tiny(case.tokenizer, folder, size=VOCABULARY, added=added)
+
+
 def save(case, folder):
     import torch
     import transformers
@@ -270,9 +291,7 @@ def save(case, folder):
     kind = getattr(transformers, case.model_class)
     model = kind(kind.config_class(**json.loads(json.dumps(case.settings))))
     _randomize(model)
-    # Gemma 4's vocabulary has no padding, which llama.cpp's converter would cut off.
-    added = [f"<{n}>" for n in range(29)] if "Gemma4" in case.model_class else []
-    tiny(case.tokenizer, folder, size=VOCABULARY, added=added)
+    write_tokenizer(case, folder)
     model.to(getattr(torch, case.dtype)).save_pretrained(folder, **(case.saving or {}))
     case.edit(folder)
     return folder

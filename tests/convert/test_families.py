@@ -1,6 +1,7 @@
 """Every family beside llama.cpp's converter, and in llama.cpp beside transformers."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import seeded_models
 from gguf_contents import model_keys, tensors_of
 from q8codec.convert.families import FAMILIES
 from seeded_models import CASES, relative_error
+from tokenizer_folders import editing
 
 pytestmark = [pytest.mark.llama, pytest.mark.torch, pytest.mark.filterwarnings("default")]
 each_case = pytest.mark.parametrize("name", CASES)
@@ -23,6 +25,10 @@ UNQUANTIZED = [(name, dtype) for name in ("mixtral", "gpt2") for dtype in ("bf16
 # below shows that llama.cpp then agrees with transformers.
 DEPARTURES = {
     "mistral-window": {"context_length": (256, 48)},
+    "llama-longrope": {
+        "rope.scaling.original_context_length": (None, 256),
+        "rope.scaling.attn_factor": (None, pytest.approx(np.sqrt(1 + 3 / 8))),
+    },
     "gemma3-period": {"attention.sliding_window_pattern": (None, 4)},
     "qwen3.5-yarn": {"full_attention_interval": (4, 3)},
     "qwen3-attention-factor": {
@@ -71,6 +77,8 @@ def test_tensors_have_the_bytes_of_llama_cpps_converter(root, name, dtype):
         tensors_of(ours(root, name, dtype)),
         tensors_of(root / f"{name}.theirs.{dtype}.gguf"),
     )
+    if name == "llama-longrope":  # the converter loses these
+        del found["rope_factors_long.weight"], found["rope_factors_short.weight"]
     assert found.keys() == expected.keys()
     assert dtype.upper() in {kind for kind, _ in found.values()}
     for key, (kind, data) in found.items():
@@ -102,10 +110,22 @@ def test_llama_cpp_computes_what_transformers_does(root, name):
     allowed = 3e-3 if name.startswith(("gemma", "gpt2", "bert")) else 2e-5
     for build in llama_runtime.BUILDS:
         assert relative_error(run(ours(root, name, "f32"), build, name), expected) < allowed
-        # With random weights, rounding sends some tokens to other experts. Unrelated results
-        # would have an error of 1.4.
-        rounded = 0.7 if "moe" in name else 0.15
-        assert relative_error(run(ours(root, name, "q8_0"), build, name), expected) < rounded
+
+
+@each_case
+def test_q8_0_stays_close_to_transformers(root, name, tmp_path):
+    """Every expert is used, since rounding would send tokens to others and so hide a mistake."""
+    folder = shutil.copytree(root / name, tmp_path / name)
+    with editing(folder / "config.json") as whole:
+        config = whole.get("text_config", whole)
+        for key in ("num_experts_per_tok", "top_k_experts"):
+            if config.get(key):
+                config[key] = seeded_models.EXPERTS["num_experts"]
+    expected = seeded_models.run_in_transformers(folder, TOKENS, CASES[name].pooling)
+    for build in llama_runtime.BUILDS:
+        found = run(ours(tmp_path, name, "q8_0"), build, name)
+        # With random weights, Qwen3.5's recurrence magnifies rounding.
+        assert relative_error(found, expected) < (0.22 if name.startswith("qwen3.5") else 0.15)
 
 
 @each_case
@@ -115,12 +135,13 @@ def test_verify_pairs_both_converters_files_with_the_source(root, name):
     assert {tensor.status for tensor in report.tensors} <= {"exact", "equal", "close"}
     # That file has no tokenizer. Where it departs from ours, other than in the window, it is wrong.
     failures = [failure for failure in report.failures if "key 'tokenizer." not in failure]
-    assert len(failures) == (name in DEPARTURES.keys() - {"mistral-window"}), failures
+    assert bool(failures) == (name in DEPARTURES.keys() - {"mistral-window"}), failures
 
 
 @each_build
-def test_longrope_past_the_original_context(root, build):
-    name, tokens = "phi3-longrope", TOKENS * 8
+@pytest.mark.parametrize("name", ["phi3-longrope", "llama-longrope"])
+def test_longrope_past_the_original_context(root, name, build):
+    tokens = TOKENS * 8
     expected = seeded_models.run_in_transformers(root / name, tokens)
     assert relative_error(run(ours(root, name, "f32"), build, name, tokens), expected) < 1e-4
 

@@ -22,7 +22,7 @@ _KNOWN_SPLITTERS = {pipeline.name for pipeline in PIPELINES.values()}
 _SENTENCEPIECE_KINDS = ("llama", "gemma4")  # by scores or by merges
 _LLAMA_IDS = ("tokenizer.ggml.bos_token_id", 1), ("tokenizer.ggml.eos_token_id", 2)  # the defaults
 # The model is the same with or without these.
-_OPTIONAL = ("vocab_size", "attention.recurrent_layers")
+_OPTIONAL = ("vocab_size", "attention.recurrent_layers", "attention.rope_pattern")
 _HARMLESS = (*_OPTIONAL, "pooling_type", "classifier.output_labels", "rope.scaling.yarn_")
 
 

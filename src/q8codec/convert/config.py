@@ -45,9 +45,11 @@ class Config:
         config._changes = {**self._changes, **changes}
         return config
 
+    def _has(self, key: str) -> bool:
+        return self.get(key) is not None or key in self.values
+
     def refuse(self, key: str, reason: str) -> NoReturn:
-        value = self.get(key)
-        state = "is missing" if value is None else f"is {shown(value)}"
+        state = f"is {shown(self.get(key))}" if self._has(key) else "is missing"
         raise DataError(f"{self._place}: {key} {state}, but {reason}")
 
     def get(self, key: str) -> Any:
@@ -94,8 +96,14 @@ class Config:
         return value or {}
 
     def require(self, key: str, *allowed: object) -> None:
-        """Refuse a setting that llama.cpp would ignore, and so run some other model."""
-        if self.get(key) is not None and self.get(key) not in allowed:
+        """Refuse a setting that llama.cpp would ignore, and so run some other model.
+
+        A `null` is not the default. To transformers it is false, so it passes only where false or
+        nothing is wanted.
+        """
+        value = self.get(key)
+        passes_as_false = value is None and not (allowed and all(allowed))
+        if self._has(key) and value not in allowed and not passes_as_false:
             choices = f"only {' or '.join(map(shown, allowed))}" if allowed else "without it"
             self.refuse(key, f"llama.cpp runs this family {choices}; use transformers for it")
 

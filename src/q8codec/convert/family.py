@@ -13,6 +13,8 @@ Step: TypeAlias = Callable[[StoredTensor, Config], StoredTensor]
 KeyValue: TypeAlias = str | Callable[[Config], Any]
 
 _MOST_LAYERS = 512  # LLAMA_MAX_LAYERS
+# Of the settings beside `text_config`, transformers applies only these to the text model.
+_DECIDED_OUTSIDE = ("model_type", "architectures", "auto_map", "is_causal", "tie_word_embeddings")
 
 
 def always(_: Config) -> bool:
@@ -40,6 +42,8 @@ class Family:
     checks: Sequence[Callable[[Config], None]] = ()  # refusals that `requires` cannot express
     keys: Mapping[str, KeyValue]  # metadata, without the architecture's prefix
     rope_types: Sequence[str] = ()
+    rope_aliases: Mapping[str, str] = field(default_factory=dict)  # older names of those types
+    rope_by_layer_type: bool = False  # whether sliding and full attention have a rope each
     partial_rope: bool = False  # whether llama.cpp can rotate only a part of each head
     # A sliding window that the model has and llama.cpp does not apply.
     ignored_window: Callable[[Config], int | None] = lambda _: None
@@ -50,8 +54,38 @@ class Family:
     draft_weights: Sequence[Weight] = ()  # an optional last layer, for speculative decoding
     renames: Mapping[str, str] = field(default_factory=dict)  # regular expressions, for sources
     left_out: Mapping[str, str] = field(default_factory=dict)  # what it is: a regular expression
+    changed_by_mlx: bool = False  # whether MLX saves other values under the same names and shapes
     # Pairs of a layer's tensors that some versions of llama.cpp's converter join into one.
     joined_elsewhere: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+
+    def _text_settings(self, whole: Config) -> Mapping[str, Any]:
+        """A model with vision keeps its text model's settings in `text_config`."""
+        has_vision = f"{whole.get('model_type')}_text" in self.model_types
+        if not (has_vision and whole.section("text_config")):
+            return whole.values
+        token_ids = {key: id for key, id in whole.values.items() if key.endswith("_token_id")}
+        decided = {key: whole.get(key) for key in _DECIDED_OUTSIDE if whole.get(key) is not None}
+        return {**token_ids, **whole.section("text_config"), **decided}
+
+    def settings(self, whole: Config) -> Config:
+        """The text model's settings, from all of config.json.
+
+        Raises:
+            DataError: llama.cpp would not run the model as transformers does.
+        """
+        if whole.get("configuration_files"):
+            whole.refuse(
+                "configuration_files",
+                "transformers then reads one of those files; copy the right one to config.json",
+            )
+        # Whether there is a draft layer is for the weights to say.
+        config = Config({**self._text_settings(whole), "draft_layers": 0}, self.defaults)
+        self.layers(config)  # bounds their number, before any check loops over them
+        for key, allowed in self.requires.items():
+            config.require(key, *allowed)
+        for check in self.checks:
+            check(config)
+        return config
 
     def layers(self, config: Config) -> list[Config]:
         """The settings of each layer, among which is its number, as `layer`."""

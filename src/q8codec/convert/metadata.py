@@ -37,11 +37,12 @@ def shortened_context(family: Family, config: Config) -> int | None:
 
 def hyperparameters(family: Family, config: Config) -> dict[str, Any]:
     """The keys that llama.cpp builds the model from."""
+    rope = rope_of(family, config)
     keys = {
         key: config.size(value) if isinstance(value, str) else value(config)
         for key, value in family.keys.items()
     }
-    keys |= rope_of(family, config).keys | {"pooling_type": config.get("pooling_type")}
+    keys |= rope.keys | {"pooling_type": config.get("pooling_type")}
     keys["context_length"] = shortened_context(family, config) or keys["context_length"]
     return {f"{family.architecture}.{key}": v for key, v in keys.items() if v is not None}
 

@@ -1,7 +1,7 @@
 """Rotary position embeddings: from the settings of transformers 4 or 5 to keys and tensors."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,17 +21,34 @@ class Rope(NamedTuple):
     tensors: dict[str, Array]
 
 
+def _is_by_layer_type(parameters: Mapping[str, Any]) -> bool:
+    return _FULL in parameters or _SLIDING in parameters
+
+
+def _check_layout(family: Family, config: Config) -> None:
+    """transformers passes over settings in the wrong layout, which nobody can have meant."""
+    old, new = config.section("rope_scaling"), config.section("rope_parameters")
+    if new and _is_by_layer_type(new) != family.rope_by_layer_type:
+        where = "only under" if family.rope_by_layer_type else "only outside"
+        config.refuse(
+            "rope_parameters",
+            f"transformers reads this family's rope settings {where} {_FULL} and {_SLIDING}",
+        )
+    if family.rope_by_layer_type and "type" in old and "rope_type" not in old:
+        config.refuse("rope_scaling", "transformers 4 reads its type and 5 does not; add rope_type")
+
+
 def rope_settings(config: Config, layer_type: str = _FULL) -> Config:
     """The rope settings of one type of layer, wherever the config has them."""
     old, new = config.section("rope_scaling"), config.section("rope_parameters")
-    if _FULL in new or _SLIDING in new:
+    if _is_by_layer_type(new):
         own = {**Config(new).section(layer_type), **(old if layer_type == _FULL else {})}
     else:
         own = dict(old or new) if layer_type == _FULL else {}
     theta = "rope_theta" if layer_type == _FULL else "rope_local_base_freq"
     settings = {
         "rope_type": own.get("type", "default"),
-        "rope_theta": config.get(theta),
+        **({} if config.get(theta) is None else {"rope_theta": config.get(theta)}),
         "partial_rotary_factor": config.get("partial_rotary_factor") or 1,
         **own,
         "head_dim": config.get("head_dim"),
@@ -76,8 +93,9 @@ def _stretch(rope: Config) -> float:
 
 def _yarn(rope: Config) -> Rope:
     # GGUF has keys for some of these, but llama.cpp reads them for other architectures only.
-    for key, value in {"beta_fast": 32, "beta_slow": 1, "truncate": True}.items():
-        rope.require(key, value)
+    rope.require("beta_fast", 32, None)
+    rope.require("beta_slow", 1, None)
+    rope.require("truncate", True)
     rope.require("mscale_all_dim", 0)
     if (factor := _stretch(rope)) < 1:
         rope.refuse("factor", "YaRN cannot shorten the context")
@@ -114,7 +132,11 @@ def _longrope(rope: Config) -> Rope:
         attention = math.sqrt(1 + growth)
     else:
         attention = rope.number("attention_factor")
-    return Rope({"rope.scaling.attn_factor": attention}, tensors)
+    keys = {
+        "rope.scaling.attn_factor": attention,
+        "rope.scaling.original_context_length": rope.count(_ORIGINAL),
+    }
+    return Rope(keys, tensors)
 
 
 def _proportional(rope: Config) -> Rope:
@@ -138,11 +160,11 @@ _TYPES: dict[str, Callable[[Config], Rope]] = {
 def rope_of(family: Family, config: Config) -> Rope:
     if not family.rope_types:
         return Rope({}, {})
+    _check_layout(family, config)
     # Where layers differ in size, the last is one with full attention.
     rope = rope_settings(family.layers(config)[-1])
-    kind = rope.get("rope_type")
-    if kind in ("su", "yarn") and "longrope" in family.rope_types:  # its names in early Phi-3
-        kind = "longrope"
+    named = str(rope.get("rope_type"))
+    kind = family.rope_aliases.get(named, named)
     if kind not in family.rope_types:
         known = ", ".join(family.rope_types)
         rope.refuse("rope_type", f"for this family q8codec knows {known}; try {OTHER_CONVERTER}")

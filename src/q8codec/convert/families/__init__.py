@@ -4,6 +4,7 @@ from q8codec.convert.families import bert, gemma3, gemma4, gpt2, llama, phi, qwe
 
 FAMILIES = (
     llama.LLAMA,
+    llama.SMOLLM3,
     llama.MISTRAL,
     llama.MIXTRAL,
     qwen.QWEN2,
@@ -14,6 +15,7 @@ FAMILIES = (
     phi.PHI3,
     gemma3.GEMMA3,
     gemma4.GEMMA4,
+    gemma4.GEMMA4_UNIFIED,
     gpt2.GPT2,
     bert.BERT,
 )

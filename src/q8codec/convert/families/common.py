@@ -55,7 +55,9 @@ def every_nth_full(period: int, others: str, config: Config) -> list[str]:
 def full_attention_period(others: str, config: Config) -> int:
     """For families whose layer types llama.cpp works out from one number."""
     types = config.items("layer_types", config.count("num_hidden_layers"))
-    period = [*types, FULL].index(FULL) + 1
+    if FULL not in types:
+        config.refuse("layer_types", f"llama.cpp cannot run a model without a layer of {FULL}")
+    period = types.index(FULL) + 1
     if types != every_nth_full(period, others, config):
         config.refuse("layer_types", f"llama.cpp needs {FULL} at even steps among {others}")
     return period

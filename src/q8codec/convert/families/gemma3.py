@@ -7,7 +7,7 @@ from q8codec.convert.family import Family, Step, Weight, number_if_set
 from q8codec.convert.rope import sliding_rope_base
 from q8codec.convert.steps import plus_one
 
-_USUAL_PERIOD = 6
+USUAL_PERIOD = 6
 _LAYERS_OF_27B = 62
 DEFAULTS = common.DEFAULTS | {
     # The configs of the models with vision leave out whatever equals these.
@@ -20,12 +20,6 @@ DEFAULTS = common.DEFAULTS | {
     "head_dim": 256,
     "max_position_embeddings": 131_072,
     "tie_word_embeddings": True,
-    "rope_theta": 1e6,
-    "rope_local_base_freq": 10_000,
-    "sliding_window_pattern": _USUAL_PERIOD,
-    "layer_types": lambda config: common.every_nth_full(
-        config.count("sliding_window_pattern"), SLIDING, config
-    ),
 }
 REQUIRES = {
     "is_causal": (True,),
@@ -60,7 +54,7 @@ def _check_query_scale(config: Config) -> None:
 
 def _unusual_period(config: Config) -> int | None:
     period = common.full_attention_period(SLIDING, config)
-    return None if period == _USUAL_PERIOD else period
+    return None if period == USUAL_PERIOD else period
 
 
 def _logit_cap(config: Config) -> float | None:
@@ -73,7 +67,17 @@ GEMMA3 = Family(
     architecture="gemma3",
     model_types=["gemma3", "gemma3_text"],
     classes=["Gemma3ForCausalLM", "Gemma3ForConditionalGeneration"],
-    defaults=DEFAULTS | {"sliding_window": 4096, "query_pre_attn_scalar": 256},
+    defaults=DEFAULTS
+    | {
+        "sliding_window": 4096,
+        "query_pre_attn_scalar": 256,
+        "rope_theta": 1e6,
+        "rope_local_base_freq": 10_000,
+        "sliding_window_pattern": USUAL_PERIOD,
+        "layer_types": lambda config: common.every_nth_full(
+            config.count("sliding_window_pattern"), SLIDING, config
+        ),
+    },
     requires=common.REQUIRES | REQUIRES,
     checks=[common.whole_groups, _check_query_scale],
     keys=KEYS
@@ -85,6 +89,7 @@ GEMMA3 = Family(
         ),
     },
     rope_types=["default", "linear"],
+    rope_by_layer_type=True,
     weights=common.ends(plus_one),
     layer_weights=[
         *norms(plus_one),

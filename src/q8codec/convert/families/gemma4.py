@@ -1,6 +1,7 @@
 """The text model of Gemma 4, whose layers differ in size and may share their keys and values."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from q8codec.convert.config import Config
@@ -141,8 +142,11 @@ GEMMA4: Family = Family(
         "num_kv_shared_layers": 0,
         _INPUT: 256,
         EXPERT_WIDE: common.same_as("expert_intermediate_size"),
+        "layer_types": lambda config: common.every_nth_full(gemma3.USUAL_PERIOD, SLIDING, config),
+        "rope_theta": None,  # each type of layer must have its own
         "rope_parameters": lambda _: {
-            FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25}
+            FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},
+            SLIDING: {"rope_type": "default", "rope_theta": 10_000},
         },
     },
     requires=gemma3.REQUIRES
@@ -166,6 +170,7 @@ GEMMA4: Family = Family(
         **{key: _if_experts(value) for key, value in _EXPERT_KEYS.items()},
     },
     rope_types=["proportional"],
+    rope_by_layer_type=True,
     partial_rope=True,
     weights=[*common.ends(), *only(_has_inputs, _INPUT_TABLES)],
     layer_settings=_layer_settings,
@@ -184,7 +189,21 @@ GEMMA4: Family = Family(
         Weight("layer_output_scale.weight", "layer_scalar", ("1",)),
     ],
     left_out={
-        "the vision model": r"^(vision_tower|embed_vision)\.",
+        "the vision model": r"^(vision_tower|vision_embedder|embed_vision)\.",
         "the audio model": r"^(audio_tower|embed_audio)\.",
     },
+)
+
+# The 12B model, which takes images and sound without encoders. Its text model is Gemma 4's.
+GEMMA4_UNIFIED = replace(
+    GEMMA4,
+    model_types=["gemma4_unified", "gemma4_unified_text"],
+    classes=["Gemma4UnifiedForCausalLM", "Gemma4UnifiedForConditionalGeneration"],
+    defaults={
+        **GEMMA4.defaults,
+        "max_position_embeddings": 262_144,
+        "sliding_window": 1024,
+        _INPUT: 0,
+    },
+    requires={**GEMMA4.requires, _INPUT: [0], "enable_moe_block": [False]},
 )

@@ -24,6 +24,7 @@ PHI3 = Family(
         "rope.scaling.original_context_length": "original_max_position_embeddings",
     },
     rope_types=["default", "longrope"],
+    rope_aliases={"su": "longrope", "yarn": "longrope"},
     partial_rope=True,
     ignored_window=common.window_if_set,
     weights=common.ends(),

@@ -172,6 +172,7 @@ QWEN35 = Family(
     layer_weights=[*_MIXERS, *common.feed_forward()],
     draft_weights=_draft(common.feed_forward()),
     left_out={"the vision model": r"^visual\."},
+    changed_by_mlx=True,  # it adds the norms' 1
     joined_elsewhere={
         "attn_qkv_gate.weight": ("attn_qkv.weight", "attn_gate.weight"),
         "ssm_beta_alpha.weight": ("ssm_beta.weight", "ssm_alpha.weight"),
