@@ -86,7 +86,7 @@ def test_wide_or_deep_column_major_arrays(shape):
     x = np.moveaxis(
         np.asfortranarray(np.moveaxis(normal(*shape), len(shape) // 4, 0)), 0, len(shape) // 4
     )
-    assert pieces.column_boxes(x)
+    assert pieces.column_boxes(x, 32)
     np.testing.assert_array_equal(encode(x, pad=True, threads=2), encode(x.copy(), pad=True))
     first = np.unravel_index(x.shape[-1] * 2 - 1, shape)
     x[first] = x[(-1,) * (x.ndim - 1) + (0,)] = np.nan
@@ -271,7 +271,7 @@ def test_out_may_not_overlap_or_mismatch_dtype():
     with pytest.raises(DataError, match="overlaps"):
         decode(x.view("u1")[:68], out=x)
     with pytest.raises(DataError, match="out is float16, but must be float32"):
-        decode(encode(x), out=np.empty(64, "f2"))
+        decode(encode(x), dtype="f32", out=np.empty(64, "f2"))
 
 
 def test_blocks_is_a_view():

@@ -16,14 +16,17 @@ from q8codec import DataError, blocks, check, decode, encode, error_bound, matmu
 from q8codec.codec import matmul as products
 from q8codec.codec import runs
 from q8codec.codec.comparing import FloatRun, compare_runs
-from q8codec.codec.importance import block_weights
+from q8codec.codec.importance import Importance
+from q8codec.codec.packer import packer_for
 from q8codec.codec.pieces import transpose_matrix
 from q8codec.codec.selftest import Goldens
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.q8_0.check import bound_blocks, check_blocks
 from q8codec.formats.q8_0.decode import q8_0
+from q8codec.formats.q8_0.encode import encode_reference
 from q8codec.formats.q8_0.product import multiply_batch, multiply_vectors
+from q8codec.formats.q8_0.refine import block_weights, encode_refined
 from q8codec.formats.registry import format_named
 from q8codec.jit import kernel as jit
 from q8codec.jit.target import host
@@ -33,7 +36,7 @@ from type_goldens import golden_blocks
 BF16 = ml_dtypes.bfloat16
 EVERY_SCALE = np.arange(0x7C00, dtype="u2").view("f2").astype("f4")
 KERNELS = [
-    runs.encode_reference, runs.encode_refined, runs.decode_blocks, runs.recast_floats,
+    encode_reference, encode_refined, runs.decode_blocks, runs.recast_floats,
     runs.scan_blocks, check_blocks, bound_blocks, transpose_matrix, multiply_vectors,
     multiply_batch,
 ]  # fmt: skip
@@ -263,14 +266,17 @@ def test_no_kernel_leaves_its_buffers(at_end, form, dtype):
         packed, back = guarded(encode(x), at_end), guarded(x, at_end)
         importance = uneven(count * 32)
         weights = guarded(block_weights(importance), at_end)
-        runs.encode_run("refined", x, form, packed, 0, (x.size,), weights=weights)
+        packer = packer_for("Q8_0", weighted=True)
+        packer._replace(importance=Importance(1, lambda *_, row=weights: row)).pack(
+            x, form, packed, 0, (x.size,)
+        )
         assert packed.tobytes() == encode(x.ravel(), importance=importance).tobytes()
         for method in ("refined", "reference"):
             encode(x, out=packed, method=method)
         assert check(x, packed).exact
         if not packed.ctypes.data % 16:
             packed[...] = 0
-            runs.encode_run("reference", x, form, packed, 0, x.shape, stream=True)
+            packer_for("Q8_0").pack(x, form, packed, 0, x.shape, stream=True)
             np.testing.assert_array_equal(packed, encode(x))
         for stream in (False, True):
             runs.decode_run(q8_0, packed, back, form, 0, stream)

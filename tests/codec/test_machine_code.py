@@ -10,14 +10,16 @@ from q8codec.formats.compare import sum_errors
 from q8codec.formats.floats import FLOAT16, FLOAT32
 from q8codec.formats.q8_0.check import check_blocks
 from q8codec.formats.q8_0.decode import q8_0
+from q8codec.formats.q8_0.encode import encode_reference
 from q8codec.formats.q8_0.product import multiply_batch, multiply_vectors
+from q8codec.formats.q8_0.refine import encode_refined
 from q8codec.formats.registry import FORMAT_IDS, format_named
 from q8codec.jit.target import Target
 
 VARIANTS = [
-    (runs.encode_reference, {"form": FLOAT16, "stream": True}),
-    (runs.encode_refined, {"form": FLOAT16, "stream": False, "weighted": False}),
-    (runs.encode_refined, {"form": FLOAT16, "stream": False, "weighted": True}),
+    (encode_reference, {"form": FLOAT16, "stream": True}),
+    (encode_refined, {"form": FLOAT16, "stream": False, "weighted": False}),
+    (encode_refined, {"form": FLOAT16, "stream": False, "weighted": True}),
     (runs.decode_blocks, {"format": q8_0, "form": FLOAT16, "stream": True, "careful": False}),
     (multiply_vectors, {}),
     (multiply_batch, {}),

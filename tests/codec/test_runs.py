@@ -5,13 +5,14 @@ import pytest
 
 from q8codec.codec import runs
 from q8codec.codec.checking import check_run
+from q8codec.codec.packer import packer_for
 from q8codec.formats.floats import FLOAT16, FLOAT32
 from q8codec.formats.q8_0.decode import q8_0
 from q8codec.jit.kernel import kernel
 
 # Each call, with the bytes of its input and of its output.
 CALLS = {
-    "encode": (lambda a, b: runs.encode_run("reference", a, FLOAT32, b, 0, (64,)), 256, 68),
+    "encode": (lambda a, b: packer_for("Q8_0").pack(a, FLOAT32, b, 0, (64,)), 256, 68),
     "decode": (lambda a, b: runs.decode_run(q8_0, a, b, FLOAT32, 0), 68, 256),
     "recast": (lambda a, b: runs.recast_run(a, FLOAT16, b, FLOAT32, 0, (64,)), 128, 256),
     "bound": (lambda a, b: runs.bound_run(a, b, 0), 68, 8),

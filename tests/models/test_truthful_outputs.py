@@ -11,14 +11,17 @@ import llama_cpp
 from q8codec import (
     DamagedFileError,
     DataError,
+    blocks,
     check,
     decode,
     dequantize_model,
     encode,
+    error_bound,
     open_gguf,
     quantize_model,
     write_gguf,
 )
+from q8codec.codec.labels import byte_dtype
 from q8codec.files import limits
 from support import TINY, f32, normal, raw_gguf, u32
 
@@ -154,7 +157,7 @@ def test_raw_bytes_keep_their_type(tmp_path, order, handled):
             assert np.array_equal(scales, expected[:, :2][:, :: -1 if order == ">" else 1])
     for name in ["mxfp4", "f16"] + ["b.weight"] * (order == ">"):
         with pytest.raises(DataError, match="not of Q8_0 blocks"):
-            decode(raws[name])
+            decode(raws[name], type="Q8_0")
 
 
 @pytest.mark.parametrize(
@@ -165,6 +168,9 @@ def test_raw_bytes_keep_their_type(tmp_path, order, handled):
         np.vstack,
         np.hstack,
         lambda parts: np.append(*parts, axis=0),
+        lambda parts: np.concatenate([np.asarray(part) for part in parts]),
+        lambda parts: np.where(np.arange(len(parts[0]))[:, None] % 2, *parts),
+        lambda parts: np.block([[part] for part in parts]),
         lambda parts: np.stack(arrays=[np.concatenate(parts)] * 2),
     ],
 )
@@ -172,12 +178,38 @@ def test_raw_bytes_keep_their_type_when_joined(tmp_path, join):
     with open_gguf(raw_gguf(tmp_path / "in.gguf", RAW)) as model:
         raw, values = model.tensors["mxfp4"].raw, model.tensors["mxfp4"].decode()
         write_gguf("out.gguf", {"x": join([raw, raw[::-1]])})
-        with pytest.raises(DataError, match="'x' joins the bytes of tensors of different types"):
-            write_gguf("mixed.gguf", {"x": join([raw[:2], model.tensors["f16"].raw])})
+        for other in (raw.view(np.uint8), raw.view(byte_dtype("IQ4_NL"))):
+            with pytest.raises(TypeError):
+                join([raw, other])
     with open_gguf("out.gguf") as joined:
         assert joined.tensors["x"].type == "MXFP4"
         assert np.array_equal(joined.tensors["x"].decode(), join([values, values[::-1]]))
-    assert (type(raw.max()), type(raw == 0)) == (np.uint8, np.ndarray)
+
+
+def test_saved_bytes_and_records_keep_their_type(tmp_path):
+    records = blocks(bytes(17 * 18), type="IQ4_NL")  # Q4_0's have the same fields
+    np.save("records.npy", records)
+    write_gguf("out.gguf", {"x": np.load("records.npy")})
+    with open_gguf("out.gguf") as model:
+        np.save("raw.npy", model.tensors["x"].raw)
+        values = model.tensors["x"].decode()
+    for data in (records, np.load("raw.npy")):
+        assert np.array_equal(decode(data), values)
+        with pytest.raises(DataError, match="bytes of a IQ4_NL tensor, not of Q4_0"):
+            decode(data, type="Q4_0")
+
+
+def test_array_calls_take_a_tensor(tmp_path):
+    values = normal(2, 64)
+    write_gguf("out.gguf", {"x": encode(values)})
+    with open_gguf("out.gguf") as model:
+        tensor = model.tensors["x"]
+        assert np.array_equal(decode(tensor), tensor.decode())
+        assert check(values, tensor).exact
+        assert blocks(tensor).shape == error_bound(tensor).shape == (2, 2)
+        assert np.array_equal(decode(tensor, out=np.empty((2, 64), "f2")), tensor.decode("f16"))
+        with pytest.raises(DataError, match="bytes of a Q8_0 tensor, not of IQ4_XS"):
+            decode(tensor, type="IQ4_XS")
 
 
 def test_raw_bytes_of_an_unknown_type_are_refused(tmp_path):

@@ -4,16 +4,17 @@ import math
 import operator
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from q8codec.codec.labels import UNLABELLED, label_of
 from q8codec.errors import DataError, Q8Error
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Float
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.q8_0.decode import q8_0
-from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
+from q8codec.formats.registry import FORMAT_IDS, format_named
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -130,35 +131,35 @@ def as_values(x: Any) -> Array:
     return values
 
 
-class Label(NamedTuple):
-    """What a tensor's bytes are. It rides on their dtype, so that slices and copies keep it."""
-
-    type: str
-    type_id: int | None
-    big_endian: bool
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(BYTE, metadata={"q8codec": self})
+def is_open_tensor(data: object) -> bool:
+    """Whether this is a `Tensor` of an open model, which this layer cannot import."""
+    return hasattr(data.__class__, "raw") and hasattr(data, "decode")
 
 
-def label_of(data: Array) -> Label | None:
-    metadata = data.dtype.metadata
-    return metadata.get("q8codec") if metadata else None
+def as_packed(data: Any, type: str | None = None) -> tuple[Array, BlockFormat]:
+    """Blocks as plain bytes, and their format: `type`, or else the data's own, or else Q8_0."""
+    is_tensor = False
+    if data.__class__ is not np.ndarray:
+        is_tensor = is_open_tensor(data)
+        data = data.raw if is_tensor else _view_of(data, "data")
+    if data.dtype == BYTE and data.ndim and not is_tensor:
+        return data, format_named(str(type)) if type else q8_0
+    label = label_of(data.dtype) or (UNLABELLED if is_tensor else None)
+    format = format_named(str(type or (label if label in FORMAT_IDS else UNLABELLED)))
+    if label not in (None, format.name):
+        raise DataError(f"data is the bytes of a {label} tensor, not of {format.name} blocks")
+    # Wide signed integers are what a list of bytes becomes: one byte in each, not eight.
+    if not (label or data.dtype.kind in "uS" or data.dtype in (format.dtype, np.int8)):
+        hint = "astype(np.uint8) makes bytes" if data.dtype.kind == "i" else "values need encode"
+        raise DataError(f"data must be packed bytes, not {data.dtype}; {hint}")
+    return plain_bytes(data), format
 
 
 def as_bytes(data: Any, format: BlockFormat = q8_0) -> Array:
-    """Packed blocks as uint8, keeping their shape if they have one."""
-    packed = data if type(data) is np.ndarray else _view_of(data, "data")
-    if (label := label_of(packed)) and (label.type != format.name or label.big_endian):
-        held = f"big-endian {label.type}" if label.big_endian else label.type
-        raise DataError(f"data is the bytes of a {held} tensor, not of {format.name} blocks")
-    if packed.dtype == BYTE and packed.ndim:
-        return packed
-    # Wide signed integers are what a list of bytes becomes: one byte in each, not eight.
-    if packed.dtype.kind not in "uS" and packed.dtype not in (format.dtype, np.int8):
-        hint = "astype(np.uint8) makes bytes" if packed.dtype.kind == "i" else "values need encode"
-        raise DataError(f"data must be packed bytes, not {packed.dtype}; {hint}")
+    return as_packed(data, format.name)[0]
+
+
+def plain_bytes(packed: Array) -> Array:
     packed = np.atleast_1d(packed)
     if packed.itemsize > 1 and packed.strides[-1] != packed.itemsize:
         packed = np.ascontiguousarray(packed)
@@ -200,10 +201,18 @@ def public_dtype(form: Float) -> np.dtype[Any]:
     return dtype
 
 
-def as_output(out: Any, form: Float | None, size: int, source: Array) -> Array:
+def form_for(out: Any) -> Float:
+    """The format to decode to when only `out=` says which."""
+    form = form_of((out if type(out) is np.ndarray else _view_of(out, "out")).dtype)
+    return form if form in (FLOAT16, BFLOAT16) else FLOAT32
+
+
+def as_output(
+    out: Any, form: Float | None, size: int, source: Array, labelled: np.dtype[Any] = BYTE
+) -> Array:
     """`out=` as an array that a kernel may fill with `size` items of `form`, or bytes."""
     target = out if type(out) is np.ndarray else _view_of(out, "out")
-    if form_of(target.dtype) != form if form else target.dtype != BYTE:
+    if form_of(target.dtype) != form if form else target.dtype not in (BYTE, labelled):
         hint = "; dtype= chooses what decode gives" if form else ""
         raise DataError(f"out is {target.dtype}, but must be {form.name if form else BYTE}{hint}")
     if target.size != size:
@@ -225,15 +234,16 @@ def blocks_in_row(width: int, format: BlockFormat = q8_0) -> int:
     return -(-width // format.block_values)
 
 
-def packed_shape(shape: Shape, *, pad: bool) -> Shape:
+def packed_shape(shape: Shape, format: BlockFormat = q8_0, *, pad: bool) -> Shape:
+    values = format.block_values
     if not shape:
-        raise DataError(f"a single number cannot be encoded: a block is {BLOCK_VALUES} values")
-    if shape[-1] % BLOCK_VALUES and not pad:
+        raise DataError(f"a single number cannot be encoded: a block is {values} values")
+    if shape[-1] % values and not pad:
         raise DataError(
-            f"shape {shape} has rows of {shape[-1]} values, not a multiple of {BLOCK_VALUES};"
+            f"shape {shape} has rows of {shape[-1]} values, not a multiple of {values};"
             " pad=True (on the command line, --pad) fills each row with zeros"
         )
-    return (*shape[:-1], blocks_in_row(shape[-1]) * BLOCK_BYTES)
+    return (*shape[:-1], blocks_in_row(shape[-1], format) * format.block_bytes)
 
 
 def _whole_blocks(size: int, what: str, format: BlockFormat) -> int:

@@ -12,7 +12,8 @@ from q8codec.codec.comparing import ErrorFigures, ErrorSums, signal_to_noise_db
 from q8codec.codec.decoding import flat_bytes
 from q8codec.codec.encoding import flat_values
 from q8codec.codec.evidence import Evidence, copy_blocks, describe_block, diagnose_blocks
-from q8codec.codec.runs import require_buffers, unencodable
+from q8codec.codec.packer import packer_for
+from q8codec.codec.runs import require_buffers
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import Q8Error
 from q8codec.formats.floats import Float
@@ -122,7 +123,7 @@ def check_run(
         raise ValueError(f"the check needs {count} contiguous blocks")
     stop = check_blocks.variant(form=form)(run, packed, record, count)
     if stop != DONE:
-        raise unencodable(run, form, stop, first, shape)
+        raise packer_for("Q8_0").refusal(run, form, stop, first, shape)
     fields: Any = record.item()
     signal, noise, error, worst, violations, violation, differing, listed = fields
     sums = ErrorSums(run.size, sum(signal.tolist()), sum(noise.tolist()), error)

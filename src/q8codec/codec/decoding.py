@@ -14,18 +14,20 @@ from q8codec.codec.arrays import (
     Array,
     as_bytes,
     as_output,
+    as_packed,
     decoded_shape,
+    form_for,
     output_form,
     public_dtype,
 )
+from q8codec.codec.labels import record_dtype
 from q8codec.codec.pieces import STAGED_COST, Flat
 from q8codec.codec.runs import bound_run, decode_run, padded_shape, worth_streaming
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError
-from q8codec.formats.floats import Float
+from q8codec.formats.floats import FLOAT32, Float
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
-from q8codec.formats.registry import format_named
 
 
 def flat_bytes(packed: Array) -> Flat:
@@ -65,8 +67,8 @@ def decode(
     data: Packed,
     shape: int | Sequence[int] | None = None,
     *,
-    type: str = "Q8_0",
-    dtype: FloatType = np.float32,
+    type: str | None = None,
+    dtype: FloatType | None = None,
     out: None = None,
     threads: int | None = None,
 ) -> NDArray[np.floating[Any]]: ...
@@ -75,8 +77,8 @@ def decode(
     data: Packed,
     shape: int | Sequence[int] | None = None,
     *,
-    type: str = "Q8_0",
-    dtype: FloatType = np.float32,
+    type: str | None = None,
+    dtype: FloatType | None = None,
     out: Out,
     threads: int | None = None,
 ) -> Out: ...
@@ -84,8 +86,8 @@ def decode(
     data: Packed,
     shape: int | Sequence[int] | None = None,
     *,
-    type: str = "Q8_0",
-    dtype: FloatType = np.float32,
+    type: str | None = None,
+    dtype: FloatType | None = None,
     out: Packed | None = None,
     threads: int | None = None,
 ) -> Packed:
@@ -93,12 +95,14 @@ def decode(
 
     Args:
         data: Whole blocks, as bytes, any other buffer, or an array or CPU tensor of uint8. An
-            array's last axis holds the bytes of a row.
+            array's last axis holds the bytes of a row. It may also be a `Tensor` of an open model.
         shape: The shape of the result. One size may be -1. If the last size is not a whole number
             of blocks, the rows are taken to have been padded, and are trimmed.
-        type: The name of a GGML type, such as "Q4_K". spec/types.md lists them.
+        type: The name of a GGML type, such as "Q4_K". spec/types.md lists them. A `Tensor`, its
+            `raw` bytes and those from `encode` know their own. Other bytes are Q8_0 by default.
         dtype: float32, float16 or bfloat16, as a name or as NumPy's or PyTorch's dtype. The two
-            narrow ones get the float32 value, rounded to nearest.
+            narrow ones get the float32 value, rounded to nearest. By default, that of `out`, or
+            float32.
         out: A C-contiguous array or tensor of `dtype` and of the result's size, to fill. It may
             not overlap `data`. After an error it is partly filled.
         threads: The number of threads, at most 256. By default, one for a small array and up to
@@ -117,8 +121,8 @@ def decode(
         >>> q8codec.decode(b"\\x00\\x3c" + bytes(range(16)), type="Q4_0")[:4]
         array([-8., -7., -6., -5.], dtype=float32)
     """
-    format = format_named(str(type))
-    packed, form = as_bytes(data, format), output_form(dtype)
+    packed, format = as_packed(data, type)
+    form = output_form(dtype) if dtype is not None else FLOAT32 if out is None else form_for(out)
     if shape is None:
         shape = _natural_shape(packed.shape, None, format)
     else:
@@ -138,13 +142,13 @@ def decode(
     return out
 
 
-def blocks(data: Packed, *, type: str = "Q8_0") -> NDArray[np.void]:
+def blocks(data: Packed, *, type: str | None = None) -> NDArray[np.void]:
     """View packed bytes, without a copy, as a record for each block.
 
     Args:
         data: Whole blocks, as for `decode`. Writing to the records changes it.
-        type: The name of a GGML type. Q8_0's records have the fields `scale` and `codes`, and
-            spec/types.md gives those of the other types.
+        type: The name of a GGML type, as for `decode`. Q8_0's records have the fields `scale` and
+            `codes`, and spec/types.md gives those of the other types.
 
     Returns:
         A structured array in the shape of `data`, with blocks in place of bytes on the last axis.
@@ -159,14 +163,13 @@ def blocks(data: Packed, *, type: str = "Q8_0") -> NDArray[np.void]:
         >>> q8codec.blocks(bytes(144), type="Q4_K").dtype.names
         ('scale', 'minimum_scale', 'group_scales', 'codes')
     """
-    format = format_named(str(type))
-    packed = as_bytes(data, format)
+    packed, format = as_packed(data, type)
     decoded_shape(packed.shape, format=format)
     if packed.size and packed.strides[-1] != 1:
         raise DataError(
             f"a view needs the bytes of a row side by side, not strides {packed.strides}"
         )
-    return packed.view(format.dtype)
+    return packed.view(record_dtype(format))
 
 
 def error_bound(data: Packed) -> NDArray[np.float32]:

@@ -13,7 +13,6 @@ import numpy as np
 from q8codec.codec.arrays import BYTE, Array, Shape
 from q8codec.codec.transpose import SQUARE, transpose_matrix
 from q8codec.formats.floats import INTEGER_OF_SIZE
-from q8codec.formats.q8_0.layout import BLOCK_VALUES
 
 Box = tuple[slice, ...]
 
@@ -84,7 +83,7 @@ def copy_values(target: Array, source: Array) -> None:
         target[...] = source
 
 
-def column_boxes(array: Array) -> list[Box]:
+def column_boxes(array: Array, block_values: int) -> list[Box]:
     """Boxes that cover an array whose pieces would scatter over memory; none for other arrays.
 
     A transposed embedding is such an array, and box by box it encodes up to four times faster.
@@ -98,7 +97,7 @@ def column_boxes(array: Array) -> list[Box]:
         return []
     sides = [1] * array.ndim
     sides[axis] = min(array.shape[axis], _BOX_HEIGHT)
-    sides[last] = max(_STAGED_ITEMS // sides[axis] // BLOCK_VALUES, 1) * BLOCK_VALUES
+    sides[last] = max(_STAGED_ITEMS // sides[axis] // block_values, 1) * block_values
     cuts = (
         [slice(start, min(start + side, size)) for start in range(0, size, side)]
         for size, side in zip(array.shape, sides, strict=True)
@@ -125,8 +124,11 @@ class Flat:
         self.array, self.dtype = array, dtype
         self.shape = (*array.shape[:-1], width)
         self.size = math.prod(self.shape)
-        direct = array.flags.c_contiguous and (array.shape, array.dtype) == (self.shape, dtype)
-        self._flat = array.reshape(-1) if direct else None
+        self.is_direct = array.flags.c_contiguous and (array.shape, array.dtype) == (
+            self.shape,
+            dtype,
+        )
+        self._flat = array.reshape(-1) if self.is_direct else None
 
     def step(self, unit: int) -> int:
         """A good length for pieces: a multiple of `unit`, whatever the number of threads."""

@@ -5,7 +5,6 @@ Kernels trust their arguments, so each function here checks its buffers first.
 """
 
 import math
-from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -16,20 +15,12 @@ from q8codec.formats.floats import BFLOAT16, FLOAT32, Float
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.q8_0.check import bound_blocks
 from q8codec.formats.q8_0.decode import q8_0
-from q8codec.formats.q8_0.encode import encode_reference
 from q8codec.formats.q8_0.layout import (
     BLOCK_BYTES,
-    BLOCK_VALUES,
-    MAGNITUDE_LIMIT,
 )
-from q8codec.formats.q8_0.refine import encode_refined
-from q8codec.formats.q8_0.steps import GROUP
 from q8codec.formats.recast import recast_floats
 from q8codec.jit.program import DONE, STREAM_ALIGNMENT
 
-Method: TypeAlias = Literal["reference", "refined"]
-
-_NO_WEIGHTS = np.empty((0, BLOCK_VALUES), np.int16)
 _INFINITY_BITS = {
     "float16": 0x7C00,
     "bfloat16": 0x7F80,
@@ -38,12 +29,7 @@ _INFINITY_BITS = {
 }
 _NO_OUTPUT = np.empty(0, BYTE)
 _LARGER_THAN_CACHES = 32 << 20
-_NEARBY = GROUP * BLOCK_VALUES  # a kernel stops at most this far before the cause
-
-
-def require_method(method: str) -> None:
-    if method not in get_args(Method):
-        raise DataError(f"method must be 'reference' or 'refined', not {method!r}")
+_NEARBY = 512  # values: recasting stops less than this far before the cause
 
 
 def require_buffers(
@@ -88,43 +74,8 @@ def widened(run: Array, form: Float) -> Array:
         return run.astype(np.float64)
 
 
-def _name_of(not_finite: float) -> str:
+def name_of(not_finite: float) -> str:
     return "NaN" if math.isnan(not_finite) else "infinity" if not_finite > 0 else "-infinity"
-
-
-def unencodable(run: Array, form: Float, stop: int, first: int, shape: Shape) -> DataError:
-    nearby = widened(run.reshape(-1)[stop : stop + _NEARBY], form)
-    with np.errstate(all="ignore"):
-        offset = int(np.argmin(np.abs(nearby.astype(np.float32)) < MAGNITUDE_LIMIT))
-    value, place = float(nearby[offset]), index_text(first + stop + offset, padded_shape(shape))
-    if math.isfinite(value):
-        return DataError(
-            f"cannot encode {value:.9g} at {place}: a magnitude of {MAGNITUDE_LIMIT:,.0f} or more"
-            " overflows the fp16 scale"
-        )
-    return DataError(f"cannot encode {_name_of(value)} at {place}")
-
-
-def encode_run(
-    method: str,
-    run: Array,
-    form: Float,
-    packed: Array,
-    first: int,
-    shape: Shape,
-    stream: bool = False,
-    weights: Array = _NO_WEIGHTS,
-) -> None:
-    """`weights` are for the refined method: a row of int16 for each block of the array's rows."""
-    count = require_buffers(run, BLOCK_VALUES * form.size, packed, BLOCK_BYTES, stream)
-    if method == "reference":
-        stop = encode_reference.variant(form, stream)(run, packed, count)
-    else:
-        row_blocks = require_buffers(weights, BLOCK_VALUES * 2, packed, 0)
-        search = encode_refined.variant(form=form, stream=stream, weighted=row_blocks > 0)
-        stop = search(run, packed, count, weights, row_blocks, first // BLOCK_VALUES)
-    if stop != DONE:
-        raise unencodable(run, form, stop, first, shape)
 
 
 def require_finite_values(run: Array, form: Float, first: int, shape: Shape) -> None:
@@ -136,7 +87,7 @@ def require_finite_values(run: Array, form: Float, first: int, shape: Shape) -> 
     if int(signed.max(initial=0)) >= infinity or int(unsigned.max(initial=0)) >= sign + infinity:
         values = widened(run, form)
         offset = int(np.isfinite(values).argmin())
-        raise DataError(f"{_name_of(values[offset])} at {index_text(first + offset, shape)}")
+        raise DataError(f"{name_of(values[offset])} at {index_text(first + offset, shape)}")
 
 
 def _undecodable(

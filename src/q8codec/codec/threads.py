@@ -22,7 +22,8 @@ Result = TypeVar("Result")
 # One core encodes about as fast as memory delivers, so a second pays only on very large arrays.
 # Work that takes longer for each value says how many times longer, and gets threads sooner.
 VALUES_PER_THREAD = 16 << 20
-_MOST_BY_DEFAULT = 8  # enough to fill a memory bus or a disk, and it bounds the buffers
+MEMORY_BOUND = 8  # the greatest cost at which memory or a disk, and not the cores, is the limit
+_MOST_FOR_MEMORY = 8  # enough to fill a memory bus or a disk, and it bounds the buffers
 _MOST = 256
 _INTEGERS = (int, np.integer)
 
@@ -33,11 +34,12 @@ def available_cores() -> int:
     return os.cpu_count() or 1
 
 
-def thread_count(threads: int | None, values: int) -> int:
-    """`threads` if given; otherwise as many as pay for work the size of encoding `values`."""
+def thread_count(threads: int | None, values: int, cost: int = 1) -> int:
+    """`threads` if given; otherwise as many as pay for encoding `values`, `cost` times over."""
     if threads is None:
-        wanted = values // VALUES_PER_THREAD
-        return min(wanted, available_cores(), _MOST_BY_DEFAULT) if wanted > 1 else 1
+        wanted = values * cost // VALUES_PER_THREAD
+        most = _MOST if cost > MEMORY_BOUND else _MOST_FOR_MEMORY
+        return min(wanted, available_cores(), most) if wanted > 1 else 1
     if not isinstance(threads, _INTEGERS) or not 1 <= threads <= _MOST:
         raise DataError(f"threads must be None or from 1 to {_MOST}, not {threads!r}")
     return int(threads)

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-from q8codec.codec.importance import chosen_method
-from q8codec.codec.runs import Method
+from q8codec.codec.packer import packer_for
 from q8codec.convert.config import Config
 from q8codec.convert.families.common import is_headless
 from q8codec.convert.family import Family
@@ -22,6 +21,7 @@ from q8codec.files.model import StoredModel, Tensors
 from q8codec.files.sources import open_unquantized
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, F16, F32, Q8_0, TensorType
+from q8codec.formats.encoder import Method
 from q8codec.models.destination import gguf_path
 from q8codec.models.importance import open_weighing
 from q8codec.models.left_out import left_out_notes
@@ -121,7 +121,7 @@ def convert_model(
         >>> q8codec.convert_model("fixtures/convert/tiny-llama", "tiny.gguf")
         <Summary of tiny.gguf: ... bytes; tensors: 15 Q8_0, 6 F32>
     """
-    method = chosen_method(method, weighted=imatrix is not None)
+    method = packer_for("Q8_0", method, imatrix is not None).encoder.method
     if (kind := _TYPES.get(str(dtype).lower())) is None:
         raise DataError(f"dtype must be one of {', '.join(_TYPES)}, not {dtype!r}")
     if kind != Q8_0 and method != "reference":

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from q8codec.codec.arrays import BYTE, Array, Label, Shape, output_form, public_dtype
+from q8codec.codec.arrays import BYTE, Array, Shape, output_form, public_dtype
+from q8codec.codec.labels import byte_dtype
 from q8codec.codec.runs import decode_run, recast_run, require_finite_blocks, require_finite_values
 from q8codec.codec.threads import run_tasks, thread_count
 from q8codec.errors import DataError, Q8Error, RowError, naming, placed
-from q8codec.files.labelled import labelled
-from q8codec.files.types import Q8_0, TensorType
+from q8codec.files.types import TensorType
 from q8codec.formats.floats import FLOAT32, Float
 from q8codec.formats.format import BlockFormat
 from q8codec.storage.stores import Store
@@ -95,10 +95,8 @@ class StoredTensor:
 
     @property
     def raw(self) -> Array:
-        """The stored bytes for a caller. Bare bytes stand for Q8_0, so all others get a label."""
-        if self.type == Q8_0 and not self.big_endian:
-            return self._rows
-        return labelled(self._rows, Label(self.type.name, self.type.id, self.big_endian))
+        """The stored bytes for a caller, with a dtype that says what they are."""
+        return self._rows.view(byte_dtype(self.type, self.big_endian))
 
     def pieces(self) -> Iterator[Piece]:
         total = self.size if self.type.block_bytes else self.nbytes

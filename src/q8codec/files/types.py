@@ -82,6 +82,13 @@ def type_with_id(id: int) -> TensorType:
     return _BY_ID.get(id) or TensorType(f"UNKNOWN_{id}", id)
 
 
+def type_named(name: str) -> TensorType:
+    """A type of unknown size, if GGML has none of this name."""
+    if name in FORMAT_IDS:
+        return block_type(name)
+    return next((kind for kind in _BY_ID.values() if kind == name), TensorType(name))
+
+
 def type_of_dtype(dtype: np.dtype[Any]) -> TensorType:
     if dtype in _BY_DTYPE:
         return _BY_DTYPE[dtype]

@@ -4,6 +4,7 @@ import functools
 from importlib import import_module
 
 from q8codec.errors import DataError
+from q8codec.formats.encoder import Encoder
 from q8codec.formats.format import BlockFormat
 from q8codec.jit.forks import no_fork
 
@@ -20,6 +21,11 @@ _MODULES = {
 }
 _MODULE_OF = {name: module for module, ids in _MODULES.items() for name in ids}
 FORMAT_IDS = {name: id for ids in _MODULES.values() for name, id in ids.items()}
+# For each module, the formats in its ENCODERS. They stand apart, so that decoding never loads them.
+_ENCODER_MODULES = {
+    "q8_0.encode": ["Q8_0"],
+}
+ENCODED_FORMATS = {name: module for module, names in _ENCODER_MODULES.items() for name in names}
 
 
 def _unknown(name: str) -> DataError:
@@ -41,3 +47,13 @@ def format_named(name: str) -> BlockFormat:
         module = import_module(f"q8codec.formats.{_MODULE_OF[name.upper()]}")
     found: BlockFormat = getattr(module, name.lower())
     return found
+
+
+@functools.cache
+def encoders_of(name: str) -> tuple[Encoder, ...]:
+    """The encoders of a format, the default first. Most formats have none."""
+    if name not in ENCODED_FORMATS:
+        return ()
+    with no_fork:
+        module = import_module(f"q8codec.formats.{ENCODED_FORMATS[name]}")
+    return tuple(module.ENCODERS[name])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from q8codec.codec.arrays import Shape
 from q8codec.codec.checking import Tally, Totals, check_run
-from q8codec.codec.runs import encode_run
+from q8codec.codec.packer import packer_for
 from q8codec.codec.threads import run_tasks
 from q8codec.errors import DataError, naming
 from q8codec.files.sources import open_unquantized
@@ -70,7 +70,7 @@ def rank(candidates: Collection[StoredTensor]) -> list[Ranked]:
         with naming(tensor.place):
             run, form = tensor.encodable(tensor.read(piece, buffers.first), piece.first)
             arguments = run, form, buffers.second, piece.first, tensor.shape
-            encode_run("reference", *arguments)
+            packer_for("Q8_0").pack(*arguments)
             return tensor.name, check_run(*arguments)
 
     tasks = ((tensor, piece) for tensor in map(padded, tensors) for piece in tensor.pieces())

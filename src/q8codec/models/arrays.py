@@ -7,15 +7,15 @@ from typing import Any, TypeAlias, overload
 import numpy as np
 
 from q8codec.codec.array_types import Values
-from q8codec.codec.arrays import BYTE, Array, Label, as_array, as_bytes, label_of
+from q8codec.codec.arrays import BYTE, Array, as_array, plain_bytes
+from q8codec.codec.labels import BIG_ENDIAN, UNLABELLED, label_of
 from q8codec.errors import DamagedFileError, DataError
 from q8codec.files import limits
 from q8codec.files.gguf.metadata import Stored, entries_of
 from q8codec.files.gguf.schema import SPLIT_COUNT
 from q8codec.files.gguf.writer import gguf_layout, gguf_type_for
-from q8codec.files.labelled import MIXED
 from q8codec.files.tensor import StoredTensor
-from q8codec.files.types import Q8_0, type_of_dtype, type_with_id
+from q8codec.files.types import type_named, type_of_dtype
 from q8codec.formats.q8_0.layout import BLOCK_DTYPE
 from q8codec.models.opened import Tensor
 from q8codec.models.plan import PlannedFile, PlannedTensor
@@ -29,13 +29,9 @@ _Pairs: TypeAlias = Mapping[str, object] | Iterable[tuple[str, object]]
 
 
 def _from_bytes(name: str, array: Array) -> StoredTensor:
-    label = label_of(array) or Label(Q8_0, Q8_0.id, big_endian=False)
-    if label == MIXED:
-        raise DataError(f"tensor {name!r} joins the bytes of tensors of different types")
-    kind, packed = (
-        type_with_id(label.type_id or 0),
-        as_bytes(array.view(BYTE) if label_of(array) else array),
-    )
+    label = label_of(array.dtype) or UNLABELLED
+    kind, big_endian = type_named(label.removeprefix(BIG_ENDIAN)), label.startswith(BIG_ENDIAN)
+    packed = plain_bytes(array)
     if not kind.block_bytes:
         raise DataError(
             f"tensor {name!r} is bytes of {kind}, with no shape: pass the Tensor itself"
@@ -43,11 +39,11 @@ def _from_bytes(name: str, array: Array) -> StoredTensor:
     blocks, extra = divmod(packed.shape[-1], kind.block_bytes)
     if extra:
         raise DataError(
-            f"tensor {name!r} is uint8, which stands for {kind} blocks, but its rows of"
+            f"tensor {name!r} is {array.dtype}, which stands for {kind} blocks, but its rows of"
             f" {packed.shape[-1]} bytes are not whole blocks; store other bytes as int8"
         )
     shape = (*packed.shape[:-1], blocks * kind.block_values)
-    return StoredTensor(name, shape, kind, packed.size, ArrayStore(packed), 0, label.big_endian)
+    return StoredTensor(name, shape, kind, packed.size, ArrayStore(packed), 0, big_endian)
 
 
 def _as_tensor(name: str, value: Any) -> StoredTensor:
@@ -57,7 +53,7 @@ def _as_tensor(name: str, value: Any) -> StoredTensor:
         raise DataError(f"tensor {name!r} is bytes, with no shape: pass a uint8 array of its rows")
     array = value if type(value) is np.ndarray else as_array(value, f"tensor {name!r}")
     limits.require_usable_shape(array.shape, name)
-    if array.dtype in (BYTE, BLOCK_DTYPE):
+    if array.dtype in (BYTE, BLOCK_DTYPE) or label_of(array.dtype):
         return _from_bytes(name, array)
     kind, swapped = type_of_dtype(array.dtype), not array.dtype.isnative
     return StoredTensor(name, array.shape, kind, array.nbytes, ArrayStore(array), 0, swapped)
@@ -103,8 +99,8 @@ def write_gguf(
 
     Args:
         path: The file to write.
-        tensors: Names and tensors. A tensor is an array of values, Q8_0 bytes from `encode` or
-            `blocks`, or a `Tensor` or its `raw` bytes, which keep their type.
+        tensors: Names and tensors. A tensor is an array of values, a `Tensor`, or bytes from
+            `encode`, `blocks` or `raw`, which keep their type. Plain uint8 is Q8_0.
         metadata: Keys and values. A value from an open model keeps its GGUF type, and a NumPy
             value has that of its dtype. The file is little-endian, unless this is the metadata
             of a big-endian file.

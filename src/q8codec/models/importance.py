@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from q8codec.codec.arrays import Array
-from q8codec.codec.importance import Importance, block_weights, importance_for, require_importance
+from q8codec.codec.importance import Importance, importance_for, require_importance
 from q8codec.errors import DataError, naming
 from q8codec.files.gguf.schema import IMATRIX_PREFIX, bytes_of
 from q8codec.files.imatrix import ImportanceMatrix, open_imatrix
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import Q8_0
+from q8codec.formats.encoder import MakeWeights
 from q8codec.models.plan import PlannedTensor
 from q8codec.storage.stores import InputFile, PathLike
 
@@ -183,9 +184,9 @@ def _weigh(matrix: ImportanceMatrix, tensors: Mapping[str, PlannedTensor]) -> li
 
     # A large model's matrix is a gigabyte, so each row is read when its tensor's turn comes.
     @functools.lru_cache(_CACHED_ROWS)
-    def weights_of(name: str, number: int) -> Array:
+    def weights_of(name: str, make_weights: MakeWeights, number: int) -> Array:
         width = tensors[name].shape[-1]
-        return block_weights(_values(sums[name], Piece(number * width, width)))
+        return make_weights(_values(sums[name], Piece(number * width, width)))
 
     notes, unweighted = [], []
     for name, tensor in tensors.items():
@@ -196,7 +197,7 @@ def _weigh(matrix: ImportanceMatrix, tensors: Mapping[str, PlannedTensor]) -> li
             matrices = sums[name].size // width
             tensor.importance = Importance(matrices, functools.partial(weights_of, name))
         elif name == output and (estimate := _output_importance(sums, tensors, width)) is not None:
-            tensor.importance = importance_for(tensor.shape, estimate)
+            tensor.importance = importance_for(tensor.shape, estimate, tensor.type.block_values)
             notes.append(f"not in the importance matrix, so weighted from the final norm: {name}")
         else:
             unweighted.append(name)

@@ -75,12 +75,12 @@ class Tensor:
         return self._stored.nbytes
 
     @property
-    def raw(self) -> NDArray[np.uint8]:
+    def raw(self) -> NDArray[Any]:
         """The stored bytes, mapped and read-only, in the shape (..., bytes in a row).
 
-        They stay valid after the model is closed. They remember their type when they are sliced,
-        copied or joined, so `write_gguf` keeps it and `decode` refuses another.
-        `raw.view(np.uint8)` and `raw.astype(np.uint8)` forget it.
+        They stay valid after the model is closed. Those of Q8_0 are uint8. Those of any other type
+        have a one-byte dtype that names it, so that `decode` and `write_gguf` know it whatever
+        NumPy did with them. `raw.view(np.uint8)` gives plain bytes.
         """
         return self._stored.raw
 

@@ -15,10 +15,11 @@ import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array, Shape
 from q8codec.codec.importance import Importance
-from q8codec.codec.runs import Method, encode_run
+from q8codec.codec.packer import packer_for
 from q8codec.files.layout import Layout
 from q8codec.files.tensor import PIECE_VALUES, Piece, StoredTensor, swap_bytes
 from q8codec.files.types import Q8_0, TensorType
+from q8codec.formats.encoder import Method
 
 _WIDEST_VALUE = 8
 
@@ -68,10 +69,9 @@ class PlannedTensor:
             stored, data, is_big = data, buffers.second[: kind.bytes_in(piece.size)], False
             if kind == Q8_0:
                 run, form = source.encodable(stored, piece.first)
-                if self.importance:
-                    self.importance.encode_run(run, form, data, piece.first, source.shape)
-                else:
-                    encode_run(self.method, run, form, data, piece.first, source.shape)
+                packer = packer_for(kind, self.method, bool(self.importance))
+                packer = packer._replace(importance=self.importance)
+                packer.pack(run, form, data, piece.first, source.shape)
             elif kind.form:
                 source.to_floats(stored, data, kind.form, piece.first)
             else:

@@ -5,14 +5,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from q8codec.codec.importance import chosen_method
-from q8codec.codec.runs import Method
+from q8codec.codec.packer import packer_for
 from q8codec.errors import DataError
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY
 from q8codec.files.gguf.writer import gguf_layout, gguf_type_for
 from q8codec.files.model import StoredModel, matching
 from q8codec.files.sources import open_unquantized
 from q8codec.files.types import Q8_0
+from q8codec.formats.encoder import Method
 from q8codec.models.destination import gguf_path, require_whole_name
 from q8codec.models.fp8 import apply_scales
 from q8codec.models.importance import EMBEDDING, open_weighing
@@ -151,7 +151,7 @@ def quantize_model(
         >>> q8codec.quantize_model("fixtures/models/tiny-f16.gguf", "q8.gguf", keep="output.*")
         <Summary of q8.gguf: 122,496 bytes; tensors: 13 Q8_0, 5 F32, 1 F16>
     """
-    method = chosen_method(method, weighted=imatrix is not None)
+    method = packer_for("Q8_0", method, imatrix is not None).encoder.method
     path, patterns = gguf_path(dest), [pack] if isinstance(pack, str) else list(pack)
     with open_unquantized(source) as model, ExitStack() as stack:
         if keep_split and not model.headers:

@@ -13,7 +13,7 @@ from q8codec.codec.arrays import (
     require_encodable,
     storage_dtype,
 )
-from q8codec.codec.runs import Method, padded_shape
+from q8codec.codec.runs import padded_shape
 from q8codec.errors import DataError, FileError, naming
 from q8codec.files import limits
 from q8codec.files.layout import Layout
@@ -21,6 +21,7 @@ from q8codec.files.numpy_files import npy_header
 from q8codec.files.sources import locate, open_model
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BY_FORM, Q8_0, block_type
+from q8codec.formats.encoder import Method
 from q8codec.formats.registry import format_named
 from q8codec.models.padding import Rows, Trimming, padded
 from q8codec.models.plan import PlannedFile, PlannedTensor

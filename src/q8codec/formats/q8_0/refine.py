@@ -7,7 +7,10 @@ first finds where to put the candidates. spec/q8_0.md states both, and why their
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from q8codec.formats.floats import FP16_INFINITY, Float, from_fp16, to_fp16
 from q8codec.formats.q8_0 import steps
@@ -25,12 +28,30 @@ SURVEY_UNIT = 256
 SURVEY_DIVISORS = range(SURVEY_UNIT, 192, -1)
 WEIGHTED_CANDIDATES = 8  # the reference's scale, and seven around the survey's choice
 WEIGHT_TOTAL = 0x7FFF  # the most that a block's int16 weights add up to, so no cost overflows
+# Each column of a block gets this much whatever its importance, 3% of the total between them.
+# A column that the calibration never excited may still matter to other input.
+LEAST_WEIGHT = 32
 
+_RESOLUTION = 1 << 24
 _WEIGHT_BYTES = BLOCK_VALUES * 2
 _SURVEY_LANES = 32
 _UNROLL = 4
 
 _OfBlock: TypeAlias = Callable[[Vec], Vec]  # given the number of a block within its group
+
+
+def block_weights(importance: NDArray[Any]) -> NDArray[Any]:
+    """One row of importances as int16 of shape (blocks, 32), by the rule in spec/q8_0.md.
+
+    Sums are of integers, so that the order in which a CPU adds them cannot change a byte.
+    """
+    blocks = importance.astype(np.float64).reshape(-1, BLOCK_VALUES)
+    largest = blocks.max(axis=1, keepdims=True)
+    relative = np.divide(blocks, largest, out=np.ones_like(blocks), where=largest > 0)
+    shares = (relative * _RESOLUTION).astype(np.int64)
+    to_share = WEIGHT_TOTAL - BLOCK_VALUES * LEAST_WEIGHT
+    weights = shares * to_share // shares.sum(axis=1, keepdims=True) + LEAST_WEIGHT
+    return np.asarray(weights, np.int16)
 
 
 class _Weights(NamedTuple):
