@@ -90,19 +90,23 @@ def dequantize(data, name="Q8_0", newer=False):
     return x
 
 
-def quantize_as(values, name):
-    """Rows of values in any type, as llama-quantize makes them when all columns matter alike."""
-    x, kind = np.ascontiguousarray(values, np.float32), block_type(name)
+def encode(values, name, importance=None, newer=False, out=None):
+    """Rows of values in any type, as ggml_quantize_chunk makes them."""
+    x, kind = np.ascontiguousarray(values, np.float32), block_type(name, newer)
     rows, width = x.shape
-    packed = np.zeros((rows, width // kind.values * kind.bytes), np.uint8)
+    packed = np.zeros((rows, width // kind.values * kind.bytes), np.uint8) if out is None else out
     if name == "Q8_K":  # a type for activations, which ggml_quantize_chunk does not take
         row_call(kind.library.quantize_row_q8_K_ref, x, packed, x.size)()
         return packed
-    importance = np.ones(width, np.float32)
-    source, target, weights = (ctypes.c_void_p(a.ctypes.data) for a in (x, packed, importance))
+    weights = None if importance is None else np.ascontiguousarray(importance, np.float32).ctypes
     sizes = map(ctypes.c_int64, (0, rows, width))
-    kind.library.ggml_quantize_chunk(kind.id, source, target, *sizes, weights)
+    kind.library.ggml_quantize_chunk(kind.id, x.ctypes, packed.ctypes, *sizes, weights)
     return packed
+
+
+def quantize_as(values, name):
+    """The same, as llama-quantize makes them when all columns matter alike."""
+    return encode(values, name, np.ones(np.shape(values)[1]))
 
 
 class _InitParams(ctypes.Structure):

@@ -1,4 +1,4 @@
-"""The golden files of the types that are only decoded."""
+"""The golden files of the decoders of the types beside Q8_0."""
 
 import numpy as np
 

@@ -8,7 +8,7 @@ import pytest
 from q8codec import FileError, decode, encode
 from q8codec.codec import selftest
 from q8codec.formats.q8_0 import readable
-from q8codec.formats.registry import FORMAT_IDS
+from q8codec.formats.registry import ENCODED_FORMATS, FORMAT_IDS
 from support import ROOT
 
 CODEC = ROOT / "fixtures/codec"
@@ -43,7 +43,10 @@ def test_selftest_passes(q8):
 
 
 def test_selftest_fails_on_a_wrong_kernel(q8, monkeypatch):
-    monkeypatch.setattr(selftest, "encode", lambda x: encode(x, method="refined"))
+    def refined(x, **options):
+        return encode(x, **(options or {"method": "refined"}))
+
+    monkeypatch.setattr(selftest, "encode", refined)
     ran = q8("selftest")
     assert ran.status == 1
     assert "FAILED" in ran.out
@@ -51,11 +54,23 @@ def test_selftest_fails_on_a_wrong_kernel(q8, monkeypatch):
 
 def test_every_type_has_goldens():
     assert {"Q8_0", *TYPES} == set(FORMAT_IDS)
+    assert {"Q8_0", *MANIFEST["encoders"]} == set(ENCODED_FORMATS)
+
+
+def test_selftest_fails_on_an_encoder_that_ignores_importances(monkeypatch):
+    monkeypatch.setattr(selftest, "encode", lambda x, type, importance=None: encode(x, type=type))
+    passed = selftest.Goldens().type_case("Q4_K").passed
+    assert [check for check in passed if not passed[check]] == ["with importances"]
 
 
 def test_selftest_fails_on_a_wrong_decoder(monkeypatch):
     monkeypatch.setattr(selftest, "decode", lambda data, type: decode(data, type="IQ4_NL"))
-    assert selftest.Goldens().type_case("Q4_0").passed == {"decode": False, "random bytes": False}
+    assert selftest.Goldens().type_case("Q4_0").passed == {
+        "decode": False,
+        "random bytes": False,
+        "encode": True,
+        "with importances": True,
+    }
 
 
 def test_selftest_refuses_a_missing_or_changed_golden():

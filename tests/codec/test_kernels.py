@@ -20,6 +20,7 @@ from q8codec.codec.importance import Importance
 from q8codec.codec.packer import packer_for
 from q8codec.codec.pieces import transpose_matrix
 from q8codec.codec.selftest import Goldens
+from q8codec.formats.encoders.tile import encode_plain, encode_weighted
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.q8_0.check import bound_blocks, check_blocks
@@ -27,8 +28,9 @@ from q8codec.formats.q8_0.decode import q8_0
 from q8codec.formats.q8_0.encode import encode_reference
 from q8codec.formats.q8_0.product import multiply_batch, multiply_vectors
 from q8codec.formats.q8_0.refine import block_weights, encode_refined
-from q8codec.formats.registry import format_named
+from q8codec.formats.registry import encoders_of, format_named
 from q8codec.jit import kernel as jit
+from q8codec.jit.program import DONE
 from q8codec.jit.target import host
 from support import block_bytes, normal
 from type_goldens import golden_blocks
@@ -38,7 +40,7 @@ EVERY_SCALE = np.arange(0x7C00, dtype="u2").view("f2").astype("f4")
 KERNELS = [
     encode_reference, encode_refined, runs.decode_blocks, runs.recast_floats,
     runs.scan_blocks, check_blocks, bound_blocks, transpose_matrix, multiply_vectors,
-    multiply_batch,
+    multiply_batch, encode_plain, encode_weighted,
 ]  # fmt: skip
 TARGETS = {"host": host()}
 if host().is_x86:
@@ -310,6 +312,25 @@ def test_no_type_leaves_its_buffers_and_each_narrows_as_numpy_does(name):
             expected = all_values[chosen].astype(dtype)
             out = guarded(np.zeros_like(expected), at_end)
             runs.decode_run(format, packed, out, form, 0, stream and not out.ctypes.data % 16)
+            assert out.tobytes() == expected.tobytes()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@pytest.mark.parametrize("name", Goldens().manifest["encoders"])
+def test_no_encoder_leaves_its_buffers_and_no_block_depends_on_its_lane(name):
+    goldens, format = Goldens(), format_named(name)
+    matrix, importance = goldens.encoder_input()
+    row_blocks = importance.size // format.block_values
+    for encoder, ending in zip(encoders_of(name), ["encoded", "weighted"], strict=True):
+        golden = np.frombuffer(goldens.read(f"{name}.{ending}"), "u1").reshape(len(matrix), -1)
+        unit = row_blocks if encoder.whole_rows else 1
+        for count, at_end in itertools.product([1, 7, 33], [False, True]):
+            rows, size = np.arange(count, 2 * count) % len(matrix), count * unit
+            x = guarded(matrix[rows].ravel()[: size * format.block_values], at_end)
+            expected = golden[rows].ravel()[: size * format.block_bytes]
+            out = guarded(np.zeros_like(expected), at_end)
+            weights = (guarded(importance, at_end), row_blocks, 0) if encoder.weights else ()
+            assert encoder.compile(FLOAT32, False)(x, out, size, *weights) == DONE
             assert out.tobytes() == expected.tobytes()
 
 

@@ -40,6 +40,8 @@ def test_the_page_names_every_key_case_and_file():
     files = {f"{case}.{end}" for case, _, _ in CASES for end in ("q8", "decoded")}
     files |= {f"{case}.input" for case, dtype, _ in CASES if dtype != "none"}
     files |= {f"{type}.{end}" for type in MANIFEST["types"] for end in ("blocks", "decoded")}
+    files |= {f"{type}.{end}" for type in MANIFEST["encoders"] for end in ("encoded", "weighted")}
+    files |= {"encoders.input", "encoders.importance"}
     assert {path.name for path in (FIXTURES / "codec").iterdir()} == files | {"manifest.json"}
     assert MANIFEST["sha256"] == {name: hashlib.sha256(read(name)).hexdigest() for name in files}
 

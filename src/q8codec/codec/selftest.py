@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from q8codec.codec.array_types import Packed
-from q8codec.codec.arrays import output_form, storage_dtype
+from q8codec.codec.arrays import Array, output_form, storage_dtype
 from q8codec.codec.checking import check
 from q8codec.codec.decoding import decode
 from q8codec.codec.encoding import encode
@@ -19,7 +19,7 @@ from q8codec.formats.q8_0 import readable
 from q8codec.formats.registry import format_named
 
 
-class Case(NamedTuple):
+class GoldenResult(NamedTuple):
     name: str
     values: int
     passed: dict[str, bool]  # by the name of the check
@@ -48,12 +48,12 @@ class Goldens:
             raise FileError(f"the golden file {name} has been changed: reinstall q8codec")
         return data
 
-    def run(self) -> Iterator[Case]:
+    def run(self) -> Iterator[GoldenResult]:
         yield from self._q8_0_cases()
         yield from map(self.type_case, self.manifest["types"])
 
-    def type_case(self, name: str) -> Case:
-        """Stored blocks of a type that is only decoded, then a digest of many random ones."""
+    def type_case(self, name: str) -> GoldenResult:
+        """Stored blocks, a digest of many random ones, and the encoders if the type has them."""
         format, count = format_named(name), self.manifest["random_blocks"]
         packed, decoded = self.read(f"{name}.blocks"), self.read(f"{name}.decoded")
         noise = hashlib.shake_128(name.encode()).digest(count * format.block_bytes)
@@ -64,9 +64,22 @@ class Goldens:
             "decode": _outcome(packed, name) == decoded,
             "random bytes": digest.hexdigest() == self.manifest["types"][name],
         }
-        return Case(name, len(decoded) // 4 + count * format.block_values, passed)
+        values = len(decoded) // 4 + count * format.block_values
+        if name in self.manifest["encoders"]:
+            x, importance = self.encoder_input()
+            plain, weighted = encode(x, type=name), encode(x, type=name, importance=importance)
+            passed["encode"] = plain.tobytes() == self.read(f"{name}.encoded")
+            passed["with importances"] = weighted.tobytes() == self.read(f"{name}.weighted")
+            values += 2 * x.size
+        return GoldenResult(name, values, passed)
 
-    def _q8_0_cases(self) -> Iterator[Case]:
+    def encoder_input(self) -> tuple[Array, Array]:
+        """The matrix for the encoders of the types beside Q8_0, and its columns' importances."""
+        importance = np.frombuffer(self.read("encoders.importance"), "<f4")
+        x = np.frombuffer(self.read("encoders.input"), "<f4")
+        return x.reshape(-1, importance.size), importance
+
+    def _q8_0_cases(self) -> Iterator[GoldenResult]:
         for name, dtype in self.manifest["input_dtypes"].items():
             packed, decoded = self.read(f"{name}.q8"), self.read(f"{name}.decoded")
             passed = {
@@ -80,4 +93,4 @@ class Goldens:
                 passed["encode"] = encode(x).tobytes() == packed
                 passed["readable encode"] = readable.encode(widened(x, form)) == packed
                 passed["check"] = report.ok and report.exact
-            yield Case(name, len(decoded) // 4, passed)
+            yield GoldenResult(name, len(decoded) // 4, passed)

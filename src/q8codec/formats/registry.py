@@ -24,6 +24,9 @@ FORMAT_IDS = {name: id for ids in _MODULES.values() for name, id in ids.items()}
 # For each module, the formats in its ENCODERS. They stand apart, so that decoding never loads them.
 _ENCODER_MODULES = {
     "q8_0.encode": ["Q8_0"],
+    "encoders.simple": ["Q4_0", "Q4_1", "Q5_0", "Q5_1"],
+    "encoders.k_quants": ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"],
+    "encoders.iq4": ["IQ4_NL", "IQ4_XS"],
 }
 ENCODED_FORMATS = {name: module for module, names in _ENCODER_MODULES.items() for name in names}
 

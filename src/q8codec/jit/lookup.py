@@ -16,6 +16,8 @@ def look_up_bytes(program: Program, table: bytes, indices: Vec) -> Vec:
     builder, target = program.builder, program.target
     if not target.is_x86:
         name, lanes = "llvm.aarch64.neon.tbl1.v16i8", 16
+    elif target.has("avx512bw") and indices.lanes % 64 == 0:
+        name, lanes = "llvm.x86.avx512.pshuf.b.512", 64
     elif target.has("avx2"):
         name, lanes = "llvm.x86.avx2.pshuf.b", 32  # each half has its own copy of the table
     elif target.has("ssse3"):

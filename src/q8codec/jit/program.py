@@ -174,6 +174,10 @@ class Program:
     def when(self, condition: Vec, *, rarely: bool = True) -> AbstractContextManager[Any]:
         return self.builder.if_then(condition.ir, likely=False if rarely else None)  # type: ignore[no-any-return]
 
+    def either(self, condition: Vec) -> AbstractContextManager[Any]:
+        """Two contexts: for when a rare condition holds, and for when it does not."""
+        return self.builder.if_else(condition.ir, likely=False)  # type: ignore[no-any-return]
+
     def refuse(self, position: Vec) -> None:
         """Stop, and return the position from which the caller should look for the cause."""
         self.builder.ret(position.ir)

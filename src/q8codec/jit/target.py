@@ -36,6 +36,11 @@ class Target(NamedTuple):
         return 16 if self.has("avx512f") else 8 if self.has("avx2") else 4
 
     @property
+    def rounds_floats(self) -> bool:
+        """Without SSE4.1, LLVM would call the C library for each lane."""
+        return not self.is_x86 or self.has("sse4.1") or self.has("avx2")
+
+    @property
     def converts_fp16(self) -> bool:
         """Without F16C, LLVM would call helpers that the process may not have."""
         return not self.is_x86 or self.has("f16c")

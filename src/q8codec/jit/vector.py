@@ -183,6 +183,24 @@ class Vec:
     def minimum(self, other: Operand) -> "Vec":
         return self._intrinsic("smin", other)
 
+    def at_least(self, bound: Operand) -> "Vec":
+        """The greater of two floats. A tie or a NaN gives the bound, as x86's instruction does."""
+        return (self > bound).where(self, bound)
+
+    def at_most(self, bound: Operand) -> "Vec":
+        return (self < bound).where(self, bound)
+
+    def sqrt(self) -> "Vec":
+        return self._intrinsic("sqrt")
+
+    def whole(self) -> "Vec":
+        """Round to a whole float, ties to even. x86 needs SSE4.1 for it."""
+        return self._intrinsic("roundeven")
+
+    def truncated(self) -> "Vec":
+        """Round to int32, towards zero. The result must fit."""
+        return self._cast("fptosi", I32)
+
     def nearest_integer(self) -> "Vec":
         """Round to int32, ties to even."""
         name = f"lrint.{_type_name(I32, self.lanes)}"

@@ -8,13 +8,13 @@ from q8codec.cli import options
 from q8codec.cli.terminal import show, show_json, table
 
 if TYPE_CHECKING:
-    from q8codec.codec.selftest import Case
+    from q8codec.codec.selftest import GoldenResult
 
 _WORDS = {True: "ok", False: "FAILED", None: "-"}
 
 
-def _case_table(title: str, cases: list["Case"]) -> list[str]:
-    checks = list(cases[0].passed)
+def _case_table(title: str, cases: list["GoldenResult"]) -> list[str]:
+    checks = list(dict.fromkeys(check for case in cases for check in case.passed))
     rows = [[c.name, f"{c.values:,}", *(_WORDS[c.passed.get(k)] for k in checks)] for c in cases]
     return table([[title, "values", *checks], *rows], "<>" + "<" * len(checks))
 

@@ -1,0 +1,14 @@
+"""The encoders of the types beside Q8_0. spec/encoders.md has their formulas, in the same words.
+
+ggml's searches are scalar, because a float sum depends on its order. Here each lane of a vector
+works on a block of its own and adds in that same order, so the bytes are ggml's on every CPU.
+No product may be regrouped or fused with a sum.
+
+    tile.py        the kernels: they load blocks into lanes, and write what a type's steps choose
+    rounding.py    how ggml rounds, and finds a group's extremes
+    centred.py     the searches for a scale, where levels lie on both sides of zero
+    offset.py      the search for a scale and a minimum
+    uneven.py      the search for a scale, with IQ4's levels
+    factors.py     from the scales of a block's groups to integer factors of one scale
+    simple.py, k_quants.py, iq4.py     each type's steps, and its packing
+"""

@@ -1,0 +1,64 @@
+"""How ggml rounds, and finds a group's extremes."""
+
+from q8codec.formats.floats import FP32_INFINITY, magnitude_bits
+from q8codec.jit.program import Program
+from q8codec.jit.series import Series
+from q8codec.jit.vector import I32, Vec
+
+NEGLIGIBLE = 1e-15  # a group whose magnitudes are all under this counts as zeros
+ROUNDING_REACH = 2.0**22 - 1
+_ROUNDER = 1.5 * 2.0**23  # a float32 of this size has no fraction, so adding it rounds
+
+
+def nearest(x: Vec) -> Vec:
+    """The nearest int32, ties to even. Past ROUNDING_REACH it wraps, exactly as ggml's does."""
+    return ((x + _ROUNDER).view(I32) & 0x7FFFFF) - 0x400000
+
+
+def nearest_between(x: Vec, low: int, high: int) -> Vec:
+    return nearest(x).maximum(low).minimum(high)
+
+
+def quick_level(program: Program, x: Vec, low: int, high: int) -> Vec:
+    """`nearest_between` as a float, in half the instructions, for x within ROUNDING_REACH."""
+    x = x.at_least(low).at_most(high)
+    return x.whole() if program.target.rounds_floats else x + _ROUNDER - _ROUNDER
+
+
+def is_finite(x: Vec) -> Vec:
+    return magnitude_bits(x) < FP32_INFINITY
+
+
+def zero_unless_finite(x: Vec) -> Vec:
+    return is_finite(x).where(x, 0)
+
+
+def zero_where(condition: Vec, x: Vec) -> Vec:
+    return condition.where(x.like(0), x)
+
+
+def inverse(x: Vec) -> Vec:
+    """1 / x, or 0 for 0."""
+    return zero_where(x.equals(0), 1 / x)
+
+
+def peak(x: Series) -> Vec:
+    """The first item of the greatest magnitude, with its sign."""
+    magnitude, found = x.variable(), x.variable()
+    with x.loop() as i:
+        item = x[i]
+        found.value = (abs(item) > magnitude.value).where(item, found.value)
+        magnitude.value = abs(item).at_least(magnitude.value)
+    return found.value
+
+
+def least_and_greatest(x: Series) -> tuple[Vec, Vec]:
+    least, greatest = x.program.variable(x[0]), x.program.variable(x[0])
+    with x.loop() as i:
+        least.value = x[i].at_most(least.value)
+        greatest.value = x[i].at_least(greatest.value)
+    return least.value, greatest.value
+
+
+def sum_of_squares(x: Series) -> Vec:
+    return x.total(lambda i: x[i] * x[i])

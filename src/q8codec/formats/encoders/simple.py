@@ -1,0 +1,68 @@
+"""The encoders of the types with one scale for the whole block: Q4_0, Q4_1, Q5_0 and Q5_1."""
+
+from functools import partial
+
+from q8codec.formats import simple
+from q8codec.formats.encoders.centred import search_scale
+from q8codec.formats.encoders.offset import WEIGHTED_SWEEP, search_line
+from q8codec.formats.encoders.rounding import (
+    inverse,
+    is_finite,
+    least_and_greatest,
+    peak,
+    zero_unless_finite,
+)
+from q8codec.formats.encoders.tile import Tile, encoders
+from q8codec.formats.writer import BlockWriter, pack
+from q8codec.jit.series import Series
+from q8codec.jit.vector import I32, Vec
+
+
+def _weights(tile: Tile) -> Series:
+    return tile.weights(tile.values.length, tile.row_mean_square())(0)
+
+
+def _choose_centred(tile: Tile, reach: int) -> None:
+    x = tile.values
+    if tile.is_weighted:
+        tile.store_scale(search_scale(x, _weights(tile), reach, tile.codes))
+        return
+    scale = peak(x) / -reach
+    tile.store_scale(scale)
+    # Where the inverse overflows, every code is 0.
+    multiplier = inverse(scale)
+    shift = is_finite(multiplier).where(scale.like(reach + 0.5), 0)
+    multiplier = zero_unless_finite(multiplier)
+    tile.codes.fill(lambda i: (x[i] * multiplier + shift).at_most(2 * reach - 1).truncated())
+
+
+def _choose_offset(tile: Tile, top: int) -> None:
+    x = tile.values
+    if tile.is_weighted:
+        scale, minimum = search_line(x, _weights(tile), top, WEIGHTED_SWEEP, tile.codes)
+    else:
+        minimum, greatest = least_and_greatest(x)
+        scale = (greatest - minimum) / top
+        multiplier = zero_unless_finite(1 / scale)
+        tile.codes.fill(lambda i: ((x[i] - minimum) * multiplier + 0.5).truncated())
+    tile.store_scale(scale)
+    tile.store_scale(minimum, "minimum")
+
+
+def pack_four_bits(block: BlockWriter, codes: Vec) -> None:
+    block.store("codes", pack(codes, bits=4, span=16))
+
+
+def _pack_five_bits(block: BlockWriter, codes: Vec) -> None:
+    pack_four_bits(block, codes)
+    block.store("high_bits", (codes > 15).view(I32))
+
+
+_CENTRED = partial(encoders, costs=(2, 16), whole_rows=True)
+_OFFSET = partial(encoders, costs=(2, 56), whole_rows=True)
+ENCODERS = {
+    "Q4_0": _CENTRED(simple.q4_0, partial(_choose_centred, reach=8), pack_four_bits),
+    "Q5_0": _CENTRED(simple.q5_0, partial(_choose_centred, reach=16), _pack_five_bits),
+    "Q4_1": _OFFSET(simple.q4_1, partial(_choose_offset, top=15), pack_four_bits),
+    "Q5_1": _OFFSET(simple.q5_1, partial(_choose_offset, top=31), _pack_five_bits),
+}
