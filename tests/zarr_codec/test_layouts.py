@@ -5,6 +5,7 @@ import json
 import pickle
 import re
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from zarr.storage import MemoryStore, WrapperStore
 
 import zarr
 from q8codec import DataError
-from q8codec.zarr import Q8Codec, layouts
+from q8codec.zarr import Q8Codec, surroundings
 from support import ROOT, normal, python
 from zarr_support import PIPELINES, create, despite_zarrs_advice, finish_writes, through_q8_0
 
@@ -23,6 +24,7 @@ pytestmark = despite_zarrs_advice
 
 STORES = ROOT / "fixtures/zarr"
 SHARDS = ShardingCodec(chunk_shape=(2, 32), codecs=[Q8Codec()])
+CONSTRUCTOR = surroundings.ArrayV3Metadata.__init__.__code__
 SWAP = TransposeCodec(order=(1, 0))
 HIDDEN = {
     "a compressor around shards": lambda: {"serializer": SHARDS},
@@ -81,8 +83,27 @@ def test_a_pipeline_that_encodes_whole_shards_is_refused(pipeline, is_nested):
         assert (array[:] == 127).all()
 
 
-def test_a_zarr_that_hides_its_metadata_is_not_trusted():
-    assert "cannot see" in layouts.layout_of({}, 4).refusal()
+class OtherMetadata:
+    def __init__(self):
+        pass
+
+
+@pytest.mark.parametrize("options", [{}, {"shards": (8, 64)}])
+@pytest.mark.parametrize(
+    ("name", "stand_in"),
+    [
+        ("ArrayV3Metadata", OtherMetadata),  # its constructor is not among the callers
+        ("_callers", lambda: [SimpleNamespace(f_code=CONSTRUCTOR, f_locals={"renamed": 1})]),
+    ],
+)
+def test_a_zarr_that_hides_its_metadata_only_reads(tmp_path, monkeypatch, options, name, stand_in):
+    create(tmp_path / "old", (8, 64), (4, 64), **options)[:] = 127
+    monkeypatch.setattr(surroundings, name, stand_in)
+    old, new = zarr.open_array(tmp_path / "old"), create({}, (8, 64), (4, 64), **options)
+    for array in (old, pickle.loads(pickle.dumps(old)), new):
+        with pytest.raises(DataError, match="cannot see the array's codecs"):
+            array[3] = 1
+    assert (old[:] == 127).all()
 
 
 @pytest.mark.parametrize(

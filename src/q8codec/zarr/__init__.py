@@ -2,7 +2,7 @@
 
 Every stored block has the reference's bytes for the values that were written to it. A write that
 cannot keep this promise is refused before its chunk changes: `chunks` judges single writes, and
-`layouts` judges arrays as a whole.
+`surroundings` judges arrays as a whole.
 """
 
 from q8codec.errors import missing_extra

@@ -2,6 +2,8 @@
 
 To write part of a chunk, Zarr decodes it, assigns to a selection of a copy, and encodes that copy.
 The codec is not told the selection, so the decoded chunk watches for the assignment itself.
+Zarr's partial-encode mixin would be told, but Zarr passes it over in an array that has a compressor
+or a filter, and by default an array has a compressor.
 """
 
 from typing import Any, Self

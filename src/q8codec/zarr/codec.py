@@ -16,7 +16,13 @@ from q8codec.codec.decoding import decode
 from q8codec.codec.encoding import encode
 from q8codec.errors import DataError, naming
 from q8codec.zarr.chunks import DecodedChunk
-from q8codec.zarr.layouts import Layout, layout_of, metadata_being_built, pipeline_fault
+from q8codec.zarr.surroundings import (
+    UNSEEN,
+    Surroundings,
+    metadata_being_built,
+    pipeline_fault,
+    surroundings_of,
+)
 
 NAME = "q8codec.q8_0"
 VERSION = 1
@@ -27,9 +33,9 @@ Result = TypeVar("Result")
 
 
 class _Entry(dict[str, Any]):
-    """The codec's JSON. A ShardingCodec pickles nothing else, so the layout travels with it."""
+    """The codec's JSON. A ShardingCodec pickles nothing else, so the surroundings go with it."""
 
-    layout: Layout | None = None
+    surroundings: Surroundings
 
 
 async def _in_thread_if_large(
@@ -59,13 +65,13 @@ class Q8Codec(ArrayBytesCodec):
     """
 
     is_fixed_size = True
-    _layout: Layout | None = field(default=None, repr=False, kw_only=True)
+    _surroundings: Surroundings = field(default=UNSEEN, repr=False, kw_only=True)
 
     def __eq__(self, other: object) -> bool:
         # A ShardingCodec keeps the result of `evolve_from_array_spec` only if it differs from the
-        # codec that it has. At any other time, the layout is no part of a codec's identity.
+        # codec that it has. At any other time, its surroundings are no part of its identity.
         return isinstance(other, Q8Codec) and (
-            self._layout is other._layout or metadata_being_built() is None
+            self._surroundings is other._surroundings or metadata_being_built() is None
         )
 
     def __hash__(self) -> int:
@@ -77,11 +83,11 @@ class Q8Codec(ArrayBytesCodec):
         entry = {key: value for key, value in data.items() if key != "must_understand"}
         if entry != cls().to_dict():
             raise DataError(f"cannot read the codec {data}: this q8codec knows {cls().to_dict()}")
-        return cls(_layout=data.layout if isinstance(data, _Entry) else None)
+        return cls(_surroundings=data.surroundings if isinstance(data, _Entry) else UNSEEN)
 
     def to_dict(self) -> dict[str, Any]:
         entry = _Entry(name=NAME, configuration={"version": VERSION})
-        entry.layout = self._layout
+        entry.surroundings = self._surroundings
         return entry
 
     def evolve_from_array_spec(self, array_spec: ArraySpec) -> Self:
@@ -98,14 +104,15 @@ class Q8Codec(ArrayBytesCodec):
                 ' xarray, put "fill_value": 0 in the variable\'s encoding'
             )
         # A layout that cannot be written is refused later, because opening comes here too.
-        metadata = metadata_being_built()
-        return replace(self, _layout=layout_of(metadata, dtype.itemsize)) if metadata else self
+        if metadata := metadata_being_built():
+            return replace(self, _surroundings=surroundings_of(metadata, dtype.itemsize))
+        return self
 
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:
         return math.prod(packed_shape(chunk_spec.shape, pad=True))
 
     def _require_writable(self) -> None:
-        if refusal := (self._layout and self._layout.refusal()) or pipeline_fault():
+        if refusal := self._surroundings.refusal() or pipeline_fault():
             raise DataError(f"this array can be read but not written: {refusal}")
 
     def _decode_sync(self, chunk: Buffer, spec: ArraySpec) -> NDBuffer:

@@ -31,8 +31,8 @@ _WHOLE_SHARD_ENCODERS = {
 _REWRITES_SHARDS = "makes Zarr encode a whole shard again on every write, so that values drift"
 
 
-@dataclass(frozen=True)
-class Layout:
+@dataclass(frozen=True, eq=False)
+class Surroundings:
     """What an array's metadata says about writing to it."""
 
     fault: str | None  # of its codecs and chunks
@@ -40,6 +40,10 @@ class Layout:
 
     def refusal(self) -> str | None:
         return self.fault or _marker_fault(self.attributes)
+
+
+# What a codec starts with, so that only an array whose metadata it has seen can be written.
+UNSEEN = Surroundings("q8codec cannot see the array's codecs in this version of Zarr", {})
 
 
 def _callers() -> Iterator[FrameType]:
@@ -55,17 +59,17 @@ def metadata_being_built() -> Mapping[str, Any] | None:
     return next((frame.f_locals for frame in _callers() if frame.f_code is constructor), None)
 
 
-def layout_of(metadata: Mapping[str, Any], item_size: int) -> Layout:
+def surroundings_of(metadata: Mapping[str, Any], item_size: int) -> Surroundings:
     """`metadata` comes from `metadata_being_built`."""
     names = "codecs_parsed_partial", "shape_parsed", "chunk_grid_parsed", "attributes_parsed"
     try:
         codecs, shape, grid, attributes = (metadata[name] for name in names)
     except KeyError:  # reading must go on working
-        return Layout("q8codec cannot see the array's codecs in this version of Zarr", {})
+        return UNSEEN
     fault = _hiding_fault(codecs)
     if not fault and hasattr(grid, "chunk_shape"):  # a rectilinear grid has no single one
         fault = _size_fault(codecs, shape, grid.chunk_shape, item_size)
-    return Layout(fault, attributes)
+    return Surroundings(fault, attributes)
 
 
 def pipeline_fault() -> str | None:
