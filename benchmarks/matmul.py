@@ -134,7 +134,7 @@ def in_tiles(x, packed):
 
 def batches(rows=4096, width=4096):
     heading("Vectors", "G multiply-adds/s", "x ggml", "x BLAS in tiles", "x NumPy", "Extra KiB")
-    for vectors in (2, 4, 8, 16, 64, 256):
+    for vectors in (2, 3, 4, 8, 16, 64, 256):
         x, packed, ours, theirs, _ = prepare(vectors, rows, width)
         plain = functools.partial(np.dot, x, q8codec.decode(packed).T)
         time, *others = race(ours, theirs, functools.partial(in_tiles, x, packed), plain)

@@ -335,7 +335,7 @@ def test_no_encoder_leaves_its_buffers_and_no_block_depends_on_its_lane(name):
 
 
 def assert_products_stay_in_their_buffers(at_end):
-    sizes = itertools.product([1, 2, 3, 5, 128], [1, 3, 4, 13, 24, 49, 97], [32, 128, 160])
+    sizes = itertools.product([1, 2, 3, 7, 13, 17, 128], [1, 3, 4, 13, 24, 49, 97], [32, 128, 160])
     for vectors, rows, width in sizes:
         x, packed = normal(vectors, width), encode(normal(rows, width, seed=1))
         out = guarded(np.zeros((vectors, rows), "f4"), at_end)

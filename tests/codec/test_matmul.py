@@ -65,7 +65,7 @@ def test_little_is_allocated_beside_the_result(dtype):
     assert peak < 3 << 20
 
 
-@pytest.mark.parametrize("vectors", [1, 6])
+@pytest.mark.parametrize("vectors", [1, 6, 16])
 @pytest.mark.parametrize("scale", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_scale_that_is_not_finite_is_refused_even_where_x_is_zero(vectors, scale, threads):
@@ -76,7 +76,7 @@ def test_a_scale_that_is_not_finite_is_refused_even_where_x_is_zero(vectors, sca
         matmul(np.zeros((vectors, 96), "f4"), packed, threads=threads)
 
 
-@pytest.mark.parametrize("vectors", [2, 6])
+@pytest.mark.parametrize("vectors", [2, 6, 16])
 def test_nan_in_a_vector_spoils_only_its_own_results(vectors):
     x = normal(vectors, 96)
     x[0, 5] = np.nan
@@ -100,6 +100,21 @@ def test_a_tensor_in_a_file():
         matmul(x, tensor)
 
 
+def test_swapped_arguments_are_named():
+    with open_gguf(TINY_Q8) as model:
+        for rows in (PACKED, PACKED.tobytes(), blocks(PACKED), model.tensors["output.weight"]):
+            for x in (normal(96), normal(96, 2), [0.5] * 96):
+                with pytest.raises(DataError, match="arguments are swapped"):
+                    matmul(rows, x)
+
+
+@pytest.mark.parametrize("vectors", range(1, 18))
+def test_any_number_of_vectors_has_float32s_accuracy(vectors):
+    x, packed = normal(vectors, 2048), encode(normal(37, 2048, seed=1))
+    exact = x.astype(float) @ decode(packed).T
+    assert np.linalg.norm(matmul(x, packed) - exact) < 4e-7 * np.linalg.norm(exact)
+
+
 def test_out_is_filled_and_returned():
     x, out = normal(4, 96), np.empty((4, 50), "f4")
     assert matmul(x, PACKED, out=out) is out
@@ -116,7 +131,7 @@ def test_out_is_filled_and_returned():
         (normal(96), PACKED[None], None, "must be one matrix"),
         (normal(96), PACKED[:, :-1], None, "not a multiple of a block's 34"),
         (normal(96), normal(50, 96), None, "must be packed bytes"),
-        (PACKED, normal(96), None, "uint8"),
+        (PACKED, PACKED, None, "uint8"),
         (normal(4, 96), PACKED, np.empty((50, 4), "f4"), r"out has shape \(50, 4\)"),
         (normal(4, 96), PACKED, np.empty((4, 50)), "must be float32"),
         (normal(96), PACKED, PACKED.reshape(-1)[:200].view("f4"), "overlaps"),

@@ -1,6 +1,7 @@
 """`matmul`: products with Q8_0 rows where they lie."""
 
 import functools
+import itertools
 import math
 from typing import Protocol, overload
 
@@ -26,6 +27,7 @@ from q8codec.formats.floats import FLOAT32
 from q8codec.formats.q8_0.decode import q8_0
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
 from q8codec.formats.q8_0.product import (
+    MOST_TOGETHER,
     MOST_VECTORS,
     ROW_MULTIPLE,
     multiply_batch,
@@ -34,7 +36,7 @@ from q8codec.formats.q8_0.product import (
 from q8codec.jit.program import DONE
 
 _FLOAT32 = np.dtype(np.float32)
-_LEAST_BATCH = 3  # fewer vectors do not repay decoding the rows
+_LEAST_BATCH = 16  # fewer vectors do not repay decoding the rows into memory
 _STAGED_BYTES = 1 << 20  # of vectors or rows that must be copied first, on each thread
 _PIECES_PER_THREAD = 4
 
@@ -53,6 +55,12 @@ def _every_fp16() -> Array:
     return _as_float32(np.arange(1 << 16, dtype=np.uint16).view(np.float16))
 
 
+def _even_share(count: int, most: int) -> int:
+    """The size of the fewest groups of at most `most` that hold `count`, made nearly equal."""
+    groups = math.ceil(count / most)
+    return math.ceil(count / groups)
+
+
 def multiply_run(x: Array, packed: Array, out: Array, first_block: int) -> None:
     """Fill `out`, whose rows need not be adjacent, from contiguous matrices that are not empty."""
     rows, row_blocks = len(packed), packed.shape[1] // BLOCK_BYTES
@@ -61,10 +69,12 @@ def multiply_run(x: Array, packed: Array, out: Array, first_block: int) -> None:
     if not (0 < vectors <= MOST_VECTORS and rows and out.shape == (vectors, rows)):
         raise ValueError(f"a kernel cannot multiply {x.shape} by {packed.shape} into {out.shape}")
     arguments = x, vectors, packed, rows, row_blocks, out, out.strides[0]
-    # multiply_vectors scales each block last, so a huge x can overflow there although the product
-    # does not. Whatever is not finite therefore gets a second opinion.
-    if vectors < _LEAST_BATCH and multiply_vectors.variant()(*arguments, _every_fp16()) == DONE:
-        return
+    if vectors < _LEAST_BATCH:
+        together = _even_share(vectors, MOST_TOGETHER)
+        if multiply_vectors.variant(together)(*arguments, _every_fp16()) == DONE:
+            return
+        # That kernel may scale each block last, so a huge x can overflow there although the
+        # product does not. Whatever is not finite therefore gets a second opinion.
     if multiply_batch.variant()(*arguments) != DONE:
         require_finite_blocks(q8_0, packed, first_block)
 
@@ -78,28 +88,62 @@ def _as_float32(run: Array) -> Array:
     return values
 
 
+def _is_float32_run(x: Array) -> bool:
+    return x.dtype == _FLOAT32 and x.flags.c_contiguous
+
+
+def _vectors_in_piece(x: Array, vectors: int) -> int:
+    """The number of threads plays no part, because the last bits of a result depend on this."""
+    most = MOST_VECTORS
+    if not _is_float32_run(x):
+        fit_when_copied = _STAGED_BYTES // (x.shape[-1] * FLOAT32.size)
+        most = min(most, max(fit_when_copied, MOST_TOGETHER))
+    return _even_share(vectors, most)
+
+
+def _rows_in_piece(packed: Array, workers: int) -> int:
+    rows, row_bytes = len(packed), packed.shape[1]
+    if workers > 1:
+        share = rows / (workers * _PIECES_PER_THREAD)
+        rows = math.ceil(share / ROW_MULTIPLE) * ROW_MULTIPLE
+    if not packed.flags.c_contiguous:
+        fit_when_copied = _STAGED_BYTES // row_bytes
+        rows = min(rows, max(fit_when_copied, 1))
+    return rows
+
+
 def _multiply_pieces(x: Array, packed: Array, out: Array, workers: int) -> None:
+    """Cut `out` into boxes, each the product of some vectors with some rows."""
     (vectors, rows), width, row_bytes = out.shape, x.shape[-1], packed.shape[1]
     flat_x, flat_packed = Flat(x, width, x.dtype), flat_bytes(packed)
-    batch, height = MOST_VECTORS, rows
-    if x.dtype != _FLOAT32 or not x.flags.c_contiguous:
-        batch = min(batch, max(_STAGED_BYTES // (width * FLOAT32.size), 4))
-    batch = -(-vectors // -(-vectors // batch))  # even, so that no lone vector is left over
-    if workers > 1:
-        height = -(-rows // (workers * _PIECES_PER_THREAD * ROW_MULTIPLE)) * ROW_MULTIPLE
-    if not packed.flags.c_contiguous:
-        height = min(height, max(_STAGED_BYTES // row_bytes, 1))
-    down = -(-rows // height)
+    vector_step, row_step = _vectors_in_piece(x, vectors), _rows_in_piece(packed, workers)
 
-    def multiply_piece(number: int) -> None:
-        first, top = number // down * batch, number % down * height
-        some_x = _as_float32(flat_x.read(first * width, (first + batch) * width))
-        some_rows = flat_packed.read(top * row_bytes, (top + height) * row_bytes)
-        target = out[first : first + batch, top : top + height]
-        first_block = top * row_bytes // BLOCK_BYTES
+    def multiply_piece(corner: tuple[int, int]) -> None:
+        first_vector, first_row = corner
+        end_vector, end_row = first_vector + vector_step, first_row + row_step
+        some_x = _as_float32(flat_x.read(first_vector * width, end_vector * width))
+        some_rows = flat_packed.read(first_row * row_bytes, end_row * row_bytes)
+        target = out[first_vector:end_vector, first_row:end_row]
+        first_block = first_row * row_bytes // BLOCK_BYTES
         multiply_run(some_x, some_rows.reshape(-1, row_bytes), target, first_block)
 
-    run_tasks(multiply_piece, range(-(-vectors // batch) * down), workers)
+    corners = itertools.product(range(0, vectors, vector_step), range(0, rows, row_step))
+    run_tasks(multiply_piece, list(corners), workers)
+
+
+def _operands(x: Values, data: object) -> tuple[Array, Array]:
+    try:
+        packed = as_bytes(data)
+    except DataError as error:
+        try:
+            as_bytes(getattr(x, "raw", x)), as_values(data)
+        except DataError:
+            raise error from None
+        raise DataError(
+            "the arguments are swapped: matmul(x, data) takes the vectors first and the packed"
+            " rows second, and gives x @ decode(data).T"
+        ) from None
+    return as_values(x), packed
 
 
 def _product_shape(x: Shape, stored: Shape) -> Shape:
@@ -170,7 +214,7 @@ def matmul(
 
 
 def _multiply(x: Values, data: object, out: Packed | None, threads: int | None) -> Packed:
-    values, packed = as_values(x), as_bytes(data)
+    values, packed = _operands(x, data)
     shape = _product_shape(values.shape, packed.shape)
     if out is None:
         out = result = np.empty(shape, np.float32)
@@ -183,7 +227,7 @@ def _multiply(x: Values, data: object, out: Packed | None, threads: int | None) 
         result.fill(0)
         return out
     packed, matrix = packed.reshape(rows, -1), result.reshape(vectors, rows)
-    direct = values.dtype == _FLOAT32 and values.flags.c_contiguous and packed.flags.c_contiguous
+    direct = _is_float32_run(values) and packed.flags.c_contiguous
     if direct and workers == 1 and vectors <= MOST_VECTORS:
         multiply_run(values, packed, matrix, 0)
     else:

@@ -8,6 +8,9 @@ kernels finish, and then refuse if any result is not finite. `rows` and `vectors
 and `out` has `out_stride` bytes from one vector's results to the next's.
 """
 
+import itertools
+from collections.abc import Iterator
+
 from q8codec.formats.floats import FP32_INFINITY, from_fp16, magnitude_bits
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES, CODES_OFFSET, SCALE_OFFSET
 from q8codec.jit.kernel import kernel
@@ -16,8 +19,14 @@ from q8codec.jit.shuffles import concatenated, transposed
 from q8codec.jit.vector import F32, I8, I16, I32, I64, Int64, Vec, joined
 
 _FLOAT = 4
-_ROWS_TOGETHER = 4  # in multiply_vectors, where they share each load of x
 _PREFETCH_BYTES = 4096
+
+# multiply_vectors keeps a sum in a register for each pair of a vector and a row. These are the rows
+# that fit beside each number of vectors.
+_ROWS_WITH_AVX512 = {1: 6, 2: 6, 3: 6, 4: 4, 5: 4}
+_ROWS_ELSEWHERE = {1: 4, 2: 3, 3: 2, 4: 2, 5: 2}
+MOST_TOGETHER = 5
+_STRETCH_BLOCKS = 64  # summed on their own, so that rounding errors do not pile up in a long row
 
 # multiply_batch keeps 3 x 4 sums in registers, which with their operands fill AVX2's sixteen.
 _PANEL_REGISTERS = 3
@@ -36,29 +45,49 @@ def _report_not_finite(program: Program, largest: Variable) -> None:
         program.refuse(program.constant(I64, 0))
 
 
-def _sum_of_each(sums: list[Vec]) -> Vec:
-    """Lane i is the total of the lanes of `sums[i]`."""
-    while sums[0].lanes > len(sums):
-        sums = [Vec.__add__(*vector.halves()) for vector in sums]
-    a, b, c, d = transposed(sums)
-    return (a + b) + (c + d)
+def _sum_of_each(sums: list[Vec]) -> list[Vec]:
+    """The total of each one's lanes, side by side in as few registers as hold them."""
+    lanes = width = sums[0].lanes  # `width` is how many lanes still belong to each total
+    while width := width // 2:
+        low = [lane for lane in range(2 * lanes) if not lane & width]
+        high = [lane + width for lane in low]
+        pairs = zip(sums[::2], [*sums[1::2], sums[-1]], strict=False)  # an odd one pairs itself
+        sums = [a.shuffle(low, b) + a.shuffle(high, b) for a, b in pairs]
+    return sums
 
 
-def _dots_with_codes(blocks: list[Address], parts: list[Vec]) -> list[Vec]:
-    """The products of each block's codes with 32 values, summed as far as one register.
+def _add_block_products(
+    values: list[Address], blocks: list[Address], every_fp16: Table, sums: list[Variable]
+) -> None:
+    """Add the products of some vectors' 32 values with some blocks, to a sum for each pair.
 
-    The blocks take turns, so that no instruction waits for the one just before it.
+    The pairs take turns, so that no instruction waits for the one just before it.
     """
-    lanes = parts[0].lanes
+    lanes = sums[0].lanes
+    columns = range(0, BLOCK_VALUES, lanes)
+    scales = [every_fp16.at((b + SCALE_OFFSET).load(I16).zero_extend(I64)) for b in blocks]
 
-    def codes(number: int) -> list[Vec]:
-        offset = CODES_OFFSET + number * lanes
-        return [(block + offset).load(I8, lanes).to(I32).to(F32) for block in blocks]
+    def codes(column: int) -> list[Vec]:
+        return [(b + (CODES_OFFSET + column)).load(I8, lanes).to(I32).to(F32) for b in blocks]
 
-    dots = [some * parts[0] for some in codes(0)]
-    for number, part in enumerate(parts[1:], 1):
-        dots = [some.product_plus(part, dot) for some, dot in zip(codes(number), dots, strict=True)]
-    return dots
+    def pairs(column: int, weights: list[Vec]) -> Iterator[tuple[Vec, Vec]]:
+        for start in values:
+            part = (start + column * _FLOAT).load(F32, lanes)
+            yield from ((weight, part) for weight in weights)
+
+    # A scale multiplies each register of codes, or each vector's dot product: whichever are fewer.
+    if len(columns) <= len(values):
+        for column in columns:
+            weights = [some * scale for some, scale in zip(codes(column), scales, strict=True)]
+            for (weight, part), total in zip(pairs(column, weights), sums, strict=True):
+                total.value = weight.product_plus(part, total.value)
+    else:
+        dots = [some * part for some, part in pairs(0, codes(0))]
+        for column in columns[1:]:
+            steps = zip(pairs(column, codes(column)), dots, strict=True)
+            dots = [some.product_plus(part, dot) for (some, part), dot in steps]
+        for dot, scale, total in zip(dots, scales * len(values), sums, strict=True):
+            total.value = dot.product_plus(scale, total.value)
 
 
 @kernel
@@ -72,37 +101,44 @@ def multiply_vectors(
     out: Address,
     out_stride: Int64,
     every_fp16: Address,
+    *,
+    together: int,
 ) -> None:
-    """For a vector or two, where reading the blocks takes most of the time.
+    """For a few vectors. Codes become floats in registers, once for each `together` vectors.
 
     `every_fp16` has the float32 value of each fp16 bit pattern. Looking a scale up there leaves
     the vector units, which limit the speed, to the codes.
     """
-    lanes, row_bytes = program.target.float_lanes, row_blocks * BLOCK_BYTES
-    largest = program.variable(program.constant(I32, 0, _ROWS_TOGETHER))
-    scales = Table(every_fp16, F32)
-    with program.loop(rows, _ROWS_TOGETHER) as first, program.loop(vectors) as vector:
-        # Past the end, the last row is simply done again.
-        numbers = [(first + i).minimum(rows - 1) for i in range(_ROWS_TOGETHER)]
-        starts = [packed + number * row_bytes for number in numbers]
-        ahead = starts[0] + row_bytes * _ROWS_TOGETHER + _PREFETCH_BYTES
-        sums = [program.variable(program.constant(F32, 0, lanes)) for _ in starts]
-        values = x + vector * row_blocks * (BLOCK_VALUES * _FLOAT)
-        with program.loop(row_blocks) as block:
-            (ahead + block * (_ROWS_TOGETHER * BLOCK_BYTES)).prefetch(_ROWS_TOGETHER * BLOCK_BYTES)
-            parts = [
-                (values + (block * BLOCK_VALUES + column) * _FLOAT).load(F32, lanes)
-                for column in range(0, BLOCK_VALUES, lanes)
-            ]
-            blocks = [start + block * BLOCK_BYTES for start in starts]
-            for here, dot, total in zip(blocks, _dots_with_codes(blocks, parts), sums, strict=True):
-                scale = scales.at((here + SCALE_OFFSET).load(I16).zero_extend(I64))
-                total.value = dot.product_plus(scale, total.value)
-        results = _sum_of_each([total.value for total in sums])
-        _note_largest(largest, results)
-        table = program.table(results)
-        for lane, number in enumerate(numbers):
-            (out + vector * out_stride + number * _FLOAT).store(table.at(lane))
+    lanes = program.target.float_lanes
+    height = (_ROWS_WITH_AVX512 if lanes == 16 else _ROWS_ELSEWHERE)[together]
+    row_bytes, vector_bytes = row_blocks * BLOCK_BYTES, row_blocks * (BLOCK_VALUES * _FLOAT)
+    largest = program.variable(program.constant(I32, 0, lanes))
+    zero = program.constant(F32, 0, lanes)
+    with program.loop(rows, height) as first_row, program.loop(vectors, together) as first_vector:
+        # Past the end, the last row or vector is simply done again.
+        some_rows = [(first_row + i).minimum(rows - 1) for i in range(height)]
+        some_vectors = [(first_vector + i).minimum(vectors - 1) for i in range(together)]
+        row_starts = [packed + row * row_bytes for row in some_rows]
+        vector_starts = [x + vector * vector_bytes for vector in some_vectors]
+        ahead = row_starts[0] + row_bytes * height + _PREFETCH_BYTES
+        totals = [program.variable(zero) for _ in range(0, together * height, lanes)]
+        with program.loop(row_blocks, _STRETCH_BLOCKS) as first_block:
+            sums = [program.variable(zero) for _ in range(together * height)]
+            with program.loop((row_blocks - first_block).minimum(_STRETCH_BLOCKS)) as number:
+                block = first_block + number
+                (ahead + block * (height * BLOCK_BYTES)).prefetch(height * BLOCK_BYTES)
+                values = [start + block * (BLOCK_VALUES * _FLOAT) for start in vector_starts]
+                blocks = [start + block * BLOCK_BYTES for start in row_starts]
+                _add_block_products(values, blocks, Table(every_fp16, F32), sums)
+            for total, stretch in zip(totals, _sum_of_each([s.value for s in sums]), strict=True):
+                total.value += stretch
+        for total in totals:
+            _note_largest(largest, total.value)
+        results = [program.spill(total.value) for total in totals]
+        for pair, (vector, row) in enumerate(itertools.product(some_vectors, some_rows)):
+            (out + vector * out_stride + row * _FLOAT).store(
+                results[pair // lanes].at(pair % lanes)
+            )
     _report_not_finite(program, largest)
 
 
