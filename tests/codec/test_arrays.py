@@ -94,6 +94,19 @@ def test_wide_or_deep_column_major_arrays(shape):
         encode(x, pad=True)
 
 
+@pytest.mark.parametrize("shape", [(2, 70, 4100), (3, 3000, 100), (2, 1, 5, 40, 2100)])
+@pytest.mark.parametrize("part", [np.s_[...], np.s_[..., 1:, :]], ids=["whole", "part"])
+def test_a_fortran_array_with_a_short_first_axis_is_cut_into_matrices(shape, part):
+    x = np.asfortranarray(normal(*shape))[part]
+    first, *_ = pieces.column_boxes(x, 32)
+    matrix = x[first].transpose(pieces.rows_as_stored(x)).reshape(-1, first[-1].stop)
+    assert len(matrix) > 100
+    assert np.shares_memory(matrix, x)
+    packed = encode(x.copy(), pad=True)
+    np.testing.assert_array_equal(encode(x, pad=True, threads=2), packed)
+    assert check(x, packed).exact  # which reads it in pieces, not boxes
+
+
 def test_lists_maps_and_broadcasts(tmp_path):
     x = normal(2, 64)
     np.save(tmp_path / "x.npy", x)

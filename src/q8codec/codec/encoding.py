@@ -22,7 +22,7 @@ from q8codec.codec.arrays import (
 from q8codec.codec.importance import importance_for
 from q8codec.codec.labels import byte_dtype
 from q8codec.codec.packer import Packer, packer_for
-from q8codec.codec.pieces import STAGED_COST, Box, Flat, column_boxes
+from q8codec.codec.pieces import STAGED_COST, Box, Flat, column_boxes, rows_as_stored
 from q8codec.codec.runs import padded_shape, worth_streaming
 from q8codec.codec.threads import MEMORY_BOUND, run_tasks, thread_count
 from q8codec.errors import DataError
@@ -88,8 +88,9 @@ def _encode_boxes(packer: Packer, values: Array, packed: Array, workers: int) ->
     def encode_box(box: Box) -> None:
         columns = box[-1].start, box[-1].stop
         start, stop = (blocks_in_row(n, format) * format.block_bytes for n in columns)
-        target = packed[(*box[:-1], slice(start, stop))]
-        matrix = values[box].reshape(-1, box[-1].stop - box[-1].start)
+        order = rows_as_stored(values)
+        target = packed[(*box[:-1], slice(start, stop))].transpose(order)
+        matrix = values[box].transpose(order).reshape(-1, box[-1].stop - box[-1].start)
         part = np.empty(target.size, BYTE)
         _encode_pieces(packer, matrix, part, 1)
         target[...] = part.reshape(target.shape)

@@ -49,19 +49,24 @@ def boxed(run: Array, shape: Shape, start: int) -> Iterator[tuple[Box, Array]]:
         used += math.prod(sizes)
 
 
+def _suits_the_kernel(rows: int, columns: int, itemsize: int) -> bool:
+    is_large = min(rows, columns) >= SQUARE and rows * columns >= _WORTH_A_KERNEL
+    return is_large and itemsize in INTEGER_OF_SIZE
+
+
 def _is_column_major(array: Array) -> bool:
     return (
         array.ndim > 1
-        and array.itemsize in INTEGER_OF_SIZE
         and array.strides[-2] == array.itemsize
-        and min(array.shape[-2:]) >= SQUARE
-        and array.shape[-2] * array.shape[-1] >= _WORTH_A_KERNEL
+        and _suits_the_kernel(array.shape[-2], array.shape[-1], array.itemsize)
     )
 
 
 def _can_transpose(target: Array, source: Array) -> bool:
     return (
-        _is_column_major(source)
+        source.ndim > 1
+        and 0 < source.strides[-2] < abs(source.strides[-1])
+        and _suits_the_kernel(source.shape[-2], source.shape[-1], source.itemsize)
         and target.shape == source.shape
         and target.strides[-1] == target.itemsize
         and target.flags.writeable
@@ -74,30 +79,47 @@ def copy_values(target: Array, source: Array) -> None:
             target[...] = source
     elif _can_transpose(target, source):
         transpose = transpose_matrix.variant(size=source.itemsize)
-        geometry = *source.shape[-2:], source.strides[-1], target.strides[-2]
         for index in np.ndindex(source.shape[:-2]):
-            transpose(source[index], target[index], *geometry)
+            matrix = source[index]
+            if matrix.strides[0] != matrix.itemsize:  # the kernel needs columns with no gaps
+                matrix = np.asfortranarray(matrix)
+            transpose(matrix, target[index], *matrix.shape, matrix.strides[1], target.strides[-2])
     elif source.dtype.kind == "V":  # bfloat16, which NumPy copies far faster as integers
         target.view(np.uint16)[...] = source.view(np.uint16)
     else:
         target[...] = source
 
 
+def rows_as_stored(array: Array) -> list[int]:
+    """The order of axes in which the array's rows follow each other as they do in memory."""
+    *leading, last = range(array.ndim)
+    return [*sorted(leading, key=lambda axis: -abs(array.strides[axis])), last]
+
+
 def column_boxes(array: Array, block_values: int) -> list[Box]:
     """Boxes that cover an array whose pieces would scatter over memory; none for other arrays.
 
     A transposed embedding is such an array, and box by box it encodes up to four times faster.
-    Each is flat but for the array's contiguous axis and its last, and starts on a block.
+    Each box starts on a block, and with its axes in the order of `rows_as_stored` it is one
+    column-major matrix.
     """
-    if array.itemsize not in array.strides[:-1]:
+    width = array.shape[-1]
+    band_fits = SQUARE * width * array.itemsize <= _STAGED_BYTES_AT_MOST // 4
+    if not array.size or array.itemsize not in array.strides[:-1]:
         return []
-    axis, last = array.strides.index(array.itemsize), array.ndim - 1
-    band_fits = SQUARE * array.shape[-1] * array.itemsize <= _STAGED_BYTES_AT_MOST // 4
-    if (axis == last - 1 and band_fits) or not _is_column_major(np.moveaxis(array, axis, -2)):
+    if band_fits and _is_column_major(array):
         return []
-    sides = [1] * array.ndim
-    sides[axis] = min(array.shape[axis], _BOX_HEIGHT)
-    sides[last] = max(_STAGED_ITEMS // sides[axis] // block_values, 1) * block_values
+    sides, height = [1] * array.ndim, 1
+    wanted_height = max(_BOX_HEIGHT, _STAGED_ITEMS // width)
+    for axis in reversed(rows_as_stored(array)[:-1]):
+        if array.strides[axis] == height * array.itemsize:  # it continues the box's columns
+            sides[axis] = min(array.shape[axis], wanted_height // height)
+            height *= sides[axis]
+            if sides[axis] < array.shape[axis]:
+                break
+    if not _suits_the_kernel(height, width, array.itemsize):
+        return []
+    sides[-1] = max(_STAGED_ITEMS // height // block_values, 1) * block_values
     cuts = (
         [slice(start, min(start + side, size)) for start in range(0, size, side)]
         for size, side in zip(array.shape, sides, strict=True)
@@ -124,10 +146,8 @@ class Flat:
         self.array, self.dtype = array, dtype
         self.shape = (*array.shape[:-1], width)
         self.size = math.prod(self.shape)
-        self.is_direct = array.flags.c_contiguous and (array.shape, array.dtype) == (
-            self.shape,
-            dtype,
-        )
+        is_alike = array.shape == self.shape and array.dtype == dtype
+        self.is_direct = is_alike and array.flags.c_contiguous
         self._flat = array.reshape(-1) if self.is_direct else None
 
     def step(self, unit: int) -> int:
