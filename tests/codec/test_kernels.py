@@ -20,7 +20,7 @@ from q8codec.codec.importance import Importance
 from q8codec.codec.packer import packer_for
 from q8codec.codec.pieces import transpose_matrix
 from q8codec.codec.selftest import Goldens
-from q8codec.formats.encoders.tile import encode_plain, encode_weighted
+from q8codec.formats.encoders.kernels import encode_plain, encode_weighted
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.q8_0.check import bound_blocks, check_blocks
@@ -324,7 +324,7 @@ def test_no_encoder_leaves_its_buffers_and_no_block_depends_on_its_lane(name):
     for encoder, ending in zip(encoders_of(name), ["encoded", "weighted"], strict=True):
         golden = np.frombuffer(goldens.read(f"{name}.{ending}"), "u1").reshape(len(matrix), -1)
         unit = row_blocks if encoder.whole_rows else 1
-        for count, at_end in itertools.product([1, 7, 33], [False, True]):
+        for count, at_end in itertools.product([1, 7, 65], [False, True]):
             rows, size = np.arange(count, 2 * count) % len(matrix), count * unit
             x = guarded(matrix[rows].ravel()[: size * format.block_values], at_end)
             expected = golden[rows].ravel()[: size * format.block_bytes]

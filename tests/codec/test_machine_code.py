@@ -7,13 +7,14 @@ from llvmlite import binding
 
 from q8codec.codec import runs
 from q8codec.formats.compare import sum_errors
+from q8codec.formats.encoders.kernels import encode_weighted
 from q8codec.formats.floats import FLOAT16, FLOAT32
 from q8codec.formats.q8_0.check import check_blocks
 from q8codec.formats.q8_0.decode import q8_0
 from q8codec.formats.q8_0.encode import encode_reference
 from q8codec.formats.q8_0.product import multiply_batch, multiply_vectors
 from q8codec.formats.q8_0.refine import encode_refined
-from q8codec.formats.registry import FORMAT_IDS, format_named
+from q8codec.formats.registry import FORMAT_IDS, encoders_of, format_named
 from q8codec.jit.target import Target
 
 VARIANTS = [
@@ -41,7 +42,9 @@ def assembly(kernel, target, options):
         pytest.skip("this llvmlite has no such back end")
     module, machine = kernel.lower(target, **options)
     code = machine.emit_assembly(module)
-    assert not re.findall(r"\w*(?:truncsfhf|extendhfsf|gnu_[fh]2[fh]|rintf|fmaf)\w*", code)
+    assert not re.findall(
+        r"\w*(?:truncsfhf|extendhfsf|gnu_[fh]2[fh]|rintf|roundevenf|sqrtf|fmaf)\w*", code
+    )
     return code
 
 
@@ -76,3 +79,14 @@ def test_every_type_converts_its_codes_a_vector_at_a_time(target):
         code = assembly(runs.decode_blocks, target, options)
         assert re.search(r"mulps|fmadd\d+ps|fm(?:ul|la)\.4s", code), name
         assert len(re.findall(r"cvtsi2ss|scvtf\s+s\d", code)) <= 2, name
+
+
+@pytest.mark.parametrize("target", CPUS, ids=lambda target: target.cpu)
+@pytest.mark.parametrize("name", ["Q4_K", "IQ4_NL"])
+def test_the_searches_are_vector_code_that_fuses_nothing(target, name, monkeypatch):
+    monkeypatch.setattr(
+        encode_weighted, "variant", lambda steps, form: {"steps": steps, "form": form}
+    )
+    code = assembly(encode_weighted, target, encoders_of(name)[1].compile(FLOAT16, False))
+    assert re.search(r"sqrtps|fsqrt\.4s", code)
+    assert not re.search(r"fn?m(?:add|sub|la|ls)|divss|fdiv\s+s\d", code)

@@ -12,7 +12,7 @@ def look_up_row(program: Program, table: bytes, index: Vec, kind: Kind, lanes: i
 
 
 def look_up_bytes(program: Program, table: bytes, indices: Vec) -> Vec:
-    """`table[index]` in each lane, for a table of 16 bytes and a multiple of 32 indices."""
+    """`table[index]` in each lane, for a table of 16 bytes and indices that fill registers."""
     builder, target = program.builder, program.target
     if not target.is_x86:
         name, lanes = "llvm.aarch64.neon.tbl1.v16i8", 16

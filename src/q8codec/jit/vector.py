@@ -183,6 +183,9 @@ class Vec:
     def minimum(self, other: Operand) -> "Vec":
         return self._intrinsic("smin", other)
 
+    def unsigned_minimum(self, other: Operand) -> "Vec":
+        return self._intrinsic("umin", other)
+
     def at_least(self, bound: Operand) -> "Vec":
         """The greater of two floats. A tie or a NaN gives the bound, as x86's instruction does."""
         return (self > bound).where(self, bound)

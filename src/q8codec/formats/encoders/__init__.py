@@ -4,7 +4,9 @@ ggml's searches are scalar, because a float sum depends on its order. Here each 
 works on a block of its own and adds in that same order, so the bytes are ggml's on every CPU.
 No product may be regrouped or fused with a sum.
 
-    tile.py        the kernels: they load blocks into lanes, and write what a type's steps choose
+    kernels.py     runs a type's steps on one tile after another
+    tile.py        loads blocks into lanes, and writes what the steps choose
+    weights.py     what an error in each value costs
     rounding.py    how ggml rounds, and finds a group's extremes
     centred.py     the searches for a scale, where levels lie on both sides of zero
     offset.py      the search for a scale and a minimum

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from q8codec.formats.encoders.rounding import (
     NEGLIGIBLE,
+    is_finite,
     nearest_between,
     peak,
     quick_level,
@@ -27,8 +28,9 @@ class Sums(NamedTuple):
     square: Vec
 
     def scale(self) -> Vec:
-        """The scale with the least weighted error for these levels."""
-        return (self.square > 0).where(self.cross / self.square, 0)
+        """The scale with the least weighted error for these levels, or NaN after an overflow."""
+        scale = (self.square > 0).where(self.cross / self.square, 0)
+        return is_finite(self.square).where(scale, float("nan"))
 
 
 class BestScale:
@@ -69,8 +71,10 @@ def search_scale(x: Series, weights: Series, reach: int, codes: Series) -> Vec:
     program, top = x.program, peak(x)
     weighted = x.another().fill(lambda i: weights[i] * x[i])
     best, best_multiplier = BestScale(x), x.variable()
-    with program.loop(2 * _TENTHS + 1) as trial:
-        multiplier = top.like(-(tenths_tried(trial, _TENTHS) + reach)) / top
+    multipliers = x.another(length=2 * _TENTHS + 1)  # ahead, so that no sum waits for a division
+    multipliers.fill(lambda trial: top.like(-(tenths_tried(trial, _TENTHS) + reach)) / top)
+    with multipliers.loop() as trial:
+        multiplier = multipliers[trial]
         sums = level_sums(
             weights, weighted, lambda i: quick_level(program, multiplier * x[i], -reach, reach - 1)
         )

@@ -1,10 +1,12 @@
 """The encoders of IQ4_NL and IQ4_XS."""
 
 from q8codec.formats import iq4
-from q8codec.formats.encoders.rounding import inverse, nearest_between, peak, sum_of_squares
+from q8codec.formats.encoders.kernels import Steps, encoders
+from q8codec.formats.encoders.rounding import inverse, nearest_between, peak
 from q8codec.formats.encoders.simple import pack_four_bits
-from q8codec.formats.encoders.tile import Tile, encoders
+from q8codec.formats.encoders.tile import Tile
 from q8codec.formats.encoders.uneven import nearest_code, search_uneven_scale
+from q8codec.formats.encoders.weights import block_spread, scaled_importances, squares
 from q8codec.formats.writer import BlockWriter, pack
 from q8codec.jit.series import Series
 from q8codec.jit.vector import F32, I32, Vec
@@ -15,12 +17,12 @@ _GROUP = 32
 def _group_scales(tile: Tile) -> Series:
     values = tile.values
     if tile.is_weighted:
-        weights_of = tile.weights(_GROUP, sum_of_squares(values) * (2 / values.length))
+        weights_of = scaled_importances(tile, _GROUP, block_spread(tile, 2))
+    else:
+        weights_of = squares(tile, _GROUP)
     scales = values.another(length=values.length // _GROUP)
     with scales.loop() as group:
-        x = values.part(group, _GROUP)
-        weights = weights_of(group) if tile.is_weighted else x.map(lambda value: value * value)
-        scales[group] = search_uneven_scale(x, weights)
+        scales[group] = search_uneven_scale(values.part(group, _GROUP), weights_of(group))
         tile.require_finite(scales[group])
     return scales
 
@@ -54,7 +56,7 @@ def _pack_iq4_xs(block: BlockWriter, codes: Vec, factors: Vec) -> None:
     block.store("group_scales_high", pack(factors, bits=2, span=1, lowest=4))
 
 
-ENCODERS = {
-    "IQ4_NL": encoders(iq4.iq4_nl, _choose_iq4_nl, pack_four_bits, costs=(16, 16)),
-    "IQ4_XS": encoders(iq4.iq4_xs, _choose_iq4_xs, _pack_iq4_xs, costs=(16, 16)),
-}
+# The search runs several trials at once, which keeps the CPU busy and takes its registers.
+_NL = Steps(iq4.iq4_nl, _choose_iq4_nl, pack_four_bits, registers=1)
+_XS = Steps(iq4.iq4_xs, _choose_iq4_xs, _pack_iq4_xs, registers=1)
+ENCODERS = {"IQ4_NL": encoders(_NL, costs=(16, 16)), "IQ4_XS": encoders(_XS, costs=(16, 16))}

@@ -5,20 +5,30 @@ rounds the values again, under the scales that a decoder will see.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from q8codec.formats import k_quants
 from q8codec.formats.encoders.centred import descend_to_scale, search_scale
 from q8codec.formats.encoders.factors import round_factors, search_factors
+from q8codec.formats.encoders.kernels import Steps, encoders
 from q8codec.formats.encoders.offset import WEIGHTED_SWEEP, Sweep, search_line
 from q8codec.formats.encoders.rounding import (
     NEGLIGIBLE,
     nearest,
     nearest_between,
     peak,
-    sum_of_squares,
     zero_where,
 )
-from q8codec.formats.encoders.tile import Tile, encoders
+from q8codec.formats.encoders.tile import Tile
+from q8codec.formats.encoders.weights import (
+    WeightsOf,
+    block_spread,
+    importances,
+    magnitudes,
+    raised_magnitudes,
+    scaled_importances,
+    squares,
+)
 from q8codec.formats.writer import BlockWriter, pack
 from q8codec.jit.series import Series
 from q8codec.jit.shuffles import concatenated
@@ -46,43 +56,49 @@ def _round_centred(tile: Tile, scale: Vec, reach: int, factor: Callable[[Vec], V
         )
 
 
-def _choose_q3_k(tile: Tile) -> None:
-    size = _SMALL_GROUP
-    scales, totals = (tile.values.another(length=_BLOCK // size) for _ in range(2))
-    tile.factors = factors = scales.another(I32)
-    if tile.is_weighted:
-        weights_of = tile.weights(size, sum_of_squares(tile.values) * (2 / _BLOCK))
+def _centred_scales(tile: Tile, search: Callable[[Vec, Series, Series], Vec]) -> Series:
+    """Each group's scale, from `search(group, values, codes)`."""
+    scales = tile.values.another(length=_BLOCK // _SMALL_GROUP)
     with scales.loop() as group:
-        x, codes = tile.values.part(group, size), tile.codes.part(group, size)
-        if tile.is_weighted:
-            weights = weights_of(group)
-            totals[group] = x.total(lambda i: weights[i])
-            scales[group] = search_scale(x, weights, 4, codes)
-        else:
-            scales[group] = descend_to_scale(x, 4, codes)
+        x, codes = (series.part(group, _SMALL_GROUP) for series in (tile.values, tile.codes))
+        scales[group] = search(group, x, codes)
         tile.require_finite(scales[group])
-    if tile.is_weighted:
-        scale = search_scale(scales, totals, 32, factors)
-    else:
-        top = peak(scales)
-        multiplier, is_zero = -32 / top, top.equals(0)
-        factors.fill(
-            lambda i: zero_where(is_zero, nearest_between(multiplier * scales[i], -32, 31) + 32)
-        )
-        scale = zero_where(is_zero, 1 / multiplier)
+    return scales
+
+
+def _q3_k_scale(tile: Tile, factors: Series) -> Vec:
+    scales = _centred_scales(tile, lambda group, x, codes: descend_to_scale(x, 4, codes))
+    top = peak(scales)
+    multiplier, is_zero = -32 / top, top.equals(0)
+    factors.fill(
+        lambda i: zero_where(is_zero, nearest_between(multiplier * scales[i], -32, 31) + 32)
+    )
+    return zero_where(is_zero, 1 / multiplier)
+
+
+def _weighted_q3_k_scale(tile: Tile, factors: Series) -> Vec:
+    weights_of = scaled_importances(tile, _SMALL_GROUP, block_spread(tile, 2))
+    totals = factors.another(F32)
+
+    def search(group: Vec, x: Series, codes: Series) -> Vec:
+        weights = weights_of(group)
+        totals[group] = weights.total(lambda i: weights[i])
+        return search_scale(x, weights, 4, codes)
+
+    return search_scale(_centred_scales(tile, search), totals, 32, factors)
+
+
+def _choose_q3_k(tile: Tile) -> None:
+    tile.factors = factors = tile.values.another(I32, _BLOCK // _SMALL_GROUP)
+    scale = (_weighted_q3_k_scale if tile.is_weighted else _q3_k_scale)(tile, factors)
     _round_centred(tile, tile.store_scale(scale), 4, lambda group: factors[group] - 32)
 
 
 def _choose_q6_k(tile: Tile) -> None:
-    size = _SMALL_GROUP
-    scales = tile.values.another(length=_BLOCK // size)
-    if tile.is_weighted:
-        weights_of = tile.importances(size)
-    with scales.loop() as group:
-        x = tile.values.part(group, size)
-        weights = weights_of(group) if tile.is_weighted else x.map(lambda value: value * value)
-        scales[group] = search_scale(x, weights, 32, tile.codes.part(group, size))
-        tile.require_finite(scales[group])
+    weights_of = (importances if tile.is_weighted else squares)(tile, _SMALL_GROUP)
+    scales = _centred_scales(
+        tile, lambda group, x, codes: search_scale(x, weights_of(group), 32, codes)
+    )
     top = peak(scales)
     multiplier, negligible = -128 / top, abs(top) < NEGLIGIBLE
     tile.factors = factors = scales.another(I32)
@@ -93,75 +109,70 @@ def _choose_q6_k(tile: Tile) -> None:
     _round_centred(tile, scale, 32, lambda group: factors[group])
 
 
-def _choose_offset(
-    tile: Tile,
-    size: int,
-    top: int,
-    top_factor: int,
-    sweep: Sweep,
-    own_weights: Callable[[Series], Series],
-    spread: float,
-    cut_factors: Callable[[Series], None],
-) -> None:
-    """Q2_K, Q4_K and Q5_K. `sweep` and `own_weights` are for use without importances.
+class _WithMinimums(NamedTuple):
+    """What sets Q2_K, Q4_K and Q5_K apart."""
 
-    `cut_factors` makes of the factors' bytes what the block's fields will hold.
-    """
-    program, groups = tile.program, _BLOCK // size
-    # Each of these has an item for every group's scale, and then one for every group's minimum.
-    found = tile.values.another(length=2 * groups)
-    tile.factors = factors = found.another(I32)
-    totals = found.another(length=groups)
-    if tile.is_weighted:
-        weights_of = tile.weights(size, sum_of_squares(tile.values) * (spread / _BLOCK))
-    with program.loop(groups) as group:
-        x = tile.values.part(group, size)
+    size: int  # of a group
+    top: int  # the greatest code
+    top_factor: int
+    spread: int  # with importances, the multiple of a block's mean square that is in the weights
+    plain_weights: Callable[[Tile, int], WeightsOf]  # these two are for use without importances
+    plain_sweep: Sweep
+    # Without importances and with them: how factors that are too large end up in their fields.
+    cuts: tuple[Callable[[Series], None], Callable[[Series], None]]
+
+    def choose(self, tile: Tile) -> None:
+        size, groups = self.size, _BLOCK // self.size
         if tile.is_weighted:
-            weights, sweep = weights_of(group), WEIGHTED_SWEEP
-            totals[group] = x.total(lambda i: weights[i])
+            weights_of = scaled_importances(tile, size, block_spread(tile, self.spread))
+            sweep = WEIGHTED_SWEEP
         else:
-            weights = own_weights(x)
-        line = search_line(x, weights, top, sweep, tile.codes.part(group, size))
-        found[group], found[group + groups] = line.scale, -line.minimum
+            weights_of, sweep = self.plain_weights(tile, size), self.plain_sweep
 
-    scales = found.another(length=2)
-    with scales.loop() as half:
-        items, chosen = found.part(half, groups), factors.part(half, groups)
-        if tile.is_weighted:
-            scales[half] = search_factors(items, totals, top_factor, chosen)
-        else:
-            scales[half] = round_factors(items, top_factor, chosen)
-    cut_factors(factors)
-    scale, minimum_scale = tile.store_scale(scales[0]), tile.store_scale(scales[1], "minimum_scale")
-    with program.loop(groups) as group:
-        step = scale * factors[group].to(F32)
-        depth = minimum_scale * factors[group + groups].to(F32)
-        _round_again(
-            tile, size, group, step, lambda value: nearest_between((value + depth) / step, 0, top)
-        )
+        # These two have an item for every group's scale, and then one for every group's minimum.
+        found, factors = (tile.values.another(kind, 2 * groups) for kind in (F32, I32))
+        totals = found.another(length=groups)
+        with tile.program.loop(groups) as group:
+            x, weights = tile.values.part(group, size), weights_of(group)
+            line = search_line(x, weights, self.top, sweep, tile.codes.part(group, size))
+            found[group], found[group + groups] = line.scale, -line.minimum
+            if tile.is_weighted:
+                totals[group] = weights.total(lambda i: weights[i])
 
+        scales = found.another(length=2)
+        with scales.loop() as half:
+            items, chosen = found.part(half, groups), factors.part(half, groups)
+            if tile.is_weighted:
+                scales[half] = search_factors(items, totals, self.top_factor, chosen)
+            else:
+                scales[half] = round_factors(items, self.top_factor, chosen)
+        self.cuts[tile.is_weighted](factors)
+        tile.factors = factors
 
-def _choose_q2_k(tile: Tile) -> None:
-    def cut_factors(factors: Series) -> None:
-        """The two factors share a byte, and a scale's that is too large runs into the other."""
-        for_scale, for_minimum = factors.part(0, 16), factors.part(1, 16)
-        for_minimum.fill(lambda i: (for_minimum[i] | for_scale[i] >> 4) & 15)
-        for_scale.fill(lambda i: for_scale[i] & 15)
+        scale = tile.store_scale(scales[0])
+        minimum_scale = tile.store_scale(scales[1], "minimum_scale")
+        with tile.program.loop(groups) as group:
+            step = scale * factors[group].to(F32)
+            depth = minimum_scale * factors[group + groups].to(F32)
 
-    sweep = Sweep(-0.5, 0.1, 16, penalty=abs)
-    _choose_offset(tile, _SMALL_GROUP, 3, 15, sweep, lambda x: x.map(abs), 1, cut_factors)
+            def code(value: Vec) -> Vec:
+                return nearest_between((value + depth) / step, 0, self.top)
 
-
-def _magnitudes_and_their_mean(x: Series) -> Series:
-    root_mean_square = (sum_of_squares(x) / x.length).sqrt()
-    return x.map(lambda value: root_mean_square + abs(value))
+            _round_again(tile, size, group, step, code)
 
 
 def _saturate(factors: Series) -> None:
     factors.fill(lambda i: factors[i].minimum(63))
 
 
-def _overflow(factors: Series) -> None:
+def _spill_into_minimums(factors: Series) -> None:
+    """A group's two factors share a byte, so the high bits of the first run into the second."""
+    for_scale, for_minimum = factors.part(0, 16), factors.part(1, 16)
+    for_minimum.fill(lambda i: (for_minimum[i] | for_scale[i] >> 4) & 15)
+    for_scale.fill(lambda i: for_scale[i] & 15)
+
+
+def _spill_into_last_groups(factors: Series) -> None:
     """The high bits of the first four groups' factors run into those of the last four."""
     with factors.program.loop(2) as half, factors.program.loop(4) as i:
         eight = factors.part(half, 8)
@@ -169,14 +180,25 @@ def _overflow(factors: Series) -> None:
         eight[i] &= 63
 
 
-def _choose_q4_k(tile: Tile) -> None:
-    sweep, cut_factors = Sweep(-1.0, 0.1, 21), _overflow if tile.is_weighted else _saturate
-    _choose_offset(tile, _LARGE_GROUP, 15, 63, sweep, _magnitudes_and_their_mean, 2, cut_factors)
-
-
-def _choose_q5_k(tile: Tile) -> None:
-    sweep = Sweep(-0.5, 0.1, 16)
-    _choose_offset(tile, _LARGE_GROUP, 31, 63, sweep, _magnitudes_and_their_mean, 2, _saturate)
+_Q2_K = _WithMinimums(
+    size=_SMALL_GROUP,
+    top=3,
+    top_factor=15,
+    spread=1,
+    plain_weights=magnitudes,
+    plain_sweep=Sweep(-0.5, 0.1, 16, penalty=abs),
+    cuts=(_spill_into_minimums, _spill_into_minimums),
+)
+_Q4_K = _WithMinimums(
+    size=_LARGE_GROUP,
+    top=15,
+    top_factor=63,
+    spread=2,
+    plain_weights=raised_magnitudes,
+    plain_sweep=Sweep(-1.0, 0.1, 21),
+    cuts=(_saturate, _spill_into_last_groups),
+)
+_Q5_K = _Q4_K._replace(top=31, plain_sweep=Sweep(-0.5, 0.1, 16), cuts=(_saturate, _saturate))
 
 
 def _pack_q2_k(block: BlockWriter, codes: Vec, factors: Vec) -> None:
@@ -214,9 +236,9 @@ def _pack_q6_k(block: BlockWriter, codes: Vec, factors: Vec) -> None:
 
 
 ENCODERS = {
-    "Q2_K": encoders(k_quants.q2_k, _choose_q2_k, _pack_q2_k, costs=(32, 64)),
-    "Q3_K": encoders(k_quants.q3_k, _choose_q3_k, _pack_q3_k, costs=(24, 20)),
-    "Q4_K": encoders(k_quants.q4_k, _choose_q4_k, _pack_q4_k, costs=(32, 56)),
-    "Q5_K": encoders(k_quants.q5_k, _choose_q5_k, _pack_q5_k, costs=(24, 56)),
-    "Q6_K": encoders(k_quants.q6_k, _choose_q6_k, _pack_q6_k, costs=(16, 16)),
+    "Q2_K": encoders(Steps(k_quants.q2_k, _Q2_K.choose, _pack_q2_k), costs=(28, 64)),
+    "Q3_K": encoders(Steps(k_quants.q3_k, _choose_q3_k, _pack_q3_k), costs=(16, 20)),
+    "Q4_K": encoders(Steps(k_quants.q4_k, _Q4_K.choose, _pack_q4_k), costs=(32, 56)),
+    "Q5_K": encoders(Steps(k_quants.q5_k, _Q5_K.choose, _pack_q5_k), costs=(24, 56)),
+    "Q6_K": encoders(Steps(k_quants.q6_k, _choose_q6_k, _pack_q6_k), costs=(16, 16)),
 }

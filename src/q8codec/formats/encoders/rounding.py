@@ -1,9 +1,9 @@
 """How ggml rounds, and finds a group's extremes."""
 
-from q8codec.formats.floats import FP32_INFINITY, magnitude_bits
+from q8codec.formats.floats import FP32_INFINITY, float_bits, magnitude_bits
 from q8codec.jit.program import Program
 from q8codec.jit.series import Series
-from q8codec.jit.vector import I32, Vec
+from q8codec.jit.vector import F32, I32, Vec
 
 NEGLIGIBLE = 1e-15  # a group whose magnitudes are all under this counts as zeros
 ROUNDING_REACH = 2.0**22 - 1
@@ -20,8 +20,13 @@ def nearest_between(x: Vec, low: int, high: int) -> Vec:
 
 
 def quick_level(program: Program, x: Vec, low: int, high: int) -> Vec:
-    """`nearest_between` as a float, in half the instructions, for x within ROUNDING_REACH."""
-    x = x.at_least(low).at_most(high)
+    """`nearest_between` as a float, in half the instructions, for x within ROUNDING_REACH.
+
+    `low` may not be positive.
+    """
+    # The bits of floats order as their magnitudes do, and more of a CPU's units compare integers.
+    bits = x.view(I32).minimum(float_bits(high))
+    x = (bits.unsigned_minimum(float_bits(low)) if low < 0 else bits.maximum(0)).view(F32)
     return x.whole() if program.target.rounds_floats else x + _ROUNDER - _ROUNDER
 
 
@@ -58,7 +63,3 @@ def least_and_greatest(x: Series) -> tuple[Vec, Vec]:
         least.value = x[i].at_most(least.value)
         greatest.value = x[i].at_least(greatest.value)
     return least.value, greatest.value
-
-
-def sum_of_squares(x: Series) -> Vec:
-    return x.total(lambda i: x[i] * x[i])

@@ -4,6 +4,7 @@ from functools import partial
 
 from q8codec.formats import simple
 from q8codec.formats.encoders.centred import search_scale
+from q8codec.formats.encoders.kernels import Steps, encoders
 from q8codec.formats.encoders.offset import WEIGHTED_SWEEP, search_line
 from q8codec.formats.encoders.rounding import (
     inverse,
@@ -12,14 +13,15 @@ from q8codec.formats.encoders.rounding import (
     peak,
     zero_unless_finite,
 )
-from q8codec.formats.encoders.tile import Tile, encoders
+from q8codec.formats.encoders.tile import Tile
+from q8codec.formats.encoders.weights import row_spread, scaled_importances
 from q8codec.formats.writer import BlockWriter, pack
 from q8codec.jit.series import Series
 from q8codec.jit.vector import I32, Vec
 
 
 def _weights(tile: Tile) -> Series:
-    return tile.weights(tile.values.length, tile.row_mean_square())(0)
+    return scaled_importances(tile, tile.values.length, row_spread(tile))(0)
 
 
 def _choose_centred(tile: Tile, reach: int) -> None:
@@ -58,11 +60,13 @@ def _pack_five_bits(block: BlockWriter, codes: Vec) -> None:
     block.store("high_bits", (codes > 15).view(I32))
 
 
-_CENTRED = partial(encoders, costs=(2, 16), whole_rows=True)
-_OFFSET = partial(encoders, costs=(2, 56), whole_rows=True)
+_Q4_0 = Steps(simple.q4_0, partial(_choose_centred, reach=8), pack_four_bits)
+_Q5_0 = Steps(simple.q5_0, partial(_choose_centred, reach=16), _pack_five_bits)
+_Q4_1 = Steps(simple.q4_1, partial(_choose_offset, top=15), pack_four_bits)
+_Q5_1 = Steps(simple.q5_1, partial(_choose_offset, top=31), _pack_five_bits)
 ENCODERS = {
-    "Q4_0": _CENTRED(simple.q4_0, partial(_choose_centred, reach=8), pack_four_bits),
-    "Q5_0": _CENTRED(simple.q5_0, partial(_choose_centred, reach=16), _pack_five_bits),
-    "Q4_1": _OFFSET(simple.q4_1, partial(_choose_offset, top=15), pack_four_bits),
-    "Q5_1": _OFFSET(simple.q5_1, partial(_choose_offset, top=31), _pack_five_bits),
+    "Q4_0": encoders(_Q4_0, costs=(2, 16), whole_rows=True),
+    "Q5_0": encoders(_Q5_0, costs=(2, 16), whole_rows=True),
+    "Q4_1": encoders(_Q4_1, costs=(2, 56), whole_rows=True),
+    "Q5_1": encoders(_Q5_1, costs=(2, 56), whole_rows=True),
 }

@@ -1,0 +1,143 @@
+"""The encoders of the types beside Q8_0. test_kernels.py runs their goldens on other CPUs."""
+
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import llama_cpp
+from q8codec import DataError, encode
+from q8codec.codec.selftest import Goldens
+from support import normal
+
+TYPES = Goldens().manifest["encoders"]
+each_type = pytest.mark.parametrize("name", TYPES)
+with_and_without = pytest.mark.parametrize("weighted", [False, True])
+
+SHAPES = {
+    "ordinary": lambda x: x,
+    "zero": lambda x: x * 0,
+    "constant": lambda x: x * 0 + x[0],
+    "nearly constant": lambda x: x[0] + x * 2.0**-20,
+    "positive": np.abs,
+    "negative": lambda x: -np.abs(x),
+    "far from zero": lambda x: x[0] + x / 64,
+    "sparse": lambda x: x * (np.abs(x) > 1.7),
+    "tied": lambda x: np.round(x * 4) / 4,
+    "signs": np.sign,
+    "tiny": lambda x: x * 2.0**-24,
+}
+
+
+@st.composite
+def matrices(draw):
+    """Rows of runs of 16 or 32 values, each run of one shape, at any size that float32 has."""
+    shape, run = (
+        (draw(st.integers(1, 9)), draw(st.sampled_from([256, 768]))),
+        draw(st.sampled_from([16, 32])),
+    )
+    random = np.random.RandomState(draw(st.integers(0, 2**32 - 1)))
+    shapes = [SHAPES[name] for name in draw(st.lists(st.sampled_from(list(SHAPES)), min_size=1))]
+    runs = random.standard_normal(shape).reshape(-1, run)
+    x = np.reshape([shapes[random.randint(len(shapes))](values) for values in runs], shape)
+    x[0, :run] = draw(arrays("f4", run, elements=st.floats(-4, 4, width=32)))
+    power = draw(st.integers(-150, 29) | st.integers(-26, 10))
+    return np.ldexp(x, power).astype("f4")
+
+
+@st.composite
+def importances(draw, width):
+    """Even or uneven, small or large, and with any share of zeros."""
+    x = normal(2, width, seed=draw(st.integers(0, 1000))).astype(float)
+    kept = x[0] > draw(st.sampled_from([-9, 0, 1.5, 9]))
+    return np.ldexp(np.exp(x[1] * draw(st.integers(0, 3))) * kept, draw(st.integers(-40, 20)))
+
+
+@pytest.mark.llama
+@each_type
+@with_and_without
+@settings(max_examples=200)
+@given(matrices(), st.data())
+def test_the_bytes_are_llama_cpps_unless_it_cannot_hold_the_values(name, weighted, x, data):
+    importance = data.draw(importances(x.shape[1])) if weighted else None
+    expected = llama_cpp.encode(x, name, importance)
+    if np.abs(x).max() < 2**29 and np.isfinite(llama_cpp.dequantize(expected, name)).all():
+        assert encode(x, type=name, importance=importance).tobytes() == expected.tobytes()
+    else:
+        with pytest.raises(DataError, match="scale overflows"):
+            encode(x, type=name, importance=importance)
+
+
+@pytest.mark.llama
+@pytest.mark.parametrize("name", ["Q2_K", "Q4_K", "Q5_K", "Q4_1"])
+def test_factors_that_overflow_and_roundings_that_wrap_are_llama_cpps(name):
+    """Both need a nearly constant group in which one or two values matter, and are rare then."""
+    x = normal(512, 24, 1) + np.ldexp(
+        normal(512, 24, 32, seed=1), -(np.arange(512) % 24)[:, None, None]
+    )
+    x = x.reshape(512, -1)
+    importance = np.exp(normal(768, seed=2)) * (normal(768, seed=3) > 1.5)
+    expected = llama_cpp.encode(x, name, importance)
+    assert encode(x, type=name, importance=importance).tobytes() == expected.tobytes()
+
+
+@each_type
+@with_and_without
+@pytest.mark.parametrize(
+    ("value", "named"),
+    [(np.nan, "NaN"), (-np.inf, "-infinity"), (4e8, "400000000"), (-3e38, r"-3\S+e\+38")],
+)
+def test_what_cannot_be_held_is_refused_with_its_place(name, weighted, value, named):
+    x = normal(70, 512)
+    x[67, 301] = x[69, 5] = value
+    with pytest.raises(DataError, match=rf"cannot encode {named} at index \(67, 301\)"):
+        encode(x, type=name, importance=np.ones(512) if weighted else None)
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q3_K", "Q4_K", "Q6_K", "IQ4_XS"])
+@pytest.mark.parametrize("importance", [2e37, 3e38, 1e300])
+def test_importances_that_overflow_the_sums_are_refused(name, importance):
+    with pytest.raises(DataError, match="importances"):
+        encode(normal(2, 256), type=name, importance=np.full(256, importance))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64, ">f4"])
+def test_other_floats_give_the_bytes_of_their_float32_values(dtype):
+    x, importance = normal(70, 96).astype(dtype), np.arange(96)
+    found, expected = (encode(y, type="Q5_0", importance=importance) for y in (x, x.astype("f4")))
+    assert found.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q4_K"])
+def test_no_row_depends_on_the_others_or_on_the_threads(name):
+    x, importance = normal(150, 768) * np.exp(normal(150, 1, seed=1)), np.exp(normal(768, seed=2))
+    rows = b"".join(encode(row, type=name, importance=importance).tobytes() for row in x)
+    for threads in (1, 3):
+        assert encode(x, type=name, importance=importance, threads=threads).tobytes() == rows
+
+
+def run_python(code):
+    return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout
+
+
+def test_the_kernels_with_the_most_on_their_stack_run_in_a_thread_of_512_kib():
+    code = """
+import threading, numpy as np, q8codec
+threading.stack_size(512 << 10)
+x = np.ones(256)
+work = lambda: print([q8codec.encode(x, type=t, importance=x).size for t in ("Q2_K", "Q4_K")])
+threading.Thread(target=work).start()
+"""
+    assert run_python(code).strip() == b"[84, 144]"
+
+
+def test_decoding_loads_no_encoder():
+    code = "import sys, q8codec; q8codec.decode(bytes(144), type='Q4_K'); print(*sys.modules)"
+    modules = run_python(code).split()
+    assert b"q8codec.formats.k_quants" in modules
+    assert b"q8codec.formats.encoders" not in modules
