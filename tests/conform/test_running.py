@@ -13,6 +13,7 @@ import pytest
 
 from q8codec import encode
 from q8codec.conform import cases, seeded
+from q8codec.formats.registry import format_named
 from support import Q8, normal
 
 # Quick to start, since it imports nothing. It answers from a table that the fixture below writes.
@@ -30,7 +31,7 @@ sys.stdout.buffer.write(answer)
 def replaying(q8, monkeypatch):
     """Runs a program that is right but for `twist`, on few seeded blocks."""
     monkeypatch.setattr(cases, "seeded_values", lambda seed: [("near ties", normal(80, 32))])
-    every = cases.encoder_cases(cases.Goldens(), 0)
+    every = cases.encoder_cases(cases.Goldens(), format_named("Q8_0"), 0)
     answers = {case.input.tobytes(): (case.expected.tobytes(), case.kind) for case in every}
     Path("answers").write_bytes(marshal.dumps(answers))
 

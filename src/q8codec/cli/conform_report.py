@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from q8codec.cli.terminal import counted, table
 
 if TYPE_CHECKING:
-    from q8codec.conform.evidence import Evidence, Field
     from q8codec.conform.trial import CaseReport, ConformReport
+    from q8codec.conform.wrong_block import Field, WrongBlock
 
 _APART = "Not counted, since the spec refuses the input or C leaves the result undefined:"
 _BYTES_IN_LINE = 16
@@ -74,7 +74,7 @@ def _value_rows(expected: "Field", actual: "Field") -> Iterator[list[str]]:
         yield ["actual", f"value {i}", _with_number(wrong[i], actual.numbers[i])]
 
 
-def _evidence_lines(evidence: "Evidence") -> Iterator[str]:
+def _evidence_lines(evidence: "WrongBlock") -> Iterator[str]:
     rows = [row for field in evidence.input for row in _input_rows(field)]
     for expected, actual in zip(evidence.expected, evidence.actual, strict=True):
         rows += (_value_rows if expected.name == "values" else _block_rows)(expected, actual)

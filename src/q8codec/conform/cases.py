@@ -7,18 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from q8codec.codec.arrays import output_form, storage_dtype
+from q8codec.codec.encoding import encode
 from q8codec.codec.runs import widened
 from q8codec.codec.selftest import Goldens
 from q8codec.conform.misreadings import decode_or_nan
-from q8codec.conform.seeded import float_fields, seeded_blocks, seeded_values
+from q8codec.conform.seeded import float_fields, seeded_blocks, seeded_groups, seeded_values
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.q8_0 import readable
-from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES, MAGNITUDE_LIMIT
+from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES, CODES_OFFSET, MAGNITUDE_LIMIT
 
 Kind: TypeAlias = Literal["golden", "seeded", "undefined", "refused"]
 Rows: TypeAlias = NDArray[np.uint8]  # a row of bytes for each block
 
 _SHORT_RUNS = (1, 2, 7, 63)  # blocks; for the remainders of unrolled and vectorised loops
+_LEAST_GROUP = 16
 
 
 class Case(NamedTuple):
@@ -28,6 +30,7 @@ class Case(NamedTuple):
     kind: Kind
     input: Rows
     expected: Rows
+    defined_bytes: int | None = None  # how many of a block's first bytes C defines, if not all
 
 
 def _value_rows(values: NDArray[np.floating], per_block: int) -> Rows:
@@ -63,18 +66,46 @@ def _encodable_cases(goldens: Goldens, seed: int) -> Iterator[tuple[Case, NDArra
         yield case, readable.has_undefined_codes(work)
 
 
-def encoder_cases(goldens: Goldens, seed: int) -> Iterator[Case]:
-    """Blocks that a sound program may die on come last, in cases of their own."""
+def _q8_0_cases(goldens: Goldens, seed: int) -> Iterator[Case]:
     inputs, outputs = [], []
     for case, undefined in _encodable_cases(goldens, seed):
         inputs.append(case.input[undefined])
         outputs.append(case.expected[undefined])
         case = case._replace(input=case.input[~undefined], expected=case.expected[~undefined])
         yield from _with_short_runs(case) if case.name == "near ties" else [case]
-    yield Case("1 / d overflows", "undefined", np.vstack(inputs), np.vstack(outputs))
-    for name, value in {"NaN": np.nan, "infinity": np.inf, "too large": MAGNITUDE_LIMIT}.items():
-        x = np.append(np.ones(BLOCK_VALUES - 1), value)
-        yield Case(name, "refused", _value_rows(x, BLOCK_VALUES), np.zeros((1, BLOCK_BYTES), "u1"))
+    yield Case("1 / d overflows", "undefined", np.vstack(inputs), np.vstack(outputs), CODES_OFFSET)
+
+
+def _may_be_undefined(x: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """The blocks with a group so narrow that an inverse may overflow, or a rounding wrap."""
+    groups = x.reshape(len(x), -1, _LEAST_GROUP)
+    spans, largest = np.ptp(groups, axis=2), np.abs(groups).max(axis=2)
+    is_narrow = (spans > 0) & (spans < largest * 2.0**-12) | (largest > 0) & (largest < 1e-30)
+    return np.asarray(is_narrow.any(axis=1))
+
+
+def _other_cases(goldens: Goldens, format: BlockFormat, seed: int) -> Iterator[Case]:
+    x = goldens.encoder_input()[0].reshape(-1, format.block_values)
+    values = _value_rows(x, format.block_values)
+    packed = _rows(goldens.read(f"{format.name}.encoded"), format.block_bytes)
+    undefined = _may_be_undefined(x)
+    yield Case(format.name, "golden", values[~undefined], packed[~undefined])
+    for name, x in seeded_groups(format, seed):
+        x = x[~_may_be_undefined(x)]
+        expected = encode(x, type=format.name).view(np.uint8)
+        case = Case(name, "seeded", _value_rows(x, format.block_values), expected)
+        yield from _with_short_runs(case) if name == "weights" else [case]
+    yield Case("narrow groups", "undefined", values[undefined], packed[undefined], 0)
+
+
+def encoder_cases(goldens: Goldens, format: BlockFormat, seed: int) -> Iterator[Case]:
+    """Blocks that a sound program may die on come last, in cases of their own."""
+    is_q8_0 = format.name == "Q8_0"
+    yield from _q8_0_cases(goldens, seed) if is_q8_0 else _other_cases(goldens, format, seed)
+    too_large = MAGNITUDE_LIMIT if is_q8_0 else 1e9
+    for name, value in {"NaN": np.nan, "infinity": np.inf, "too large": too_large}.items():
+        given = _value_rows(np.append(np.ones(format.block_values - 1), value), format.block_values)
+        yield Case(name, "refused", given, np.zeros((1, format.block_bytes), np.uint8))
 
 
 def _golden_decodings(goldens: Goldens, format: BlockFormat) -> Iterator[Case]:

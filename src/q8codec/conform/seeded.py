@@ -65,17 +65,17 @@ def _patterns(random: RandomState) -> Numbers:
         alone * 1e4 + ordinary[-BLOCK_VALUES:],
     ]
     blocks = np.vstack(kinds).astype(np.float32)
-    return random.permutation(np.vstack([blocks, -blocks]))
+    return np.vstack([blocks, -blocks])
 
 
-def _weights(random: RandomState) -> Numbers:
+def _weights(random: RandomState, blocks: int) -> Numbers:
     """Normal values as float32, float16 and bfloat16. The short types have many exact ties."""
-    x = (random.standard_normal((_BLOCKS // 3, BLOCK_VALUES)) * 0.02).astype(np.float32)
+    x = (random.standard_normal((blocks // 3, BLOCK_VALUES)) * 0.02).astype(np.float32)
     return np.vstack([x, x.astype(np.float16), (x.view(np.int32) & -(1 << 16)).view(np.float32)])
 
 
 def seeded_values(seed: int) -> Iterator[tuple[str, NDArray[np.float32]]]:
-    """Named arrays for an encoder, with a row for each block."""
+    """Named arrays for an encoder of Q8_0, with a row for each block."""
     random = RandomState(seed)
     yield "near ties", _near_ties(random, np.exp2(random.uniform(-18, 22, _BLOCKS)))
     # With so short a d, every half step is a float32. With a power of two, x * r is exact too.
@@ -84,9 +84,22 @@ def seeded_values(seed: int) -> Iterator[tuple[str, NDArray[np.float32]]]:
     yield "exact ties", _near_ties(random, exact_steps * MAX_CODE)
     any_float = random.randint(0, float_bits(MAGNITUDE_LIMIT), _BLOCKS, np.int32).view(np.float32)
     yield "every magnitude", _near_ties(random, any_float)
-    yield "patterns", _patterns(random)
-    yield "weights", _weights(random)
+    yield "patterns", random.permutation(_patterns(random))
+    yield "weights", _weights(random, _BLOCKS)
     yield "scale boundaries", _near_ties(random, _scale_boundaries())
+
+
+def seeded_groups(format: BlockFormat, seed: int) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """The same for an encoder of another type."""
+    random, shape = RandomState(seed), (-1, format.block_values)
+    yield "weights", _weights(random, 6 * _BLOCKS + 6).reshape(shape)
+    # Smaller, so that fp16 holds any minimum. Blocks of one pattern, and then blocks of several.
+    patterns = _patterns(random) / np.float32(16)
+    yield "patterns", np.vstack([patterns, random.permutation(patterns)]).reshape(shape)
+    x = random.standard_normal(_BLOCKS * BLOCK_VALUES + BLOCK_VALUES).astype(np.float32)
+    x = x.reshape(shape)
+    yield "ties", (np.clip(np.round(x * 8), -16, 16) / 16).astype(np.float32)
+    yield "every magnitude", np.ldexp(x, random.randint(-90, 12, (len(x), 1)))
 
 
 def float_fields(dtype: np.dtype[Any]) -> list[str]:

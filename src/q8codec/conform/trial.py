@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from q8codec.codec.diagnosis import Diagnosis, diagnose
+from q8codec.codec.packer import packer_for
 from q8codec.codec.selftest import Goldens
 from q8codec.conform.cases import Case, Kind, Rows, decoder_cases, encoder_cases
 from q8codec.conform.decoder_diagnosis import diagnose_decoder
-from q8codec.conform.evidence import Evidence, evidence_of
+from q8codec.conform.fusing import diagnose_fusing
 from q8codec.conform.running import Outcome, run_program
+from q8codec.conform.wrong_block import WrongBlock, wrong_block
 from q8codec.formats.format import BlockFormat
-from q8codec.formats.q8_0.layout import CODES_OFFSET
 from q8codec.formats.registry import format_named
 
 Status: TypeAlias = Literal[
@@ -44,7 +45,7 @@ class ConformReport:
     type: str
     reference: str
     cases: list[CaseReport]
-    evidence: Evidence | None
+    evidence: WrongBlock | None
     diagnosis: Diagnosis | None
     failing_input: bytes | None  # of the evidence's case, or else of the first that failed
 
@@ -93,8 +94,7 @@ def _judge(case: Case, outcome: Outcome, seconds: float) -> tuple[CaseReport, _A
 
     actual = np.frombuffer(outcome.stdout, np.uint8).reshape(case.expected.shape)
     unlike = actual != case.expected
-    defined = unlike[:, :CODES_OFFSET] if case.kind == "undefined" else unlike
-    answer = _Answer(case, actual, np.count_nonzero(defined, axis=1))
+    answer = _Answer(case, actual, np.count_nonzero(unlike[:, : case.defined_bytes], axis=1))
     if wrong := np.count_nonzero(answer.wrong_bytes):
         return report(True, "differs", f"differs in {wrong:,}"), answer
     if other := np.count_nonzero(unlike.any(axis=1)):
@@ -111,6 +111,26 @@ def _diagnosis(answers: list[_Answer], format: BlockFormat, encoding: bool) -> D
     return diagnose_decoder(format, given, expected, actual)
 
 
+def _fusing_diagnosis(
+    answers: list[_Answer], format: BlockFormat
+) -> tuple[Diagnosis, list[_Answer]]:
+    """The diagnosis, and the answers with only those wrong blocks marked that bear it out."""
+    chosen = [np.flatnonzero(answer.wrong_bytes) for answer in answers]
+    samples = (
+        (answer.case.input[blocks], answer.case.expected[blocks], answer.actual[blocks])
+        for answer, blocks in zip(answers, chosen, strict=True)
+    )
+    given, expected, actual = map(np.vstack, zip(*samples, strict=True))
+    diagnosis, telling = diagnose_fusing(format, given.view("<f4"), expected, actual)
+    narrowed = []
+    for answer, blocks in zip(answers, chosen, strict=True):
+        kept, telling = blocks[telling[: len(blocks)]], telling[len(blocks) :]
+        wrong_bytes = np.zeros_like(answer.wrong_bytes)
+        wrong_bytes[kept] = answer.wrong_bytes[kept]
+        narrowed.append(answer._replace(wrong_bytes=wrong_bytes))
+    return diagnosis, narrowed
+
+
 def _reference(goldens: Goldens, format: BlockFormat) -> str:
     newer = goldens.manifest["newer llama.cpp"]
     if format.name in newer["types"]:
@@ -119,23 +139,23 @@ def _reference(goldens: Goldens, format: BlockFormat) -> str:
 
 
 def try_program(
-    command: Sequence[str], *, decodes: str | None, seconds: float, seed: int
+    command: Sequence[str], *, type: str, encoding: bool, seconds: float, seed: int
 ) -> ConformReport:
     """Hold a program against llama.cpp.
 
     Args:
         command: The program and its arguments.
-        decodes: The type that it decodes, or None if it encodes Q8_0.
+        type: The type of its blocks.
+        encoding: Whether it encodes. If not, it decodes.
         seconds: The time limit for each case. Once one reaches it, the rest are not run.
         seed: Chooses the seeded cases.
 
     Raises:
-        DataError: If the type is not known.
+        DataError: If the type is not known, or has no encoder to compare with.
         FileError: If the program cannot be started.
     """
-    goldens, encoding = Goldens(), decodes is None
-    format = format_named("Q8_0" if decodes is None else decodes)
-    cases = encoder_cases(goldens, seed) if encoding else decoder_cases(goldens, format, seed)
+    goldens, format = Goldens(), packer_for(type).format if encoding else format_named(type)
+    cases = (encoder_cases if encoding else decoder_cases)(goldens, format, seed)
     reports: list[CaseReport] = []
     answers: list[_Answer] = []
     failing = None
@@ -152,12 +172,15 @@ def try_program(
         failing = failing or (case if report.failed else None)
 
     evidence = diagnosis = None
-    if first := next((answer for answer in answers if answer.wrong_bytes.any()), None):
-        failing, actual, wrong_bytes = first
+    if any(answer.wrong_bytes.any() for answer in answers):
+        if encoding and format.name != "Q8_0":
+            diagnosis, answers = _fusing_diagnosis(answers, format)
+        else:
+            diagnosis = _diagnosis(answers, format, encoding)
+        failing, actual, wrong_bytes = next(a for a in answers if a.wrong_bytes.any())
         wrong = np.flatnonzero(wrong_bytes)
         least_wrong = int(wrong[wrong_bytes[wrong].argmin()])
-        evidence = evidence_of(failing, actual, least_wrong, format, encoding=encoding)
-        diagnosis = _diagnosis(answers, format, encoding)
+        evidence = wrong_block(failing, actual, least_wrong, format, encoding=encoding)
     failing_input = failing.input.tobytes() if failing else None
     reference = _reference(goldens, format)
     return ConformReport(

@@ -27,3 +27,5 @@ class Encoder(NamedTuple):
     weights: MakeWeights | None = None
     whole_rows: bool = False  # a block's bytes depend on the rest of its row
     magnitude_limit: float = math.inf  # if it refuses just the values that reach one
+    # Like `compile`, for the bytes that a fusing compiler might give. Never for a file.
+    compile_fused: Callable[[Float, bool], Callable[..., int]] | None = None

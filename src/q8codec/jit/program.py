@@ -119,6 +119,17 @@ class Program:
         self.target = target
         self.builder = ir.IRBuilder(function.append_basic_block())
         self._data: dict[bytes, Address] = {}
+        self.fuses = False
+
+    @contextmanager
+    def fusing(self) -> Iterator[None]:
+        """Let LLVM fuse the body's products with its sums where the CPU can, as C compilers do."""
+        self.fuses = True
+        yield
+        for block in self.builder.function.blocks:
+            for instruction in block.instructions:
+                if instruction.opname in ("fmul", "fadd", "fsub"):
+                    instruction.flags.append("contract")
 
     def constant(self, kind: Kind, value: float, lanes: int = 1) -> Vec:
         return constant(self.builder, kind, value, lanes)

@@ -30,6 +30,7 @@ def conform() -> None:
 # Whatever follows the program's name is the program's, even without `--`.
 _OPTIONS_FIRST = {"allow_interspersed_args": False}
 _program = click.argument("command", nargs=-1, required=True, metavar="-- PROGRAM [ARGS]...")
+_type = click.option("--type", default="Q8_0", show_default=True, help="The type of block.")
 _timeout = click.option(
     "--timeout",
     "seconds",
@@ -77,19 +78,20 @@ def _try(save_input: Path | None, force: bool, as_json: bool, **settings: Any) -
 
 @conform.command(context_settings=_OPTIONS_FIRST)
 @_program
+@_type
 @_timeout
 @_seed
 @_save_input
 @options.force
 @options.as_json
 def encode(**settings: Any) -> None:
-    """Try an encoder: little-endian float32 on stdin, Q8_0 blocks on stdout."""
-    _try(decodes=None, **settings)
+    """Try an encoder: little-endian float32 on stdin, blocks on stdout."""
+    _try(encoding=True, **settings)
 
 
 @conform.command(context_settings=_OPTIONS_FIRST)
 @_program
-@click.option("--type", "decodes", default="Q8_0", show_default=True, help="The type of block.")
+@_type
 @_timeout
 @_seed
 @_save_input
@@ -97,4 +99,4 @@ def encode(**settings: Any) -> None:
 @options.as_json
 def decode(**settings: Any) -> None:
     """Try a decoder: blocks on stdin, little-endian float32 on stdout."""
-    _try(**settings)
+    _try(encoding=False, **settings)

@@ -42,6 +42,14 @@ def encode_plain(
 
 
 @kernel
+def encode_fused(
+    program: Program, values: Address, packed: Address, blocks: Int64, *, steps: Steps, form: Float
+) -> None:
+    with program.fusing():
+        _encode(program, steps, Source(values, form, blocks, None), packed)
+
+
+@kernel
 def encode_weighted(
     program: Program,
     values: Address,
@@ -69,7 +77,11 @@ def encoders(
 ) -> tuple[Encoder, Encoder]:
     """A type's encoder without importances and the one with them, which `whole_rows` is about."""
     return (
-        Encoder(lambda form, stream: encode_plain.variant(steps, form), costs[0]),
+        Encoder(
+            lambda form, stream: encode_plain.variant(steps, form),
+            costs[0],
+            compile_fused=lambda form, stream: encode_fused.variant(steps, form),
+        ),
         Encoder(
             lambda form, stream: encode_weighted.variant(steps, form),
             costs[1],

@@ -24,6 +24,8 @@ def quick_level(program: Program, x: Vec, low: int, high: int) -> Vec:
 
     `low` may not be positive.
     """
+    if program.fuses:  # then the sum that rounds must come straight after the product, as ggml's
+        return nearest_between(x, low, high).to(F32)
     # The bits of floats order as their magnitudes do, and more of a CPU's units compare integers.
     bits = x.view(I32).minimum(float_bits(high))
     x = (bits.unsigned_minimum(float_bits(low)) if low < 0 else bits.maximum(0)).view(F32)

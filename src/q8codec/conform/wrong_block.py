@@ -7,6 +7,7 @@ import numpy as np
 
 from q8codec.codec.diagnosis import describe_difference
 from q8codec.conform.cases import Case, Rows
+from q8codec.conform.misreadings import decode_or_nan
 from q8codec.formats.format import BlockFormat
 
 
@@ -20,7 +21,7 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class WrongBlock:
     case: str
     block: int  # counted from 0 within the case
     input: list[Field]
@@ -47,16 +48,28 @@ def _describe_values(expected: Rows, actual: Rows) -> str:
     )
 
 
-def evidence_of(
+def _describe_block(format: BlockFormat, given: Rows, expected: Rows, actual: Rows) -> str:
+    right, wrong = (row.view(format.dtype) for row in (expected, actual))
+    names = [n for n in format.dtype.names or () if right[n].tobytes() != wrong[n].tobytes()]
+    decoded = decode_or_nan(format, np.vstack([expected, actual])).astype(np.float64)
+    reference, found = ((decoded - given.view("<f4")) ** 2).sum(axis=1)
+    return (
+        f"the bytes differ in {', '.join(names)};"
+        f" the squared error is {found:.6g}, the reference's {reference:.6g}"
+    )
+
+
+def wrong_block(
     case: Case, actual: Rows, block: int, format: BlockFormat, *, encoding: bool
-) -> Evidence:
+) -> WrongBlock:
     values = np.dtype([("values", "<f4", (format.block_values,))])
     given, right, wrong = case.input[block], case.expected[block], actual[block]
-    if encoding:
-        taken, made = values, format.dtype
+    taken, made = (values, format.dtype) if encoding else (format.dtype, values)
+    if not encoding:
+        summary = _describe_values(right, wrong)
+    elif format.name == "Q8_0":
         summary = describe_difference(given.view("<f4"), wrong)
     else:
-        taken, made = format.dtype, values
-        summary = _describe_values(right, wrong)
+        summary = _describe_block(format, given, right, wrong)
     fields = _fields(given, taken), _fields(right, made), _fields(wrong, made)
-    return Evidence(case.name, block, *fields, summary)
+    return WrongBlock(case.name, block, *fields, summary)
