@@ -19,7 +19,9 @@ from tokenizer_folders import metadata_of, plain, rebuild
 IN_A_PROCESS = """
 import sys
 from q8codec.convert.tokenizer import tokenizer_metadata
-tokenizer_metadata(sys.argv[1], vocabulary_size=int(sys.argv[2]), config={}, architecture="llama")
+from q8codec.storage.locating import locate
+folder = locate(sys.argv[1]).folder
+tokenizer_metadata(folder, vocabulary_size=int(sys.argv[2]), config={}, architecture="llama")
 """
 
 

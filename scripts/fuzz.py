@@ -53,7 +53,7 @@ def seeds(kind, folder):
 def exercise(data, folder):
     """Everything that a user can do with a file. True if it opened."""
     import q8codec
-    from q8codec.files.sources import open_model
+    from q8codec.files.opening import open_model
     from q8codec.models import describe
 
     path, refusal = folder / "input", suppress(q8codec.Q8Error)
@@ -70,7 +70,7 @@ def exercise(data, folder):
         for tensor in model.tensors.values():
             for use in (lambda t: t.raw, lambda t: t.decode(), lambda t: t[0]):
                 with refusal:
-                    use(tensor)
+                    use(q8codec.Tensor(tensor))
     with refusal:
         q8codec.quantize_model(path, folder / "output", force=True)
         q8codec.open_gguf(folder / "output").close()
@@ -82,7 +82,7 @@ def exercise(data, folder):
 def exercise_folder(data, folder):
     """`data` is file names, one to a line, then a NUL and the text of every JSON file."""
     import q8codec
-    from q8codec.files.sources import open_unquantized
+    from q8codec.transforms.weights import open_weights
 
     listing, _, text = data.partition(b"\0")
     with tempfile.TemporaryDirectory(dir=folder) as name:
@@ -93,7 +93,7 @@ def exercise_folder(data, folder):
                 (model / os.fsdecode(line)).write_bytes(content)
         for source in (model, *model.iterdir()):
             with suppress(q8codec.Q8Error):
-                open_unquantized(source).close()
+                open_weights(source).close()
 
 
 def main(kind, *options):

@@ -65,9 +65,9 @@ def exercise(data, folder):
 if __name__ == "__main__":
     import atheris
 
-    modules = ["q8codec.files.imatrix", "q8codec.models.importance", "q8codec.codec.importance"]
+    modules = ["q8codec.files.imatrix", "q8codec.recipes.importance", "q8codec.codec.importance"]
     with atheris.instrument_imports(include=modules):
-        import q8codec.models.importance  # noqa: F401
+        import q8codec.recipes.importance  # noqa: F401
 
     with tempfile.TemporaryDirectory() as work, tempfile.TemporaryDirectory() as corpus:
         Path(corpus, "seed").write_bytes(prepare(Path(work)))

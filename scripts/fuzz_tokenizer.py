@@ -72,6 +72,7 @@ def exercise(edits, folders, scratch):
     """True if the edited folder converts, and then to keys that llama.cpp could load."""
     from q8codec import Q8Error
     from q8codec.convert.tokenizer import tokenizer_metadata
+    from q8codec.storage.folders import LocalFolder
     from tokenizer_folders import plain
 
     files = dict(folders[sum(edits[:1]) % len(folders)])
@@ -83,7 +84,9 @@ def exercise(edits, folders, scratch):
         for name, data in files.items():
             Path(folder, name).write_bytes(data)
         try:
-            keys = tokenizer_metadata(folder, vocabulary_size=320, config={}, architecture="llama")
+            keys = tokenizer_metadata(
+                LocalFolder(Path(folder)), vocabulary_size=320, config={}, architecture="llama"
+            )
         except Q8Error:
             return False
     keys = plain(keys)

@@ -8,11 +8,11 @@ from contextlib import suppress
 
 import atheris
 
-with atheris.instrument_imports(include=["q8codec.files.gguf", "q8codec.models.write"]):
+with atheris.instrument_imports(include=["q8codec.files.gguf", "q8codec.writing.destination"]):
     from q8codec.errors import DataError
     from q8codec.files.gguf.fitting import KeyType, Spelled, fitted
     from q8codec.files.gguf.schema import LITTLE, ValueType, text_of
-    from q8codec.models.write import byte_count
+    from q8codec.writing.destination import byte_count
 
 SCALARS = [KeyType(kind) for kind in ValueType if kind != ValueType.ARRAY]
 KINDS = [None, *SCALARS, *(KeyType(kind, is_array=True) for kind in ValueType)]

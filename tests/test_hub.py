@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 
-from q8codec import quantize_model, verify_model
-from support import MODELS, Q8, TINY_Q8, normal, python, string
+from q8codec import convert_model, quantize_model, verify_model
+from support import MODELS, Q8, TINY_LLAMA, TINY_Q8, normal, python, string
 
 INDEX = {"weight_map": {"a.weight": "one.safetensors", "b.weight": "two.safetensors"}}
 SHARDED = {
@@ -42,6 +42,7 @@ IMATRIX = (
 )
 ROUTE = re.compile(r"(?:/api)?(?:/models)?/(datasets/)?a/([^/]+)/(\w+)/([^/]+)/?(.*)")
 REPOSITORIES = {
+    "tiny-llama": {path.name: path.read_bytes() for path in TINY_LLAMA.iterdir()},
     "model": FILES,
     "datasets/arrays": {"x.npy": NPY.getvalue(), "y.npy": b""},
     "quants": dict.fromkeys(
@@ -63,6 +64,10 @@ class Hub(BaseHTTPRequestHandler):
             unquote(part or "") for part in ROUTE.match(path).groups()
         )
         files = REPOSITORIES.get(kind + name)
+        if name == "tiny-llama" and revision == "main":  # which moves as soon as it has answered
+            self.server.asked_of_the_branch += 1
+            if self.server.asked_of_the_branch > 1:
+                files = dict.fromkeys(files, b"of a later commit")
         if name == "busy":
             self.reply(418)
         elif files is None:
@@ -114,17 +119,18 @@ EVALUATE = """
 import json, sys
 from pathlib import Path
 from huggingface_hub import snapshot_download
-from q8codec import Q8Error
-from q8codec.files.sources import open_model, open_unquantized
-from q8codec.storage.locating import model_folder
+from q8codec import Q8Error, convert_model
+from q8codec.files.opening import open_model
+from q8codec.transforms.weights import open_weights
+from q8codec.storage.locating import locate
 
 def files(source):
     with open_model(source) as model:
         return sorted(str(file.path).split("1" * 40 + "/")[1] for file in model.files)
 
-def extras(*arguments):
-    folder = model_folder(*arguments)
-    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
+def extras(source, names):
+    folder = locate(source).folder
+    return sorted(name for name in names if folder.expects(name) and folder.open(name))
 
 def outcome(expression):
     try:
@@ -139,7 +145,7 @@ print(json.dumps(list(map(outcome, sys.argv[1:]))))
 @pytest.fixture
 def hub(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.fetched = set()
+        server.fetched, server.asked_of_the_branch = set(), 0
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
 
         def environment(variables):
@@ -224,7 +230,7 @@ def test_a_refusal_names_the_cause_and_downloads_no_weights(hub):
         "hf://a/old": "m.ggmlv3.q4_0.bin is probably in a GGML format older than GGUF",
         "hf://a/awq": "already quantized (AWQ)",
     }
-    outcomes = hub.evaluate(*(f"open_unquantized({address!r})" for address in expected))
+    outcomes = hub.evaluate(*(f"open_weights({address!r})" for address in expected))
     for words, outcome in zip(expected.values(), outcomes, strict=True):
         assert words in outcome
     assert hub.fetched == {"config.json"}
@@ -245,7 +251,7 @@ def test_offline_with_nothing_in_the_cache(hub):
 
 
 def test_the_files_beside_the_weights(hub):
-    wanted = ["config.json", "1_Pooling/config.json", "templates/*.jinja", "absent.json"]
+    wanted = ["config.json", "1_Pooling/config.json", "templates/tools.jinja", "absent.json"]
     calls = [
         f"extras('hf://a/numbered', {wanted})",
         f"extras('hf://a/numbered/{min(NUMBERED)}', {wanted})",
@@ -256,10 +262,18 @@ def test_the_files_beside_the_weights(hub):
     assert hub.fetched == set(EXTRAS)
     assert hub.evaluate(*calls[::2], HF_HUB_OFFLINE="1") == expected[::2]
     absent, bare = hub.evaluate(
-        "extras('hf://a/numbered/absent', [])", "extras('hf://a/old', ['config.json'])"
+        "extras('hf://a/numbered/absent', [])", "convert_model('hf://a/old', 'out.gguf')"
     )
     assert "no such file" in absent
     assert "has no config.json" in bare
+
+
+def test_a_branch_that_moves_meanwhile_gives_no_mixture(hub, tmp_path):
+    (tmp_path / "expected").mkdir()
+    (expected,) = convert_model(TINY_LLAMA, tmp_path / "expected/out.gguf").outputs
+    hub.evaluate(f"convert_model('hf://a/tiny-llama', {str(tmp_path / 'out.gguf')!r}).bytes")
+    assert (tmp_path / "out.gguf").read_bytes() == expected.read_bytes()
+    assert hub.asked_of_the_branch == 1
 
 
 def test_offline_after_a_filtered_download(hub):
@@ -271,12 +285,12 @@ def test_offline_after_a_filtered_download(hub):
     weights, tagged, dispensed, needed, half = hub.evaluate(
         "files('hf://a/numbered')",
         "files('hf://a/quants:Q8_0')",
-        "extras('hf://a/numbered', ['absent.json'], ['README.md'])",
-        "extras('hf://a/numbered', ['templates/*'])",
+        "extras('hf://a/numbered', ['absent.json'])",
+        "extras('hf://a/numbered', ['templates/tools.jinja'])",
         "files('hf://a/model')",
         HF_HUB_OFFLINE="1",
     )
-    assert weights == dispensed == sorted(NUMBERED)
+    assert (weights, dispensed) == (sorted(NUMBERED), [])
     assert tagged == ["Q/m.Q8_0.gguf"]
     assert "hf://a/numbered/templates/tools.jinja: it is not in the cache" in needed
     assert "cannot tell whether one.safetensors is only a shard" in half

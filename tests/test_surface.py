@@ -83,7 +83,7 @@ q8codec.decode(packed, dtype=16)  # wrong
 q8codec.check(x, "file.q8")  # wrong
 q8codec.matmul("x", packed)  # wrong
 q8codec.quantize_model(x, "out.gguf")  # wrong
-q8codec.convert_model("a", "b", dtype="q4_k")  # wrong
+q8codec.convert_model("a", "b", dtype=4)  # wrong
 q8codec.dequantize_model("a", "b", format="npz")  # wrong
 q8codec.write_gguf("n.gguf", {"a": "text"})  # wrong
 q8codec.encode_all  # wrong

@@ -20,6 +20,7 @@ from llama_cpp import installed
 from q8codec.convert.tokenizer import tokenizer_metadata
 from q8codec.files.gguf.metadata import stored
 from q8codec.files.gguf.schema import LITTLE
+from q8codec.storage.folders import LocalFolder
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -45,7 +46,7 @@ def editing(path):
 def metadata_of(folder, architecture="llama", **arguments):
     config = json.loads((folder / "config.json").read_bytes())
     arguments = {"vocabulary_size": config["vocab_size"], "config": config} | arguments
-    return tokenizer_metadata(folder, architecture=architecture, **arguments)
+    return tokenizer_metadata(LocalFolder(folder), architecture=architecture, **arguments)
 
 
 def plain(metadata):
@@ -323,3 +324,17 @@ FAMILIES = {
 def rebuild(family, folder):
     folder.mkdir(exist_ok=True)
     return FAMILIES[family].write(folder)
+
+
+# Patterns for every file that is read. No model has them all.
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "generation_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/*.jinja",
+)

@@ -133,6 +133,7 @@ def caught_and_dropped():
 def run(_):
     try:
         %s
+        q8codec.write_gguf("out.gguf", {})
         print("ran on")
     finally:
         print("cleaned up")
@@ -144,10 +145,12 @@ q8codec.cli.main()
 @pytest.mark.parametrize(
     "swallower", ["Finalized()", "[Innocent(), Innocent(), Finalized()]", "caught_and_dropped()"]
 )
-def test_a_signal_that_is_swallowed_stops_the_very_next_call(swallower):
+def test_a_signal_that_is_swallowed_still_stops_the_work(swallower, tmp_path):
     code = SWALLOWED % swallower
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr) == (143, "cleaned up\n", "q8: interrupted\n")
+    assert not (tmp_path / "out.gguf").exists()
 
 
 @WRITERS

@@ -13,7 +13,7 @@ import codebooks
 import llama_cpp
 from q8codec import DataError, blocks, decode, dequantize_model, open_gguf
 from q8codec.codec.runs import require_finite_blocks
-from q8codec.files.sources import open_model
+from q8codec.files.opening import open_model
 from q8codec.formats.codebooks import codebook
 from q8codec.formats.registry import FORMAT_IDS, format_named
 from support import ROOT, TINY, TINY_Q8, entry, normal, python, raw_gguf, raw_safetensors

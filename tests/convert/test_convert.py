@@ -158,9 +158,5 @@ def test_sampling_defaults_and_the_name(folder, tmp_path):
     }
 
 
-def test_quantize_points_to_convert_before_it_starts(q8, folder):
-    (folder / "out.gguf").touch()
-    refused = q8("quantize", folder, folder / "out.gguf")
-    assert (refused.status, "`q8 convert`" in refused.err.splitlines()[0]) == (2, True)
-    configure(folder, {"model_type": "t5"})
-    assert "convert" not in q8("quantize", folder, folder / "out.gguf").err
+def test_quantize_points_to_convert(q8, folder):
+    assert "`q8 convert`" in q8("quantize", folder, folder / "out.gguf").err

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from checkpoints import REMOVE, TINY_LLAMA, configure, editing_weights
 from q8codec import DataError, Q8Error, convert_model
+from q8codec.convert.description import describe_model
 from q8codec.convert.families import FAMILIES
 from q8codec.convert.metadata import hyperparameters
-from q8codec.convert.source import read_source
 from q8codec.files.gguf.writer import stored_entries
+from q8codec.storage.locating import locate
 from seeded_models import CASES
 from support import normal
 
@@ -39,7 +40,7 @@ def config_of(case):
 
 def keys_of(config, folder):
     (folder / "config.json").write_text(json.dumps(config))
-    _, family, config = read_source(folder)
+    _, family, config = describe_model(locate(folder))
     return stored_entries(hyperparameters(family, config), False)
 
 
@@ -138,7 +139,7 @@ def test_gemma_3_caps_its_logits_only_without_vision(tmp_path):
     config, key = config_of("gemma3"), "gemma3.final_logit_softcapping"
     for model_type, is_capped in [("gemma3_text", True), ("gemma3", False)]:
         (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": model_type}))
-        assert (key in hyperparameters(*read_source(tmp_path)[1:])) == is_capped
+        assert (key in hyperparameters(*describe_model(locate(tmp_path))[1:])) == is_capped
 
 
 def test_yarn_added_the_old_way_to_a_new_config_would_lose_the_base(tmp_path):
@@ -230,9 +231,9 @@ def test_lower_casing_that_the_tokenizer_does_not_do(folder):
     assert "do_lower_case is true" in refusal(folder)
 
 
-@pytest.mark.parametrize("options", [{"dtype": "q4_0"}, {"dtype": "f16", "method": "refined"}])
+@pytest.mark.parametrize("options", [{"dtype": "iq2_m"}, {"dtype": "f16", "method": "refined"}])
 def test_bad_arguments(tmp_path, options):
-    with pytest.raises(DataError, match="q8_0"):
+    with pytest.raises(DataError, match=r"IQ2_M|not for F16"):
         convert_model(TINY_LLAMA, tmp_path / "out", **options)
 
 

@@ -14,14 +14,15 @@ from tokenizers import AddedToken
 
 import fuzz_tokenizer
 from q8codec import DamagedFileError, DataError, FileError
-from q8codec.convert.tokenizer import TOKENIZER_FILES, reading
 from q8codec.files.gguf.metadata import stored, stored_strings
 from q8codec.files.gguf.schema import LITTLE, ValueType
+from q8codec.storage import json_files
 from tokenizer_folders import (
     BYTE,
     CONTROL,
     NORMAL,
     TINY_KINDS,
+    TOKENIZER_FILES,
     UNUSED,
     USER_DEFINED,
     character_map,
@@ -416,7 +417,7 @@ def test_a_broken_link_to_a_template_is_not_passed_over(tmp_path):
 
 @pytest.mark.parametrize("limit", ["FILE_BYTES", "FILE_ITEMS"])
 def test_limits_of_a_file(limit, tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, limit, 100)
+    monkeypatch.setattr(json_files, limit, 100)
     with pytest.raises(FileError, match="above the limit of 100"):
         metadata_of(tiny("byte-level", tmp_path))
 

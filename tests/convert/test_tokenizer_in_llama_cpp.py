@@ -15,12 +15,12 @@ import q8codec
 from awkward_text import mixtures
 from llama_runtime import BUILDS, Model
 from q8codec.convert.comparable import comparable_tokenizer
-from q8codec.convert.tokenizer import TOKENIZER_FILES
 from q8codec.convert.tokenizer.special import KNOWN_ENDS
 from support import ROOT
 from tokenizer_folders import (
     FAMILIES,
     TINY_KINDS,
+    TOKENIZER_FILES,
     editing,
     metadata_of,
     plain,

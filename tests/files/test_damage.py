@@ -6,7 +6,7 @@ import pytest
 
 import fuzz
 from q8codec import DamagedFileError, Q8Error
-from q8codec.files.sources import open_model
+from q8codec.files.opening import open_model
 
 KINDS = ["gguf", "safetensors", "numpy"]
 EXTREMES = [0, 1, 9, 2**31, 2**32 - 1, 2**63, 2**64 - 1]

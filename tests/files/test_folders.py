@@ -8,11 +8,12 @@ import pytest
 from safetensors.numpy import save_file
 
 from q8codec import DamagedFileError, FileError, open_gguf, quantize_model, write_gguf
-from q8codec.files.sources import open_model, open_unquantized
+from q8codec.files.opening import open_model
 from q8codec.storage.folders import LocalFolder
-from q8codec.storage.locating import model_folder
+from q8codec.storage.locating import locate
 from q8codec.storage.shards import shard_path
 from q8codec.storage.weights import choose_tagged
+from q8codec.transforms.weights import open_weights
 from support import MODELS, normal
 
 X = normal(2, 32)
@@ -247,7 +248,7 @@ def test_the_model_that_is_meant(tmp_path, entries, named, expected):
             "consolidated.00.safetensors",
             "slice of each tensor",
         ),
-        ([THREE[0], {INDEX: THREE}], "", r"\(and 1 more\); .* incomplete or the index is stale"),
+        ([THREE[0], {INDEX: THREE}], "", r"and 1 more; .* incomplete or the index is stale"),
         (["vae.safetensors", {INDEX: TWO}], "", "shard 1 of 2 is missing"),
         ([FROM_ZERO[0], FROM_ZERO[1]], "", f"missing: .*{FROM_ZERO[2]}"),
         ([TWO[1], {TWO[0]: b"version https://git-lfs"}], TWO[1], "Git LFS pointer"),
@@ -330,17 +331,17 @@ def test_a_repository_name_without_its_scheme_gets_a_hint(tmp_path, monkeypatch)
 
 def test_the_folder_of_a_local_source(tmp_path):
     (tmp_path / "link").symlink_to(fill(tmp_path / "blobs", "m.gguf") / "m.gguf")
-    assert model_folder(tmp_path, ["absent.json"]) == tmp_path
-    assert model_folder(tmp_path / "link", []) == tmp_path
+    assert locate(tmp_path).folder.path == tmp_path
+    assert locate(tmp_path / "link").folder.path == tmp_path
     with pytest.raises(FileError, match="No such file"):
-        model_folder(tmp_path / "absent", [])
+        locate(tmp_path / "absent")
 
 
 def test_the_name_of_an_output_shard(tmp_path):
     assert shard_path(tmp_path / "m.gguf", 0, 12) == tmp_path / "m-00001-of-00012.gguf"
 
 
-@pytest.mark.parametrize("opener", [open_model, open_unquantized])
+@pytest.mark.parametrize("opener", [open_model, open_weights])
 def test_a_tensor_in_two_shards_is_refused(tmp_path, opener):
     for name in TWO:
         save_file({"t": X}, tmp_path / name)

@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from q8codec import DataError, quantize_model
-from q8codec.files.sources import open_unquantized
+from q8codec.transforms.weights import open_weights
 from support import TINY, normal
 
 FP8 = ml_dtypes.float8_e4m3fn
@@ -55,7 +55,7 @@ def checkpoint(folder, layer, config=None):
 )
 def test_tensors_show_the_scheme(tmp_path, scheme, layer):
     with pytest.raises(DataError, match=rf"already quantized \({scheme}\), as 'layers.0.mlp"):
-        open_unquantized(checkpoint(tmp_path, layer))
+        open_weights(checkpoint(tmp_path, layer))
 
 
 def quantization(**settings):
@@ -79,8 +79,6 @@ FLOAT8, FLOAT4 = {"type": "float", "num_bits": 8}, {"type": "float", "num_bits":
     [
         ("AWQ", quantization(quant_method="awq", bits=4)),
         ("something-new", quantization(quant_method="something-new")),
-        ("bitsandbytes", quantization(load_in_4bit=True)),
-        ("bitsandbytes", quantization(load_in_8bit=True)),
         ("an unnamed scheme", quantization(bits=4)),
         ("GPTQ", {"text_config": quantization(quant_method="gptq")}),
         ("MLX", {"quantization": {"bits": 4, "group_size": 64}, **quantization(bits=4)}),
@@ -96,7 +94,7 @@ FLOAT8, FLOAT4 = {"type": "float", "num_bits": 8}, {"type": "float", "num_bits":
 def test_the_config_names_the_scheme(tmp_path, scheme, config):
     for source in (checkpoint(tmp_path, {}, config), tmp_path / "model.safetensors"):
         with pytest.raises(DataError, match=rf"already quantized \({scheme}\).*config\.json"):
-            open_unquantized(source)
+            open_weights(source)
 
 
 @pytest.mark.parametrize(
@@ -108,6 +106,8 @@ def test_the_config_names_the_scheme(tmp_path, scheme, config):
         ({}, quantization(quant_method="modelopt", quant_algo="FP8")),
         ({}, quark("fp8_e4m3")),
         ({}, compressed(None)),
+        ({"weight": "f2"}, quantization(quant_method="bitsandbytes", load_in_4bit=True)),  # stale
+        ({"weight": "f2"}, quantization(load_in_8bit=True)),
         ({}, compressed(kv_cache_scheme=FLOAT8)),
         (
             {},
@@ -123,8 +123,8 @@ def test_the_config_names_the_scheme(tmp_path, scheme, config):
     ],
 )
 def test_float_weights_pass(tmp_path, layer, config):
-    with open_unquantized(checkpoint(tmp_path, layer, config)) as model:
-        assert len(model.tensors) == len(layer) + 1
+    with open_weights(checkpoint(tmp_path, layer, config)) as model:
+        assert len(model.tensors) == sum("weight_scale" not in name for name in layer) + 1
 
 
 def test_a_config_says_nothing_of_a_gguf_beside_it(tmp_path):
@@ -136,7 +136,7 @@ def test_a_config_says_nothing_of_a_gguf_beside_it(tmp_path):
 def test_mlx_as_npz(tmp_path):
     np.savez(tmp_path / "weights.npz", **{"a.weight": np.ones(4, "u4"), "a.scales": np.ones(1)})
     with pytest.raises(DataError, match="MLX"):
-        open_unquantized(tmp_path)
+        open_weights(tmp_path)
 
 
 def test_only_inspect_takes_one(q8, tmp_path):

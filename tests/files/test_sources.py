@@ -16,7 +16,8 @@ from safetensors.numpy import save_file
 
 from q8codec import DamagedFileError, DataError, FileError, dequantize_model, open_gguf, write_gguf
 from q8codec.files import fortran, tensor
-from q8codec.files.sources import open_model
+from q8codec.files.opening import open_model
+from q8codec.files.values import values_of
 from support import TINY, entry, normal, raw_safetensors
 
 X = normal(2, 64)
@@ -24,7 +25,7 @@ X = normal(2, 64)
 
 def contents(path):
     with open_model(path) as model:
-        return {name: tensor.decode() for name, tensor in model.tensors.items()}
+        return {name: values_of(tensor) for name, tensor in model.tensors.items()}
 
 
 def assert_holds(path, arrays):
@@ -156,7 +157,7 @@ def test_opening_changes_no_state_of_the_process(tmp_path):
     sys.setprofile(watch)
     try:
         for path in (tmp_path / "x.npy", tmp_path / "x.safetensors", TINY):
-            open_model(path).close()
+            open_model(path).inputs.close()
     finally:
         sys.setprofile(None)
     assert seen == {(True, True)}

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from q8codec.files.tensor import Piece
-from q8codec.models import derived
+from q8codec.transforms import derived
 from support import normal
 
 X = normal(24, 40)

@@ -1,12 +1,14 @@
 import struct
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 
 import llama_cpp
 from q8codec import DataError, FileError, edit_model, open_gguf, write_gguf
-from support import MODELS, TINY_Q8, raw_gguf, u32
+from q8codec.files.gguf.standard_keys import standard_keys
+from support import MODELS, TINY_LLAMA, TINY_Q8, raw_gguf, u32
 
 KEYS = {
     "general.name": "old",
@@ -81,7 +83,7 @@ def test_setting_a_key(q8, edit, setting, kind, value):
     assert list(entries(q8).items()) == list(
         (entries(q8, "in.gguf") | {key: (kind, value)}).items()
     )
-    assert (f"is new, and is {kind}\n" in ran.err) == (key not in KEYS)
+    assert (f"'new' is new, and is {kind}\n" in ran.err) == (key == "new")
     with open_gguf("out.gguf") as model:
         assert model.tensors["x"].decode().tolist() == [0, 1, 2, 3, 4]
 
@@ -233,3 +235,41 @@ def test_bytes_after_the_last_tensor_are_not_dropped_quietly(edit):
     with open("in.gguf", "ab") as file:
         file.write(b"a signature")
     assert "11 bytes after the last tensor of in.gguf are left out" in edit("--force").err
+
+
+def test_only_an_unknown_key_is_remarked_on(q8):
+    usual = ["general.license", "general.author", "general.base_model.2.name", "llama.logit_scale"]
+    settings = [word for key in [*usual, "general.licence"] for word in ("--set", f"{key}=1")]
+    (note,) = q8("edit", TINY_Q8, "out.gguf", *settings).err.splitlines()
+    assert note.endswith("'general.licence' is new, and is STRING; did you mean 'general.license'?")
+
+
+def test_the_usual_keys_are_those_of_gguf_py():
+    groups = [group for group in vars(gguf.Keys).values() if isinstance(group, type)]
+    keys = [key for group in groups for key in vars(group).values() if isinstance(key, str)]
+    theirs = {key.replace("{arch}", "llama").replace("{id}", "0") for key in keys}
+    assert set(standard_keys("llama")) - theirs == set()
+
+
+@pytest.mark.parametrize("command", ["edit", "quantize", "convert"])
+def test_a_token_that_the_model_lacks_is_refused(q8, command):
+    q8("convert", TINY_LLAMA, "in.gguf", "--dtype", "f16")
+    source = TINY_LLAMA if command == "convert" else "in.gguf"
+    ran = q8(command, source, "out.gguf", "--set", "tokenizer.ggml.eos_token_id=128009")
+    assert (ran.status, "there is no token 128009" in ran.err) == (2, True)
+    assert q8(command, source, "out.gguf", "--set", "tokenizer.ggml.eos_token_id=5").status == 0
+    assert q8("inspect", "out.gguf", "--key", "tokenizer.ggml.eos_token_id").out == "5\n"
+
+
+def test_a_template_goes_out_to_a_file_and_back(q8, tmp_path):
+    key, template = "tokenizer.chat_template", '{{ "é\\n" }}\n{{ messages }}'
+    edit_model(TINY_Q8, "in.gguf", set={key: template})
+    (tmp_path / "raw.jinja").write_bytes(
+        q8("inspect", "in.gguf", "--key", key, "--raw").out.encode()
+    )
+    (tmp_path / "quoted.jinja").write_text(q8("inspect", "in.gguf", "--key", key).out)
+    assert q8("edit", "in.gguf", "out.gguf", "--set-file", f"{key}=raw.jinja").status == 0
+    assert (tmp_path / "out.gguf").read_bytes() == (tmp_path / "in.gguf").read_bytes()
+    assert "but JSON" in q8("edit", "in.gguf", "x", "--set-file", f"{key}=quoted.jinja").err
+    assert "a file's name" in q8("edit", "in.gguf", "x", "--set", f"{key}.tool_use=raw.jinja").err
+    assert q8("edit", "in.gguf", "x", "--set", f"{key}=chatml").status == 0  # built into llama.cpp

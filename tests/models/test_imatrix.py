@@ -111,7 +111,7 @@ def test_tensors_with_no_entry_are_refined_and_listed(tmp_path, quantize):
     )
     assert notes == [
         "not in the importance matrix, so weighted from the final norm: output.weight",
-        f"not in the importance matrix, so refined without weights: {', '.join(missing)}",
+        f"not in the importance matrix, so packed without weights: {', '.join(missing)}",
     ]
 
 
@@ -228,7 +228,7 @@ def test_a_matrix_that_would_change_nothing_is_refused(tmp_path, quantize):
 
 def test_an_entry_of_zeros_is_listed_as_missing(tmp_path, quantize):
     notes, _, _ = quantize(write_dat(tmp_path / "m", SUMS | {UP: SUMS[UP] * 0}))
-    assert notes[-1].endswith(f"refined without weights: {UP}")
+    assert notes[-1].endswith(f"packed without weights: {UP}")
 
 
 def test_an_embeddings_entry_of_another_size_is_passed_over(tmp_path, quantize):

@@ -106,8 +106,8 @@ def test_long_names_and_rank_5_are_written_whole_with_a_note(quantized):
     assert {name: t.shape for name, t in model.tensors.items()} == {
         k: v.shape for k, v in tensors.items()
     }
-    assert "over 63 bytes" in notes[0]
-    assert "rank over 4" in notes[1]
+    assert "over 63 bytes" in notes[-2]
+    assert "rank over 4" in notes[-1]
 
 
 def test_a_big_endian_model_stays_big_endian(quantized, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 
 from q8codec import (
     FileError,
+    Q8Error,
     convert_model,
     dequantize_model,
     edit_model,
@@ -16,7 +17,7 @@ from q8codec import (
     verify_model,
     write_gguf,
 )
-from q8codec.models import streamer
+from q8codec.files import walk
 from support import MODELS, ROOT, TINY, TINY_Q8, normal
 
 FIRST_SHARD = MODELS / "split-00001-of-00003.gguf"
@@ -65,12 +66,12 @@ def test_what_progress_raises_reaches_the_caller(large, out, call, stop, threads
 
 @pytest.mark.parametrize("chosen", [slice(1, None), slice(-1), slice(0)])
 def test_an_output_with_a_piece_missing_gets_no_name(out, monkeypatch, chosen):
-    def careless(work, tasks, *_):
+    def careless(work, tasks, _threads, collect, _stop):
         for task in list(tasks)[chosen]:
-            work(task)
+            collect(work(task))
 
-    monkeypatch.setattr(streamer, "run_tasks", careless)
-    with pytest.raises(FileError, match=r"stopped after [\d,]+ of [\d,]+ bytes"):
+    monkeypatch.setattr(walk, "run_tasks", careless)
+    with pytest.raises(Q8Error, match=r"stopped after 0 of the [\d,]+ values"):
         quantize_model(TINY, out, force=True)
     assert_untouched(out)
 
@@ -159,7 +160,7 @@ def test_no_call_replaces_a_file_unasked(out, call, source):
 
 
 def test_a_file_is_read_on_the_threads_that_were_asked_for(large, out, monkeypatch):
-    counts, run_tasks = [], streamer.run_tasks
-    monkeypatch.setattr(streamer, "run_tasks", lambda *a: (counts.append(a[2]), run_tasks(*a)))
+    counts, run_tasks = [], walk.run_tasks
+    monkeypatch.setattr(walk, "run_tasks", lambda *a: (counts.append(a[2]), run_tasks(*a)))
     quantize_model(large / "f16.gguf", out, force=True, threads=3)
     assert counts == [3]

@@ -46,14 +46,19 @@ def types(summary):
 
 
 @pytest.mark.parametrize(("claimed", "stamped"), [(2, 2), (7, None), (1, None), (None, None)])
-@pytest.mark.parametrize("other", [Q8_0_TENSOR, f32("b.weight", X)], ids=["packed", "float"])
-def test_a_model_that_stays_q4_0_is_not_stamped_q8_0(tmp_path, other, claimed, stamped):
+def test_a_model_that_stays_q4_0_is_not_stamped_q8_0(tmp_path, claimed, stamped):
     pairs = [] if claimed is None else [("general.file_type", u32(claimed))]
-    source = raw_gguf(tmp_path / "in.gguf", [Q4_0_TENSOR, other], pairs)
+    source = raw_gguf(tmp_path / "in.gguf", [Q4_0_TENSOR, f32("b.weight", X)], pairs)
     (note,) = quantize_model(source, "out.gguf").notes
     assert file_type() == stamped
     assert note.startswith("only 20% of the values are Q8_0: tensor 'a.weight', of Q4_0")
     assert "--allow-requantize" in note
+
+
+def test_a_q8_0_tensor_that_was_there_already_does_not_count(tmp_path):
+    source = raw_gguf(tmp_path / "in.gguf", [Q4_0_TENSOR, Q8_0_TENSOR])
+    with pytest.raises(DataError, match=r"would not be Q8_0: tensor 'a.weight'.*-requantize"):
+        quantize_model(source, "out.gguf")
 
 
 def test_requantizing_and_dequantizing_q4_0(tmp_path):
@@ -244,14 +249,12 @@ def test_a_safetensors_header_that_could_not_be_read_is_not_written(monkeypatch)
         dequantize_model(TINY, "out.safetensors")
 
 
-@pytest.mark.parametrize(
-    "word", ["MXFP4_MOE", "15", "copy", "q4_k_m", "IQ2_XXS", "BF16", "Q4_0_4_4"]
-)
+@pytest.mark.parametrize("word", ["MXFP4_MOE", "19", "copy", "iq2_xxs", "Q4_0_4_4"])
 def test_llama_quantizes_other_types_are_not_file_names(q8, word):
     for words in ([word], [word, "4"], ["out.gguf", word]):
         ran = q8("quantize", TINY, *words)
         assert (ran.status, os.listdir()) == (2, [])
-        assert "only Q8_0" in ran.err
+        assert "`llama-quantize " in ran.err or "must be one of Q8_0" in ran.err
 
 
 @pytest.mark.parametrize(

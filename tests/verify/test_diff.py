@@ -17,7 +17,6 @@ from q8codec import (
     verify_model,
     write_gguf,
 )
-from q8codec.verify import walk
 from support import MODELS, ROOT, TINY, TINY_Q8, block_bytes, f32, normal, raw_gguf
 
 X = normal(4, 64)
@@ -205,14 +204,11 @@ def test_types_of_one_size_are_not_taken_for_each_other(tmp_path):
     assert [t.detail for t in diff_models(a, b).tensors] == ["UNKNOWN_99 cannot be decoded"] * 2
 
 
-@pytest.mark.parametrize(("name", "threads"), [("a", 2), ("b.npz", 1)])
-def test_an_npz_file_is_read_by_one_thread(tmp_path, monkeypatch, name, threads):
-    used, run_tasks = [], walk.run_tasks
-    monkeypatch.setattr(walk, "run_tasks", lambda *call: used.append(call[2]) or run_tasks(*call))
-    write_gguf(tmp_path / "a", {"t": X})
-    np.savez_compressed(tmp_path / "b.npz", t=X)
-    assert diff_models(tmp_path / "a", tmp_path / name, threads=2).same
-    assert used[0] == threads
+def test_threads_read_the_arrays_of_an_npz_file_side_by_side(tmp_path):
+    arrays = {f"t{number}": normal(300, 4096, seed=number) for number in range(3)}
+    write_gguf(tmp_path / "a", arrays)
+    np.savez(tmp_path / "b.npz", **arrays)
+    assert diff_models(tmp_path / "a", tmp_path / "b.npz", threads=3).same
 
 
 def test_bytes_after_the_last_tensor_get_a_note(tmp_path):

@@ -8,8 +8,8 @@ from ml_dtypes import float8_e4m3fn
 from safetensors.numpy import save_file
 
 from q8codec import DataError, FileError, Q8Error, blocks, encode, verify_model, write_gguf
-from q8codec.files.sources import open_model
-from q8codec.verify import walk
+from q8codec.files import walk
+from q8codec.files.opening import open_model
 from q8codec.verify.tensors import against
 from support import MODELS, TINY, TINY_Q8, block_bytes, f32, normal, raw_gguf, u32
 
@@ -180,7 +180,7 @@ def test_no_verdict_if_the_runner_passes_over_a_piece(monkeypatch, source, chang
     monkeypatch.setattr(
         walk, "run_tasks", lambda work, tasks, *rest: run_tasks(work, change(list(tasks)), *rest)
     )
-    with pytest.raises(Q8Error, match="there is no verdict"):
+    with pytest.raises(Q8Error, match="the work stopped after"):
         verify_model(TINY_Q8, source)
 
 
@@ -308,7 +308,7 @@ def test_a_computed_tensor_may_differ_by_its_tolerance(tmp_path, factor, status)
     with open_model(tmp_path / "m") as model:
         source, computed = model.tensors.values()
         examination = against(computed, source, tolerance=1e-5, weighted=False, blocks_to_keep=0)
-        walk.examine_all([examination], None, None)
+        walk.walk([examination], None, None)
     report = examination.report()
     detail = "differs from the source at index (1, 5)" if status == "failed" else None
     assert (report.status, report.detail) == (status, detail)

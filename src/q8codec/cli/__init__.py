@@ -34,12 +34,10 @@ def main() -> NoReturn:
         status = _run()
         interruption.ignore()
     except BaseException as error:  # an import can turn the interruption into another exception
-        interruption.heeded = True
         if isinstance(error, BrokenPipeError):
             status = _CLOSED_PIPE
         elif not interruption.received:
             raise
-    interruption.heeded = True
     if interruption.received:
         status = 128 + interruption.received
         with suppress(OSError):

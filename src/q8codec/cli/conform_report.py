@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from q8codec.cli.terminal import counted, table
+from q8codec.cli.terminal import table
+from q8codec.phrases import counted
 
 if TYPE_CHECKING:
     from q8codec.conform.trial import CaseReport, ConformReport

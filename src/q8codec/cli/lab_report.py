@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from q8codec.cli.terminal import (
     ERROR_HEADS,
-    counted,
     error_cells,
     shape_text,
     show,
@@ -14,6 +13,7 @@ from q8codec.cli.terminal import (
     size_text,
     table,
 )
+from q8codec.phrases import counted
 
 if TYPE_CHECKING:
     from q8codec.lab.comparison import Comparison

@@ -1,13 +1,57 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
+from typing import Any
+
 import click
 
 CHECK_FAILED = 1
 
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _together(*options: _Decorator) -> _Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _pairs(_context: object, _parameter: object, words: tuple[str, ...]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{word!r} has no = between the key and its value")
+        if key in pairs:
+            raise click.BadParameter(f"the key {key!r} is set more than once")
+        pairs[key] = value
+    return pairs
+
+
+def _spelled_pairs(context: object, parameter: object, words: tuple[str, ...]) -> dict[str, str]:
+    if not words:
+        return {}
+    from q8codec.files.gguf.fitting import Spelled
+
+    return {key: Spelled(text) for key, text in _pairs(context, parameter, words).items()}
+
+
+def _tensor_types(_context: object, _parameter: object, words: tuple[str, ...]) -> dict[str, str]:
+    from q8codec.recipes.overrides import split_tensor_type
+
+    types: dict[str, str] = {}
+    for word in words:
+        types.setdefault(*split_tensor_type(word))
+    return types
+
+
 force = click.option("--force", "-f", is_flag=True, help="Replace an existing output.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 threads = click.option(
-    "--threads", type=int, metavar="N", help="The number of threads. By default, up to 8."
+    "--threads", type=int, metavar="N", help="By default, up to 8, and every core for a search."
 )
 dry_run = click.option(
     "--dry-run", is_flag=True, help="List what would be done, and write nothing."
@@ -40,4 +84,48 @@ dtype = click.option(
     default="f32",
     show_default=True,
     help="The type of the decoded values.",
+)
+
+writing = _together(dry_run, threads, force, as_json)
+writing_a_model = _together(split_size, writing)
+keys = _together(
+    click.option(
+        "--set",
+        multiple=True,
+        callback=_spelled_pairs,
+        metavar="KEY=VALUE",
+        help="Set a key. Write an array as JSON. KEY:TYPE=VALUE chooses the type of a new key.",
+    ),
+    click.option(
+        "--set-file",
+        multiple=True,
+        callback=_pairs,
+        metavar="KEY=PATH",
+        help="Set a key to the text of a file, such as a chat template.",
+    ),
+)
+recipe = _together(
+    imatrix,
+    method,
+    keep,
+    click.option("--like", metavar="GGUF", help="Give each tensor the type that it has there."),
+    click.option("--pure", is_flag=True, help="Give every matrix the mix's main type."),
+    click.option("--output-tensor-type", metavar="TYPE", help="The type of the output layer."),
+    click.option("--token-embedding-type", metavar="TYPE", help="The type of the embedding."),
+    click.option(
+        "--tensor-type",
+        "tensor_types",
+        multiple=True,
+        callback=_tensor_types,
+        metavar="REGEX=TYPE",
+        help="The type of matching tensors, such as attn_v=q8_0. May be repeated.",
+    ),
+    click.option("--tensor-type-file", metavar="FILE", help="More of those, as words in a file."),
+    keys,
+    click.option(
+        "--override-kv",
+        multiple=True,
+        metavar="KEY=TYPE:VALUE",
+        help="Set a key as llama-quantize does. TYPE is int, float, bool or str.",
+    ),
 )

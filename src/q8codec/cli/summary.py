@@ -3,20 +3,21 @@
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from q8codec.cli.terminal import counted, shape_text, show, show_json, size_text, table, tell
+from q8codec.cli.terminal import shape_text, show, show_json, size_text, table, tell
+from q8codec.phrases import counted
 
 if TYPE_CHECKING:
-    from q8codec.models.summary import Summary, TensorSummary
+    from q8codec.writing.summary import Summary, TensorSummary
 
 _NAMED = 3
 
 
 def _groups(summary: "Summary", verb: str) -> list[list[str]]:
-    groups: dict[str | None, list[TensorSummary]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[TensorSummary]] = defaultdict(list)
     for tensor in summary.tensors:
-        groups[tensor.kept].append(tensor)
+        groups[(tensor.kept, "") if tensor.kept else ("", tensor.type)].append(tensor)
     rows = []
-    for reason, tensors in sorted(groups.items(), key=lambda group: group[0] or ""):
+    for (reason, _), tensors in sorted(groups.items()):
         before, after = sum(t.source_bytes for t in tensors), sum(t.bytes for t in tensors)
         types = {f"{t.source_type} -> {t.type}" for t in tensors if t.source_type != t.type}
         detail = ", ".join(sorted(types))
@@ -53,8 +54,9 @@ def show_outputs(summary: "Summary", dry_run: bool) -> None:
         tell(f"note: {note}")
 
 
-def show_array(dest: str, shape: tuple[int, ...], as_json: bool, text: str) -> None:
+def show_array(dest: str, shape: tuple[int, ...], as_json: bool, dry_run: bool, text: str) -> None:
     if as_json:
         show_json({"output": dest, "shape": shape})
     else:
-        show(f"wrote {dest}: {text.format(','.join(map(str, shape)))}")
+        what = text.format(",".join(map(str, shape)))
+        show(f"{'would write' if dry_run else 'wrote'} {dest}: {what}")

@@ -25,6 +25,15 @@ def show(*lines: object) -> None:
     print("\n".join(map(escaped, lines)), flush=True)
 
 
+def show_raw(text: str) -> None:
+    """To a file or a pipe, its very bytes. Only a terminal gets it escaped."""
+    if sys.stdout.isatty():
+        show(*text.split("\n"))
+    else:
+        sys.stdout.buffer.write(text.encode("utf-8", "surrogateescape"))
+        sys.stdout.buffer.flush()
+
+
 def tell(message: str) -> None:
     print(f"q8: {escaped(message)}", file=sys.stderr, flush=True)
 
@@ -73,10 +82,6 @@ def shape_text(shape: Sequence[int]) -> str:
 def error_cells(figures: Any) -> list[str]:
     """The cells under ERROR_HEADS."""
     return [f"{figures.max_error:.3g}", f"{figures.rmse:.3g}", f"{figures.snr_db:.1f}"]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from q8codec.errors import DataError
+from q8codec.interruption import heed_interruption
 
 # Loaded now, because an import in the middle of a call can deadlock with another thread's fork.
 with suppress(RuntimeError):  # it cannot be loaded while Python shuts down
@@ -50,20 +51,23 @@ def run_tasks(
     tasks: Iterable[Task],
     threads: int,
     collect: Callable[[Result], object] = lambda result: None,
+    stop: threading.Event | None = None,
 ) -> None:
     """Do every task, or raise. `collect` gets the results one at a time, in task order.
 
     Whatever a task or `collect` raises, on any thread, stops new tasks and reaches the caller.
     Of several failures that is an interruption if there is one, and otherwise the earliest task's.
+    `stop` is set after a failure, so that a long task can watch it and give up.
     """
     if threads == 1:
         for task in tasks:
+            heed_interruption()
             collect(work(task))
         return
     queue, turn = enumerate(tasks), threading.Lock()
     results: dict[int, Result] = {}
     failures: dict[int, Exception] = {}
-    stop, collected = threading.Event(), 0
+    stop, collected = stop or threading.Event(), 0
 
     # Each thread takes task after task. A future for each would cost more than a small task does.
     def drain() -> None:
@@ -71,6 +75,7 @@ def run_tasks(
         number = -1
         try:
             while not stop.is_set():
+                heed_interruption()
                 with turn:
                     taken = next(queue, None)
                 if taken is None:
@@ -83,8 +88,10 @@ def run_tasks(
                         collected += 1
         except Exception as error:
             failures[number] = error
-        finally:
             stop.set()
+        except BaseException:
+            stop.set()
+            raise
 
     helpers = min(threads, operator.length_hint(tasks, threads)) - 1
     futures = []
@@ -97,7 +104,7 @@ def run_tasks(
             for _ in range(helpers):
                 futures.append(executor.submit(drain))
         drain()
-    for future in futures:
-        future.result()
+        for future in futures:
+            future.result()
     if failures:
         raise failures[min(failures)]

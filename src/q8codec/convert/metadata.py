@@ -1,7 +1,5 @@
 """The keys of a converted model, other than the tokenizer's."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +7,8 @@ import numpy as np
 from q8codec.convert.config import Config
 from q8codec.convert.family import Family
 from q8codec.convert.rope import rope_of
-from q8codec.storage.json_files import read_json
+from q8codec.storage.folders import Folder
+from q8codec.storage.json_files import read_optional_json
 
 GENERATION_CONFIG = "generation_config.json"
 _SAMPLING_NUMBERS = {
@@ -18,15 +17,6 @@ _SAMPLING_NUMBERS = {
     "temperature": "temp",
     "repetition_penalty": "penalty_repeat",
 }
-
-
-def model_name(folder: Path) -> str:
-    """The folder's name or, in Hugging Face's cache, the repository's."""
-    path = Path(os.path.abspath(folder))
-    for parent in path.parents:
-        if parent.name == "snapshots" and parent.parent.name.startswith("models--"):
-            return parent.parent.name.rpartition("--")[2]
-    return path.name
 
 
 def shortened_context(family: Family, config: Config) -> int | None:
@@ -47,10 +37,9 @@ def hyperparameters(family: Family, config: Config) -> dict[str, Any]:
     return {f"{family.architecture}.{key}": v for key, v in keys.items() if v is not None}
 
 
-def sampling_defaults(folder: Path) -> dict[str, Any]:
+def sampling_defaults(folder: Folder) -> dict[str, Any]:
     """The settings that the model's authors recommend, which llama.cpp takes as its defaults."""
-    path = folder / GENERATION_CONFIG
-    settings = Config(read_json(path) if path.exists() else {}, place=GENERATION_CONFIG)
+    settings = Config(read_optional_json(folder, GENERATION_CONFIG), place=GENERATION_CONFIG)
     keys: dict[str, Any] = {}
     if settings.get("top_k") is not None:
         keys["top_k"] = np.int32(settings.count("top_k", least=-1))

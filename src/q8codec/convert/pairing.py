@@ -7,19 +7,16 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from q8codec.convert.comparable import comparable_hyperparameters, comparable_tokenizer
+from q8codec.convert.conversion import converted
+from q8codec.convert.description import CONFIG, describe_model
 from q8codec.convert.family import Family
-from q8codec.convert.metadata import hyperparameters
-from q8codec.convert.source import CONFIG, read_source
-from q8codec.convert.tensors import rename_tensors
 from q8codec.errors import Q8Error
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY
-from q8codec.files.model import StoredModel
+from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import F16
-from q8codec.models import derived
-from q8codec.models.left_out import left_out_notes
-from q8codec.storage.locating import model_folder
-from q8codec.storage.stores import PathLike
+from q8codec.storage.locating import Location
+from q8codec.transforms import derived
 
 # llama.cpp's converter works these out in float32, and does its arithmetic on a float16
 # checkpoint in float16. Both errors are relative.
@@ -35,16 +32,16 @@ class Converted(NamedTuple):
     notes: list[str]
 
 
-def is_conversion(gguf: StoredModel, model: StoredModel, address: PathLike) -> bool:
+def is_conversion(gguf: Source, model: Source) -> bool:
     """Whether the GGUF has llama.cpp's names, and the safetensors a checkpoint's and a config."""
     return (
         ARCHITECTURE_KEY in gguf.metadata
         and gguf.tensors.keys().isdisjoint(model.tensors)
-        and (model_folder(address, [CONFIG]) / CONFIG).exists()
+        and model.folder.expects(CONFIG)
     )
 
 
-def _join_as_in(gguf: StoredModel, family: Family, tensors: dict[str, StoredTensor]) -> None:
+def _join_as_in(gguf: Source, family: Family, tensors: dict[str, StoredTensor]) -> None:
     for name in gguf.tensors:
         for whole, ends in family.joined_elsewhere.items():
             names = [name.removesuffix(whole) + end for end in ends]
@@ -54,7 +51,7 @@ def _join_as_in(gguf: StoredModel, family: Family, tensors: dict[str, StoredTens
                 tensors[name] = derived.joined(parts, (rows, parts[0].shape[1]))
 
 
-def _tolerances(tensors: Mapping[str, StoredTensor], source: StoredModel) -> dict[str, float]:
+def _tolerances(tensors: Mapping[str, StoredTensor], source: Source) -> dict[str, float]:
     found = {name: _FORMULA_ERROR for name in tensors if name.endswith(_BY_FORMULA)}
     for name, tensor in tensors.items():
         origin = source.tensors.get(tensor.name)
@@ -63,20 +60,22 @@ def _tolerances(tensors: Mapping[str, StoredTensor], source: StoredModel) -> dic
     return found
 
 
-def as_converted(gguf: StoredModel, model: StoredModel, address: PathLike) -> Converted:
-    """What a sound conversion of `model`, which was opened from `address`, holds.
+def as_converted(gguf: Source, model: Source) -> Converted:
+    """What a sound conversion of `model` holds.
 
     Raises:
         Q8Error: `convert_model` would refuse the model, for a reason other than its tokenizer.
     """
-    source = read_source(address)
+    source = describe_model(Location(model.folder, None, model.place))
     family, theirs = source.family, gguf.metadata
     has_draft = f"{family.architecture}.nextn_predict_layers" in theirs
-    tensors, config, left_out = rename_tensors(family, source.config, model, draft=has_draft)
-    tolerances, notes = _tolerances(tensors, model), left_out_notes(left_out)
+    conversion = converted(model, source, draft=has_draft)
+    tensors, config = dict(conversion.tensors), source.config
+    tolerances = _tolerances(tensors, model)
+    notes = [note for note in conversion.notes if note.startswith("left out")]
     _join_as_in(gguf, family, tensors)
 
-    keys = hyperparameters(family, config)
+    keys = conversion.metadata
     metadata, undecided = comparable_hyperparameters(family, config, keys, theirs)
     try:
         tokenizer, differing = comparable_tokenizer(source.tokenizer_keys(), theirs)

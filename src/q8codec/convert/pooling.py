@@ -1,17 +1,16 @@
 """How a Sentence Transformers model makes one embedding of a text's tokens."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from q8codec.convert.config import OTHER_CONVERTER, Config, shown
-from q8codec.convert.tokenizer.reading import is_present, read_large_json
+from q8codec.convert.tokenizer.reading import read_large_json
 from q8codec.errors import DataError
+from q8codec.storage.folders import Folder
 from q8codec.storage.json_files import read_json
 
 _MODULES = "modules.json"
 _TEXT_SETTINGS = "sentence_bert_config.json"
-POOLING_FILES = (_MODULES, _TEXT_SETTINGS, "*Pooling*/config.json")
 _POOLING_TYPES = {"mean": 1, "cls": 2, "lasttoken": 3}  # llama_pooling_type
 _OLD_MODE_NAMES = {"mean_tokens": "mean", "cls_token": "cls"}
 _OLD_PREFIX = "pooling_mode_"
@@ -27,22 +26,22 @@ def _modes(pooling: Config) -> list[object]:
     return [_OLD_MODE_NAMES.get(name, name) for name in names]
 
 
-def pooling_type(folder: Path) -> int | None:
+def pooling_type(folder: Folder) -> int | None:
     """llama.cpp's number for the model's pooling, if it has one."""
-    if not is_present(folder / _MODULES):
+    if not folder.expects(_MODULES):
         return None
     found = None
-    for entry in read_large_json(folder / _MODULES, list[dict[str, Any]]):
+    for entry in read_large_json(folder.open(_MODULES), list[dict[str, Any]]):
         module = Config(entry, place=_MODULES)
         kind, path = str(module.get("type")).rpartition(".")[2], module.get("path")
         if kind not in _DONE_BY_LLAMA_CPP:
             module.refuse("type", f"q8codec cannot put that step in a GGUF; try {OTHER_CONVERTER}")
         if kind != "Pooling":
             continue
-        if path not in [child.name for child in folder.iterdir()]:
+        if path not in folder.listing.folders:
             module.refuse("path", "the model has no such folder")
         place = f"{path}/config.json"
-        pooling = Config(read_json(folder / place), place=place)
+        pooling = Config(read_json(folder.open(place)), place=place)
         modes = _modes(pooling)
         if modes == ["mean"]:  # llama.cpp cannot tell a prompt from the text after it
             pooling.require("include_prompt", True)
@@ -55,11 +54,11 @@ def pooling_type(folder: Path) -> int | None:
     return found
 
 
-def require_same_case(folder: Path, tokenizer: Mapping[str, Any]) -> None:
+def require_same_case(folder: Folder, tokenizer: Mapping[str, Any]) -> None:
     """Sentence Transformers can lower a text's case itself, before the tokenizer sees it."""
-    if not is_present(folder / _TEXT_SETTINGS):
+    if not folder.expects(_TEXT_SETTINGS):
         return
-    settings = Config(read_json(folder / _TEXT_SETTINGS), place=_TEXT_SETTINGS)
+    settings = Config(read_json(folder.open(_TEXT_SETTINGS)), place=_TEXT_SETTINGS)
     is_wordpiece = tokenizer["tokenizer.ggml.model"] == "bert"
     lowers = tokenizer.get("tokenizer.ggml.normalizer.lowercase", is_wordpiece)
     if settings.flag("do_lower_case") and not lowers:

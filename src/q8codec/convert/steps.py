@@ -6,7 +6,7 @@ from q8codec.codec.arrays import Array
 from q8codec.convert.config import Config
 from q8codec.convert.family import Step
 from q8codec.files.tensor import StoredTensor
-from q8codec.models import derived
+from q8codec.transforms import derived
 
 
 def pair_rotary(tensor: StoredTensor, config: Config) -> StoredTensor:

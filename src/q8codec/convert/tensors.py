@@ -3,29 +3,21 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from q8codec.convert.config import OTHER_CONVERTER, Config
 from q8codec.convert.family import Family, Weight
 from q8codec.convert.rope import rope_of
 from q8codec.errors import DataError
-from q8codec.files.model import StoredModel
+from q8codec.files.source import Source, Tensors, left_out_notes
 from q8codec.files.tensor import StoredTensor
-from q8codec.models import derived
-from q8codec.models.fp8 import apply_scales
-from q8codec.models.left_out import first_of
+from q8codec.phrases import some_of
+from q8codec.transforms import derived
 
 # What the classes of transformers put before the names of the model that they wrap.
 _WRAPPERS = re.compile(r"^((model|language_model|transformer|bert)\.)+")
 _LEFT_OUT = {"rope frequencies, which llama.cpp makes itself": r"rotary_emb\.inv_freq$"}
 _DRAFT = {"the draft layer": r"^mtp\."}
 _EXPERT = "{expert}"
-
-
-class Renamed(NamedTuple):
-    tensors: dict[str, StoredTensor]  # by GGUF name; each keeps its source's name as its own
-    config: Config  # with `draft_layers`, which only the weights can tell
-    left_out: dict[str, str]  # source tensors that are not needed, and what they are
 
 
 class _Checkpoint:
@@ -80,7 +72,7 @@ class _Checkpoint:
         if rest:
             raise DataError(
                 f"the {family.architecture} model that config.json describes has no place for"
-                f" tensor {first_of([tensor.name for tensor in rest.values()])}: mend the config"
+                f" tensor {some_of([tensor.name for tensor in rest.values()])}: mend the config"
                 f" if it is wrong, or try {OTHER_CONVERTER}"
             )
         return left_out
@@ -100,15 +92,19 @@ def _tables(family: Family, config: Config) -> Iterator[tuple[Sequence[Weight], 
         yield _prefixed(family.draft_weights, f"blk.{len(layers)}.", ""), config
 
 
-def rename_tensors(
-    family: Family, config: Config, model: StoredModel, *, draft: bool = True
-) -> Renamed:
-    """The tensors as llama.cpp wants them, in the order of the tables. Nothing is read yet."""
-    scaled = apply_scales(model)
-    checkpoint = _Checkpoint(family, scaled.tensors)
-    has_draft = any(map(checkpoint.has, family.draft_weights))
-    config = config.changed({"draft_layers": int(draft and has_draft)})
-    unwanted = {**_LEFT_OUT, **family.left_out, **(_DRAFT if has_draft and not draft else {})}
+def has_draft_layer(family: Family, source: Source) -> bool:
+    draft = family.draft_weights
+    return bool(draft) and any(map(_Checkpoint(family, source.tensors).has, draft))
+
+
+def renamed(family: Family, config: Config, source: Source) -> Source:
+    """The tensors as llama.cpp wants them, in the order of the tables. Nothing is read yet.
+
+    Each keeps the checkpoint's name as its own, for messages.
+    """
+    checkpoint = _Checkpoint(family, source.tensors)
+    drops_draft = family.draft_weights and not config.get("draft_layers")
+    unwanted = {**_LEFT_OUT, **family.left_out, **(_DRAFT if drops_draft else {})}
     # Of two tied tensors, safetensors' own `save_model` may keep either.
     embedding, known = family.weights[0].source, checkpoint.tensors
     if config.flag("tie_word_embeddings") and embedding not in known and "lm_head.weight" in known:
@@ -125,4 +121,5 @@ def rename_tensors(
             weight = next(filter(checkpoint.has, rows), rows[0])
             if checkpoint.has(weight) or weight.required(settings):
                 tensors[name] = checkpoint.take(weight, settings)
-    return Renamed(tensors, config, scaled.left_out | checkpoint.account_for_rest(family, unwanted))
+    left_out = checkpoint.account_for_rest(family, unwanted)
+    return source.changed(tensors=Tensors(tensors), notes=left_out_notes(left_out))

@@ -1,1 +1,1 @@
-"""GGUF, safetensors and NumPy files as named tensors in byte ranges, and atomic output."""
+"""GGUF, safetensors and NumPy files as sources of named tensors, and the walk over tensors."""

@@ -5,36 +5,57 @@ older .dat format has no magic number. Its integers are int32 and its sums float
 
     entries | name length, name, calls, number of sums, sums ... | [chunks | length, dataset]
 
-Only the ratios of sums within a block matter to Q8_0, so the counts and calls go unused.
+An importance is a sum over its count, or in a .dat file over its calls.
 """
 
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+import math
+from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
+
+from q8codec.codec.arrays import Array
 from q8codec.errors import DamagedFileError, FileError, naming
 from q8codec.files import limits
 from q8codec.files.gguf.schema import text_of
-from q8codec.files.model import StoredModel
-from q8codec.files.sources import locate, open_model
-from q8codec.files.tensor import StoredTensor
+from q8codec.files.opening import open_model
+from q8codec.files.source import Source
+from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import F32
 from q8codec.storage.identify import Format, describe
-from q8codec.storage.stores import InputFile, PathLike
+from q8codec.storage.locating import locate
+from q8codec.storage.stores import InputFile, Inputs, PathLike
 
 _SUMS, _COUNTS = ".in_sum2", ".counts"
 _INTEGER_BYTES = 4
 _LONGEST_TEXT = 4096  # of a name or a dataset's path in a .dat file
 
 
+class Entry(NamedTuple):
+    """A weight's sums: a row for each expert. They are read only when they are needed."""
+
+    sums: StoredTensor
+    counts: StoredTensor | int  # one for each row or, in a .dat file, the calls for all
+
+    def importances(self, row: int, width: int) -> Array:
+        """In float32, as llama-quantize has them. An expert that never ran has even ones."""
+        sums = self.sums.items(self.sums.read(Piece(row * width, width))).astype(np.float32)
+        if isinstance(self.counts, int):
+            return sums / np.float32(self.counts) if self.counts > 0 else sums
+        counted = Piece(row * width // self.sums.shape[-1], 1)
+        (count,) = self.counts.items(self.counts.read(counted)).astype(np.float32)
+        with np.errstate(over="ignore"):  # whoever uses an infinity refuses it
+            return sums / count if count > 0 else np.ones(width, np.float32)
+
+
 class ImportanceMatrix(NamedTuple):
-    files: list[InputFile]
-    sums: dict[str, StoredTensor]  # by the name of the weight; each is read only when it is needed
+    file: InputFile
+    entries: dict[str, Entry]  # by the name of the weight
     dataset: str  # the calibration text's path, or empty
     chunks: int  # of that text, or 0
 
 
-def _from_gguf(model: StoredModel) -> ImportanceMatrix:
+def _from_gguf(model: Source) -> ImportanceMatrix:
     tensors = model.tensors
     sums = {name.removesuffix(_SUMS): tensors[name] for name in tensors if name.endswith(_SUMS)}
     if not sums:
@@ -42,14 +63,19 @@ def _from_gguf(model: StoredModel) -> ImportanceMatrix:
     counted = {name.removesuffix(_COUNTS) for name in tensors if name.endswith(_COUNTS)}
     if unpaired := counted ^ sums.keys():
         raise DamagedFileError(f"{min(unpaired)!r} has only one of {_SUMS} and {_COUNTS}")
-    for tensor in sums.values():
-        if tensor.type != F32:
-            raise DamagedFileError(f"{tensor.place} is {tensor.type}, not F32")
+    entries = {name: Entry(tensor, tensors[name + _COUNTS]) for name, tensor in sums.items()}
+    for name, tensor in sums.items():
+        counts = tensors[name + _COUNTS]
+        for part in (tensor, counts):
+            if part.type != F32:
+                raise DamagedFileError(f"{part.place} is {part.type}, not F32")
+        if counts.size < math.prod(tensor.shape[:-1]):
+            raise DamagedFileError(f"{counts.place} has fewer counts than its sums have rows")
     datasets, chunks = (model.metadata.get(f"imatrix.{key}") for key in ("datasets", "chunk_count"))
     dataset = datasets[0] if isinstance(datasets, list) and datasets else ""
     return ImportanceMatrix(
-        model.files,
-        sums,
+        model.files[0],
+        entries,
         dataset if isinstance(dataset, str) else "",
         chunks if isinstance(chunks, int) else 0,
     )
@@ -85,19 +111,19 @@ class _Fields:
 
 def _from_dat(file: InputFile) -> ImportanceMatrix:
     fields = _Fields(file)
-    sums: dict[str, StoredTensor] = {}
+    entries: dict[str, Entry] = {}
     try:
         for number in range(fields.count("the number of entries", limits.TENSORS)):
             name = fields.text(f"the name of entry {number}")
-            if name in sums:
+            if name in entries:
                 raise DamagedFileError(f"{name!r} appears more than once")
-            fields.integer(f"the calls of {name!r}")
+            calls = fields.integer(f"the calls of {name!r}")
             count = fields.count(f"the number of sums of {name!r}", 2**31 - 1)
             size = F32.bytes_in(count)
             offset = fields.skip(size, f"the sums of {name!r}")
-            sums[name] = StoredTensor(name, (count,), F32, size, file, offset)
+            entries[name] = Entry(StoredTensor(name, (count,), F32, size, file, offset), calls)
     except DamagedFileError as error:
-        if sums:
+        if entries:
             raise
         # Without a magic number, a bad start more likely means another kind of file.
         kind = describe(file)
@@ -110,15 +136,15 @@ def _from_dat(file: InputFile) -> ImportanceMatrix:
     with suppress(DamagedFileError):  # the oldest files end here
         chunks = fields.integer("the number of chunks")
         dataset = fields.text("the dataset")
-    return ImportanceMatrix([file], sums, dataset, chunks)
+    return ImportanceMatrix(file, entries, dataset, chunks)
 
 
-@contextmanager
-def open_imatrix(source: PathLike) -> Iterator[ImportanceMatrix]:
+def open_imatrix(address: PathLike, inputs: Inputs) -> ImportanceMatrix:
     """The format is told by the content: llama-imatrix writes GGUF under any suffix."""
-    with closing(InputFile(locate(source))) as file, ExitStack() as stack:
-        is_gguf = describe(file) == Format.GGUF
-        model = stack.enter_context(open_model(file.path, Format.GGUF)) if is_gguf else None
-        with naming(file.path):
-            matrix = _from_gguf(model) if model else _from_dat(file)
-        yield matrix
+    location = locate(address, inputs)
+    name = location.model_name()
+    file = location.folder.open(name)
+    is_gguf = describe(file) == Format.GGUF
+    model = open_model(location._replace(name=name, by_tag=False)) if is_gguf else None
+    with naming(file.path):
+        return _from_gguf(model) if model else _from_dat(file)

@@ -5,7 +5,7 @@ import math
 import re
 import threading
 import zipfile
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 from numpy.lib import format as npy
@@ -14,7 +14,7 @@ from q8codec.codec.arrays import Array, Shape
 from q8codec.errors import DamagedFileError, FileError, naming
 from q8codec.files import limits
 from q8codec.files.fortran import FortranStore
-from q8codec.files.model import StoredModel, truncated
+from q8codec.files.source import Source, truncated
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import type_of_dtype
 from q8codec.storage.stores import InputFile, Store
@@ -32,26 +32,29 @@ _LONG_SUFFIX = re.compile(rb"(?<=\d)L(?=[,)])")
 
 
 class _Archive:
-    """Reads members through zipfile, which checks their CRC. Only the latest stays open."""
+    """Reads members through zipfile, which checks their CRC. Each thread's latest stays open."""
 
     def __init__(self, file: InputFile) -> None:
         self.file, self.zip = file, zipfile.ZipFile(file.stream)
-        self._lock = threading.Lock()
-        self._open: tuple[zipfile.ZipInfo, IO[bytes]] | None = None
+        self._lock, self._latest = threading.Lock(), threading.local()
+
+    def _stream_before(self, member: zipfile.ZipInfo, offset: int) -> IO[bytes]:
+        latest = self._latest
+        if getattr(latest, "member", None) is not member or latest.stream.tell() > offset:
+            with self._lock:
+                latest.member, latest.stream = member, self.zip.open(member)
+        return cast(IO[bytes], latest.stream)
 
     def read_into(self, member: zipfile.ZipInfo, buffer: Array, offset: int) -> None:
-        with self._lock:
-            try:
-                if not self._open or self._open[0] is not member or self._open[1].tell() > offset:
-                    self._open = member, self.zip.open(member)
-                stream = self._open[1]
-                # Not seek(), after which Python 3.12 and later no longer check the CRC.
-                while stream.read(min(offset - stream.tell(), _SKIP_BYTES)):
-                    pass
-                buffer.data[:] = stream.read(buffer.size)
-            except Exception as error:  # each decompressor has errors of its own
-                place = f"{self.file.path}: {member.filename!r}"
-                raise DamagedFileError(f"{place} is damaged or truncated: {error}") from None
+        try:
+            stream = self._stream_before(member, offset)
+            # Not seek(), after which Python 3.12 and later no longer check the CRC.
+            while stream.read(min(offset - stream.tell(), _SKIP_BYTES)):
+                pass
+            buffer.data[:] = stream.read(buffer.size)
+        except Exception as error:  # each decompressor has errors of its own
+            place = f"{self.file.path}: {member.filename!r}"
+            raise DamagedFileError(f"{place} is damaged or truncated: {error}") from None
 
 
 class _Member(Store):
@@ -95,12 +98,12 @@ def _tensor(name: str, store: Store, size: int) -> StoredTensor:
     return tensor
 
 
-def read_npy(model: StoredModel, file: InputFile) -> None:
+def read_npy(model: Source, file: InputFile) -> None:
     with naming(file.path):
         model.add_tensors([_tensor(file.path.stem, file, file.size)], file)
 
 
-def read_npz(model: StoredModel, file: InputFile) -> None:
+def read_npz(model: Source, file: InputFile) -> None:
     try:
         archive = _Archive(file)
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:

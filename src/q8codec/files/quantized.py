@@ -132,10 +132,12 @@ def refuse_quantized_config(folder: Folder, place: object) -> None:
     """A config that is absent or cannot be read says nothing; the tensors are judged anyway."""
     if not folder.has(_CONFIG):
         return
-    path = folder.fetch(_CONFIG)
+    folder.fetch(_CONFIG)  # a download that fails is another matter
     try:
-        config = read_json(path)
+        config = read_json(folder.open(_CONFIG))
     except FileError:
         return
     for key, scheme in _schemes(config):
-        raise _refusal(place, scheme, f"{key!r} in its {_CONFIG} says")
+        # Merging an adapter leaves this one in the config of float weights, so the tensors decide.
+        if scheme != "bitsandbytes":
+            raise _refusal(place, scheme, f"{key!r} in its {_CONFIG} says")

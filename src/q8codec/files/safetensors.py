@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from construct import Int64ul
@@ -12,17 +11,16 @@ from q8codec.codec.arrays import Shape
 from q8codec.errors import DamagedFileError, DataError, naming
 from q8codec.files import limits
 from q8codec.files.layout import Layout, Listed, require_readable
-from q8codec.files.model import StoredModel, placement_faults
+from q8codec.files.source import Source, placement_faults
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import PLAIN, TensorType
-from q8codec.storage.folders import Folder
 from q8codec.storage.identify import Format, identify
 from q8codec.storage.json_files import count_items, parse_object
 from q8codec.storage.shards import (
     Index,
-    fetch_shards,
     index_listing,
     numbered_shards,
+    open_shards,
     refuse_slice,
     series_of,
 )
@@ -116,41 +114,35 @@ def _read_header(file: InputFile) -> tuple[list[StoredTensor], dict[str, str]]:
     return tensors, metadata
 
 
-def _opened(model: StoredModel, path: Path) -> InputFile:
-    """The file that the source named is open already."""
-    named = model.files[0]
-    return named if path == named.path else model.add_file(InputFile(path))
-
-
-def _add_file(model: StoredModel, file: InputFile) -> None:
-    identify(file, Format.SAFETENSORS)
+def _add_file(model: Source, file: InputFile) -> None:
+    identify(model.add_file(file), Format.SAFETENSORS)
     with naming(file.path):
         tensors, metadata = _read_header(file)
     model.metadata = {**metadata, **model.metadata}
     model.add_tensors(tensors, file)
 
 
-def read_indexed(model: StoredModel, index: Index, folder: Folder) -> None:
+def read_indexed(model: Source, index: Index) -> None:
     """Read every tensor of the index's shards, whether or not the index lists it."""
-    hint = f"; {index.path.name} lists it, so the download is incomplete or the index is stale"
-    for path in fetch_shards(folder, index.shards(folder), hint):
-        _add_file(model, _opened(model, path))
+    hint = f"; {index.file.path.name} lists it, so the download is incomplete or the index is stale"
+    for shard_file in open_shards(model.folder, index.shards(model.folder), hint):
+        _add_file(model, shard_file)
     for name, shard in index.shard_of.items():
         if name not in model.tensors:
-            raise DamagedFileError(f"{index.path} lists tensor {name!r}, but {shard} lacks it")
+            raise DamagedFileError(f"{index.file.path} lists tensor {name!r}, but {shard} lacks it")
 
 
-def read_safetensors(model: StoredModel, file: InputFile, folder: Folder) -> None:
+def read_safetensors(model: Source, file: InputFile) -> None:
     """Read the file and, if an index or its name says that it is a shard, the other shards."""
-    name = file.path.name
+    folder, name = model.folder, file.path.name
     refuse_slice(folder, name)
     name_suffices = is_usual_name(name) or series_of(name) is not None
     if index := index_listing(folder, name, skip_unreadable=name_suffices):
-        model.add_file(InputFile(index.path))  # so that no output replaces it
-        read_indexed(model, index, folder)
+        model.add_file(index.file)
+        read_indexed(model, index)
     else:
-        for path in fetch_shards(folder, numbered_shards(folder, name)):
-            _add_file(model, _opened(model, path))
+        for shard_file in open_shards(folder, numbered_shards(folder, name)):
+            _add_file(model, shard_file)
 
 
 def safetensors_layout(tensors: Sequence[Listed], metadata: Mapping[str, str]) -> Layout:

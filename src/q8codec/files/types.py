@@ -9,7 +9,7 @@ import numpy as np
 from q8codec.codec.arrays import OPAQUE_BFLOAT16, Shape, form_of
 from q8codec.formats.floats import BFLOAT16, Float
 from q8codec.formats.format import BlockFormat
-from q8codec.formats.registry import FORMAT_IDS, format_named
+from q8codec.formats.registry import ENCODED_FORMATS, FORMAT_IDS, format_named
 
 
 class TensorType(str):
@@ -34,10 +34,18 @@ class TensorType(str):
     def name(self) -> str:
         return str(self)
 
-    @property
+    @functools.cached_property
     def format(self) -> BlockFormat | None:  # type: ignore[override]  # hides str.format
         """How to decode the type's blocks. None for plain numbers, and for types not decoded."""
         return format_named(self) if self in FORMAT_IDS else None
+
+    @property
+    def is_writable(self) -> bool:
+        """Whether we can turn floats into this type."""
+        return self in ENCODED_FORMATS or self in (F32, F16, BF16)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TensorType, (self.name, self.id, self.block_values, self.block_bytes, self.dtype)
 
     def bytes_for(self, shape: Shape) -> int:
         return math.prod(shape) // self.block_values * self.block_bytes

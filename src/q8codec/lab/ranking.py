@@ -6,16 +6,13 @@ from typing import NamedTuple
 from q8codec.codec.arrays import Shape
 from q8codec.codec.checking import Tally, Totals, check_run
 from q8codec.codec.packer import packer_for
-from q8codec.codec.threads import run_tasks
 from q8codec.errors import DataError, naming
-from q8codec.files.sources import open_unquantized
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import Q8_0
-from q8codec.models.fp8 import apply_scales
-from q8codec.models.padding import padded
-from q8codec.models.plan import Buffers
-from q8codec.models.streamer import workers_for
+from q8codec.files.walk import Job, Scratch, walk
 from q8codec.storage.stores import PathLike
+from q8codec.transforms.padding import padded
+from q8codec.transforms.weights import open_weights
 
 
 class Ranked(NamedTuple):
@@ -44,6 +41,22 @@ class Ranked(NamedTuple):
         return f"<Ranked {self.name!r} {self.shape}: {errors}>"
 
 
+class _Measuring(Job[Totals]):
+    def __init__(self, tensor: StoredTensor) -> None:
+        super().__init__(tensor)
+        self.tally = Tally()
+
+    def work(self, piece: Piece, scratch: Scratch) -> Totals:
+        tensor, packed = self.tensor, scratch.take(Q8_0.bytes_in(piece.size))
+        with naming(tensor.place):
+            values = tensor.encodable(tensor.read(piece, scratch.take), piece.first, scratch.take)
+            packer_for(Q8_0).pack(*values, packed, piece.first, tensor.shape)
+            return check_run(*values, packed, piece.first, tensor.shape)
+
+    def record(self, piece: Piece, finding: Totals) -> None:
+        self.tally.add(finding)
+
+
 def rank(candidates: Collection[StoredTensor]) -> list[Ranked]:
     # A model's vectors are never quantized, so they are ranked only where there is nothing else.
     least_axes = 2 if any(len(tensor.shape) > 1 for tensor in candidates) else 1
@@ -63,21 +76,10 @@ def rank(candidates: Collection[StoredTensor]) -> list[Ranked]:
             "the model's matrices are Q8_0 already, so their errors cannot be seen in it. Give"
             " its source to rank them, or study one as it decodes with q8 lab --tensor"
         )
-    tallies, buffers = {tensor.name: Tally() for tensor in tensors}, Buffers()
-
-    def measure(task: tuple[StoredTensor, Piece]) -> tuple[str, Totals]:
-        tensor, piece = task
-        with naming(tensor.place):
-            run, form = tensor.encodable(tensor.read(piece, buffers.first), piece.first)
-            arguments = run, form, buffers.second, piece.first, tensor.shape
-            packer_for("Q8_0").pack(*arguments)
-            return tensor.name, check_run(*arguments)
-
-    tasks = ((tensor, piece) for tensor in map(padded, tensors) for piece in tensor.pieces())
-    run_tasks(
-        measure, tasks, workers_for(tensors, None), lambda done: tallies[done[0]].add(done[1])
-    )
-    reports = ((t, tallies[t.name].report(t.size, padded(t).size - t.size)) for t in tensors)
+    jobs = [_Measuring(padded(tensor)) for tensor in tensors]
+    walk(jobs, threads=None)
+    pairs = zip(tensors, jobs, strict=True)
+    reports = ((t, job.tally.report(t.size, job.planned - t.size)) for t, job in pairs)
     ranked = [Ranked(t.name, t.shape, r.max_error, r.rmse, r.snr_db) for t, r in reports]
     return sorted(ranked, key=lambda tensor: tensor.snr_db)
 
@@ -99,5 +101,5 @@ def rank_tensors(source: PathLike) -> list[Ranked]:
         >>> len(q8codec.lab.rank_tensors("fixtures/models/tiny-f16.gguf"))
         14
     """
-    with open_unquantized(source) as model:
-        return rank(apply_scales(model).tensors.values())
+    with open_weights(source) as model:
+        return rank(model.tensors.values())

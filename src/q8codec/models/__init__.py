@@ -1,1 +1,1 @@
-"""Whole models: which tensors to pack, and streaming quantize, dequantize and verify."""
+"""The calls that read or write whole files: a module for each, joining the layers below."""

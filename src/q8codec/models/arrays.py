@@ -18,11 +18,11 @@ from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import type_named, type_of_dtype
 from q8codec.formats.q8_0.layout import BLOCK_DTYPE
 from q8codec.models.opened import Tensor
-from q8codec.models.plan import PlannedFile, PlannedTensor
-from q8codec.models.streamer import write_files
-from q8codec.storage.atomic import output_path
 from q8codec.storage.shards import series_of
 from q8codec.storage.stores import ArrayStore, PathLike
+from q8codec.writing.destination import Destination
+from q8codec.writing.plan import PlannedFile, PlannedTensor
+from q8codec.writing.streamer import write_files
 
 _Listed: TypeAlias = Iterable[Tensor | tuple[str, Values]]
 _Pairs: TypeAlias = Mapping[str, object] | Iterable[tuple[str, object]]
@@ -124,6 +124,7 @@ def write_gguf(
     except DamagedFileError as error:  # the reader's limits; here the arguments pass them
         raise DataError(str(error)) from None
     planned = [PlannedTensor(name, gguf_type_for(tensor), tensor) for name, tensor in named.items()]
-    file = PlannedFile(output_path(path), planned, gguf_layout(planned, entries, big_endian))
+    destination = Destination(path, force=True)
+    file = PlannedFile(destination.path, planned, gguf_layout(planned, entries, big_endian))
     _require_findable(file.path, entries.get(SPLIT_COUNT))
-    write_files([file], list({t.store.file for t in named.values() if t.store.file}), force=True)
+    write_files([file], {t.store.file for t in named.values() if t.store.file}, destination)

@@ -11,23 +11,24 @@ from q8codec.codec.array_types import FloatType
 from q8codec.codec.arrays import output_form
 from q8codec.errors import DamagedFileError, DataError
 from q8codec.files import limits
-from q8codec.files.gguf.writer import gguf_layout
-from q8codec.files.model import StoredModel
+from q8codec.files.opening import open_model
 from q8codec.files.safetensors import safetensors_layout
-from q8codec.files.sources import open_model
+from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, BY_FORM, F16, F32, TensorType
-from q8codec.models.destination import require_whole_name
-from q8codec.models.plan import PlannedFile, PlannedTensor
-from q8codec.models.stamp import ORIGINAL_SHAPE_PREFIX, SAFETENSORS_PREFIX, stamped_metadata
-from q8codec.models.streamer import Progress, write_files
-from q8codec.models.summary import Summary, summarise
-from q8codec.storage.atomic import output_path
+from q8codec.files.walk import Progress
+from q8codec.recipes.mixes import MIXES
+from q8codec.recipes.recipe import UNDECODABLE, Choice
+from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX, SAFETENSORS_PREFIX, stamped
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike
+from q8codec.writing.destination import Destination
+from q8codec.writing.plan import PlannedFile, PlannedTensor
+from q8codec.writing.summary import Summary
+from q8codec.writing.write import write_as_gguf, write_model
 
 
-def _safetensors_metadata(model: StoredModel) -> dict[str, str]:
+def _safetensors_metadata(model: Source) -> dict[str, str]:
     carried = {
         key.removeprefix(SAFETENSORS_PREFIX): str(model.metadata[key])
         for key in model.metadata
@@ -36,7 +37,7 @@ def _safetensors_metadata(model: StoredModel) -> dict[str, str]:
     return {"format": "pt"} | carried  # huggingface_hub loads no file without this key
 
 
-def _in_original_shape(tensor: StoredTensor, model: StoredModel) -> StoredTensor:
+def _in_original_shape(tensor: StoredTensor, model: Source) -> StoredTensor:
     key = ORIGINAL_SHAPE_PREFIX + tensor.name
     if key not in model.metadata:
         return tensor
@@ -49,14 +50,12 @@ def _in_original_shape(tensor: StoredTensor, model: StoredModel) -> StoredTensor
     return reshaped
 
 
-def _plan(tensor: StoredTensor, kind: TensorType, *, recast_floats: bool) -> PlannedTensor:
+def _choice(tensor: StoredTensor, kind: TensorType, *, recast_floats: bool) -> Choice:
     if tensor.type == kind:
-        kept = f"already {kind}"
-    elif tensor.type.format or (recast_floats and tensor.type in (F32, F16, BF16)):
-        kept = None
-    else:
-        kept = "a type that cannot be decoded" if tensor.type.dtype is None else "not quantized"
-    return PlannedTensor(tensor.name, tensor.type if kept else kind, tensor, kept)
+        return Choice(kind, f"already {kind}", kind)
+    if tensor.type.format or (recast_floats and tensor.type in (F32, F16, BF16)):
+        return Choice(kind, None, kind)
+    return Choice(tensor.type, UNDECODABLE if tensor.type.dtype is None else "not quantized")
 
 
 def dequantize_model(
@@ -66,6 +65,8 @@ def dequantize_model(
     dtype: FloatType = np.float32,
     tensors: str | Iterable[str] | None = None,
     format: Literal["safetensors", "gguf"] | None = None,
+    split_size: int | str | None = None,
+    dry_run: bool = False,
     force: bool = False,
     threads: int | None = None,
     progress: Progress | None = None,
@@ -79,6 +80,8 @@ def dequantize_model(
             it too. In GGUF those keep their types, because llama.cpp needs its norms in F32.
         tensors: Shell patterns of the tensors to write. By default, all are written.
         format: "safetensors" or "gguf". By default, the ending of `dest` decides.
+        split_size: Write a GGUF as shards of at most this size, in bytes or as "45G".
+        dry_run: Make the plan and its summary, and write nothing.
         force: Replace a file that exists.
         threads: The number of threads. By default, up to 8.
         progress: Called with the bytes read so far and in all. What it raises stops the work.
@@ -95,22 +98,33 @@ def dequantize_model(
         >>> q8codec.dequantize_model("fixtures/models/tiny-q8.gguf", "x.safetensors", dtype="bf16")
         <Summary of x.safetensors: ... bytes; tensors: 19 BF16>
     """
-    path, kind = output_path(dest), BY_FORM[output_form(dtype)]
-    container = format or path.suffix.lower().removeprefix(".")
+    destination = Destination(
+        dest,
+        split_size=split_size,
+        dry_run=dry_run,
+        force=force,
+        threads=threads,
+        progress=progress,
+    )
+    kind = BY_FORM[output_form(dtype)]
+    container = format or destination.path.suffix.lower().removeprefix(".")
     if container not in ("safetensors", "gguf"):
         raise DataError(f"end {dest} in .safetensors or .gguf, or give one of them as the format")
+    is_gguf, is_whole = container == "gguf", tensors is None
+    if split_size is not None and not is_gguf:
+        raise DataError("only a GGUF output can be split")
     with open_model(source, Format.GGUF) as model:
         names = model.tensors.keys() if tensors is None else model.tensors.matching(tensors)
         chosen = [tensor for name, tensor in model.tensors.items() if name in names]
-        if container == "gguf":
-            planned = [_plan(tensor, kind, recast_floats=False) for tensor in chosen]
-            layout = gguf_layout(planned, stamped_metadata(model, planned), model.big_endian)
-        else:
+        if not is_gguf:
             chosen = [_in_original_shape(tensor, model) for tensor in chosen]
-            planned = [_plan(tensor, kind, recast_floats=True) for tensor in chosen]
-            layout = safetensors_layout(planned, _safetensors_metadata(model))
-        files = [PlannedFile(path, planned, layout)]
-        if tensors is None:  # otherwise the caller may be making shards, one at a time
-            require_whole_name(files, model.files)
-        write_files(files, model.files, force=force, threads=threads, progress=progress)
-        return summarise(files, model.files)
+        choices = {t.name: _choice(t, kind, recast_floats=not is_gguf) for t in chosen}
+        planned = [
+            PlannedTensor(t.name, choices[t.name].type, t, choices[t.name].kept) for t in chosen
+        ]
+        if is_gguf:
+            output = stamped(model, choices, MIXES[kind].file_type)
+            return write_as_gguf(output, planned, destination, is_whole=is_whole)
+        layout = safetensors_layout(planned, _safetensors_metadata(model))
+        file = PlannedFile(destination.path, planned, layout)
+        return write_model(model, [file], destination, is_whole=is_whole)

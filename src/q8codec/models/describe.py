@@ -9,7 +9,7 @@ from q8codec.codec.arrays import Array
 from q8codec.codec.runs import index_text
 from q8codec.errors import DataError
 from q8codec.files.gguf.metadata import Stored, TypedList, entries_of
-from q8codec.files.model import StoredModel
+from q8codec.files.source import Source
 from q8codec.files.tensor import Piece, StoredTensor
 
 _PREVIEW = 8
@@ -40,7 +40,7 @@ def describe_tensor(tensor: StoredTensor) -> dict[str, Any]:
     return facts | _sizes(tensor.size, tensor.nbytes) | place
 
 
-def describe_model(model: StoredModel) -> dict[str, Any]:
+def describe_model(model: Source) -> dict[str, Any]:
     """Long arrays in the metadata are cut to their first items."""
     by_type: dict[str, list[StoredTensor]] = defaultdict(list)
     for tensor in model.tensors.values():

@@ -2,7 +2,7 @@
 
 import copy
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import ItemsView, Iterator, Mapping, Sequence, ValuesView
 from types import EllipsisType
 from typing import Any, Self, SupportsIndex, TypeAlias
 
@@ -11,10 +11,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from q8codec.codec.array_types import FloatType, SupportsArray
 from q8codec.errors import DataError
-from q8codec.files.model import StoredModel, Tensors
-from q8codec.files.sources import open_model
+from q8codec.files.opening import open_model
+from q8codec.files.source import Source, Tensors
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import TensorType
+from q8codec.files.values import decoded_dtype, values_at, values_of
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike, Store
 
@@ -67,7 +68,7 @@ class Tensor:
     @property
     def dtype(self) -> np.dtype[Any]:
         """The dtype of the decoded values: float32, except for integers and F64."""
-        return self._stored.decoded_dtype()
+        return decoded_dtype(self._stored)
 
     @property
     def nbytes(self) -> int:
@@ -104,17 +105,11 @@ class Tensor:
             ...     model.tensors["output.weight"].decode("float16").dtype.name
             'float16'
         """
-        return self._if_unchanged(self._stored.decode(dtype, threads=threads))
+        return values_of(self._stored, dtype, threads)
 
     def __getitem__(self, rows: _Index | tuple[_Index, ...]) -> NDArray[Any]:
         """Decode only these rows: an index, a slice, a list or an array, or a tuple of them."""
-        return self._if_unchanged(self._stored[rows])
-
-    def _if_unchanged(self, values: NDArray[Any]) -> NDArray[Any]:
-        """A file that was overwritten holds something else at the offsets of the old header."""
-        if file := self._stored.store.file:
-            file.require_unchanged()
-        return values
+        return values_at(self._stored, rows)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -152,6 +147,15 @@ class _Tensors(Mapping[str, Tensor]):
         stored = self._stored.get(name)  # not self[name], which would search for a similar name
         return default if stored is None else Tensor(stored)
 
+    def values(self) -> ValuesView[Tensor]:
+        return self._all().values()
+
+    def items(self) -> ItemsView[str, Tensor]:
+        return self._all().items()
+
+    def _all(self) -> dict[str, Tensor]:
+        return dict(zip(self._stored, map(Tensor, self._stored.values()), strict=True))
+
     def __contains__(self, name: object) -> bool:
         return name in self._stored
 
@@ -182,10 +186,10 @@ class Model:
 
     __slots__ = ("__weakref__", "_files", "metadata", "tensors")
 
-    def __init__(self, stored: StoredModel) -> None:
+    def __init__(self, stored: Source) -> None:
         self.metadata: Mapping[str, Any] = stored.metadata
         self.tensors: Mapping[str, Tensor] = _Tensors(stored.tensors)
-        self._files: Sequence[Store] = stored.files
+        self._files: Sequence[Store] = list(stored.inputs)
 
     def close(self) -> None:
         """Close the model's files. Its metadata, and arrays already taken from it, stay valid."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import Any
 
 from q8codec.codec.arrays import (
@@ -13,58 +12,67 @@ from q8codec.codec.arrays import (
     require_encodable,
     storage_dtype,
 )
+from q8codec.codec.importance import importance_for
+from q8codec.codec.packer import packer_for
 from q8codec.codec.runs import padded_shape
 from q8codec.errors import DataError, FileError, naming
 from q8codec.files import limits
 from q8codec.files.layout import Layout
 from q8codec.files.numpy_files import npy_header
-from q8codec.files.sources import locate, open_model
+from q8codec.files.opening import open_file, open_model
+from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
-from q8codec.files.types import BY_FORM, Q8_0, block_type
+from q8codec.files.types import BY_FORM, block_type
+from q8codec.files.values import values_of
 from q8codec.formats.encoder import Method
 from q8codec.formats.registry import format_named
-from q8codec.models.padding import Rows, Trimming, padded
-from q8codec.models.plan import PlannedFile, PlannedTensor
-from q8codec.models.streamer import Progress, write_files
-from q8codec.storage.atomic import output_path
 from q8codec.storage.identify import Format, describe
+from q8codec.storage.locating import Location, locate
 from q8codec.storage.stores import InputFile, PathLike
+from q8codec.transforms.padding import Rows, padded
+from q8codec.writing.destination import Destination
+from q8codec.writing.plan import PlannedFile, PlannedTensor, Trimming
+from q8codec.writing.streamer import write_files
 
 
-def _file_of(path: Path, header: bytes, tensor: PlannedTensor) -> PlannedFile:
+def _file_of(destination: Destination, header: bytes, tensor: PlannedTensor) -> PlannedFile:
     layout = Layout(header, [len(header)], len(header) + tensor.nbytes)
-    return PlannedFile(path, [tensor], layout)
+    return PlannedFile(destination.path, [tensor], layout)
+
+
+def _array_in(location: PathLike | Location) -> tuple[Source, StoredTensor]:
+    model = open_model(location, Format.NPY)
+    (tensor,) = model.tensors.values()
+    return model, tensor
 
 
 def encode_file(
     source: PathLike,
-    dest: PathLike,
+    destination: Destination,
     *,
+    type: str,
     pad: bool,
     method: Method | None,
-    force: bool,
-    threads: int | None,
-    progress: Progress | None,
+    importance: PathLike | None,
 ) -> Shape:
     """Gives the array's shape, which the blocks do not record."""
-    path = output_path(dest)
-    with open_model(source, Format.NPY) as model:
-        (tensor,) = model.tensors.values()
-        shape = tensor.shape
+    packer = packer_for(type, method, weighted=importance is not None)
+    model, tensor = _array_in(source)
+    with model:
         with naming(source):
             if tensor.type.dtype is None:
                 raise DataError(f"cannot encode {tensor.type} values from a file")
             require_encodable(tensor.type.dtype)
-            packed_shape(shape, pad=pad)
-        planned = PlannedTensor(tensor.name, Q8_0, padded(tensor), method=method or "reference")
-        write_files(
-            [_file_of(path, b"", planned)],
-            model.files,
-            force=force,
-            threads=threads,
-            progress=progress,
-        )
-    return shape
+            packed_shape(tensor.shape, packer.format, pad=pad)
+        if importance is not None:
+            _, columns = _array_in(locate(importance, model.inputs))
+            with naming(importance):
+                found = importance_for(tensor.shape, values_of(columns), packer.format.block_values)
+            packer = packer._replace(importance=found)
+        whole_blocks = padded(tensor, packer.format)
+        planned = PlannedTensor(tensor.name, block_type(type), whole_blocks, packer=packer)
+        write_files([_file_of(destination, b"", planned)], model.inputs, destination)
+    return tensor.shape
 
 
 def is_a_container(file: InputFile) -> bool:
@@ -77,19 +85,16 @@ def is_a_container(file: InputFile) -> bool:
 
 def decode_file(
     source: PathLike,
-    dest: PathLike,
+    destination: Destination,
     *,
     shape: Sequence[int] | None,
     offset: int,
     type: str,
     dtype: Any,
-    force: bool,
-    threads: int | None,
-    progress: Progress | None,
 ) -> Shape:
     form, format = output_form(dtype), format_named(type)
-    stored_type, path = block_type(type), output_path(dest)
-    with closing(InputFile(locate(source))) as file:
+    stored_type = block_type(type)
+    with closing(open_file(source)) as file:
         size = file.size - offset
         if size < 0:
             raise FileError(
@@ -114,6 +119,5 @@ def decode_file(
             planned = Trimming(
                 stored.name, kind, stored, rows=Rows(shape[-1], stored.shape[-1], form.size)
             )
-        output = _file_of(path, header, planned)
-        write_files([output], [file], force=force, threads=threads, progress=progress)
+        write_files([_file_of(destination, header, planned)], [file], destination)
     return shape

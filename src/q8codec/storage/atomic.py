@@ -4,11 +4,12 @@ import errno
 import os
 import stat
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from q8codec.errors import FileError
+from q8codec.interruption import heed_interruption
 from q8codec.storage.stores import InputFile, PathLike, file_error
 
 _OPEN_FILES = "/proc/self/fd"
@@ -67,15 +68,13 @@ def _copy_access(descriptor: int, old: os.stat_result) -> None:
 
 
 class Output:
-    """A file of known size that any thread may write at any offset.
+    """A file of known size that any thread may write at any offset. The rest of it is zeros."""
 
-    `planned` of its bytes must be written before it can get its name. The rest are zeros.
-    """
-
-    def __init__(self, path: Path, size: int, planned: int, force: bool) -> None:
+    def __init__(self, path: Path, size: int, force: bool) -> None:
         self.path, self._size, self._force = path, size, force
-        self._planned, self._written = planned, 0
         self._temporary = path.parent / f".{path.name[:40]}.{os.urandom(6).hex()}.part"
+        self._earlier = self._temporary.with_suffix(".old")  # for the file that this replaces
+        self._status: os.stat_result | None = None
         self._descriptor, self._nameless = -1, False
         self._lock = threading.Lock()
         self._written_back = 0
@@ -121,8 +120,6 @@ class Output:
             while data:
                 count = self._write_some(data, offset)
                 data, offset = data[count:], offset + count
-                with self._lock:
-                    self._written += count
             self._start_write_back(offset)
         except OSError as error:
             raise file_error("write", self.path, error) from None
@@ -136,19 +133,21 @@ class Output:
             os.posix_fadvise(self._descriptor, start, _WRITE_BACK_BYTES, os.POSIX_FADV_DONTNEED)
 
     def finish(self) -> None:
-        """Make sure that the file is whole and on the disk."""
-        if self._written != self._planned:
-            raise FileError(
-                f"cannot write {self.path}: the work stopped after {self._written:,}"
-                f" of {self._planned:,} bytes"
-            )
-        try:
+        """Make sure that the file is on the disk."""
+        with self._writing():
             os.fsync(self._descriptor)
+            self._status = os.fstat(self._descriptor)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise file_error("write", self.path, error) from None
 
-    def publish(self) -> None:
-        try:
+    def take_name(self) -> None:
+        heed_interruption()
+        with self._writing():
             if self._nameless:
                 # src_dir_fd only makes Python call linkat, which follows the link in /proc.
                 source = f"{_OPEN_FILES}/{self._descriptor}"
@@ -156,14 +155,25 @@ class Output:
             self._close()  # Windows renames no open file
             if self._force or not self._link_if_absent():
                 os.replace(self._temporary, self.path)
-        except OSError as error:
-            raise file_error("write", self.path, error) from None
-        with suppress(OSError):  # Windows cannot open a folder
-            folder = os.open(self.path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+
+    def set_earlier_aside(self) -> None:
+        if self._force:
+            with self._writing(), suppress(FileNotFoundError):
+                os.replace(self.path, self._earlier)
+
+    def withdraw(self) -> None:
+        """Undo `take_name`. It may have been cut short, so only the disk can say if it happened."""
+        with suppress(FileNotFoundError):
+            if self._status and os.path.samestat(self.path.stat(), self._status):
+                self.path.unlink()
+
+    def restore_earlier(self) -> None:
+        with suppress(FileNotFoundError):
+            os.replace(self._earlier, self.path)
+
+    def drop_earlier(self) -> None:
+        with suppress(OSError):
+            self._earlier.unlink()
 
     def _link_if_absent(self) -> bool:
         """Unlike a rename, a link fails if another run has taken the name meanwhile."""
@@ -185,3 +195,45 @@ class Output:
             self._close()
         with suppress(OSError):
             self._temporary.unlink()
+
+
+def _sync_folder(path: Path) -> None:
+    with suppress(OSError):  # Windows cannot open a folder
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def publish(outputs: Sequence[Output]) -> None:
+    """Give finished files of one folder their names: all of them or, after an error, none.
+
+    No model opens without its first shard. So that one goes first and comes back last, and what a
+    kill or a power cut leaves in between cannot be taken for a model.
+    """
+    first, *others = outputs
+    if not others:
+        first.take_name()
+        _sync_folder(first.path)
+        return
+    try:
+        first.set_earlier_aside()
+        _sync_folder(first.path)
+        for output in others:
+            output.set_earlier_aside()
+            output.take_name()
+        _sync_folder(first.path)
+        first.take_name()
+    except BaseException:
+        with suppress(OSError):  # then the first shard stays aside, and nothing is lost
+            first.withdraw()
+            for output in [*others, first]:
+                output.withdraw()
+                output.restore_earlier()
+        raise
+    try:
+        _sync_folder(first.path)
+    finally:
+        for output in outputs:
+            output.drop_earlier()

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from q8codec.storage.stores import file_error
+from q8codec.storage.stores import InputFile, Inputs, file_error
 
 
 class Listing(NamedTuple):
@@ -20,6 +20,12 @@ class Folder(ABC):
     """Names are relative to the folder, with `/` before the name of a file in a sub-folder."""
 
     is_local: bool
+    inputs: Inputs  # where `open` records each file; sub-folders share it
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """What the model in the folder would be called."""
 
     @abstractmethod
     def place(self, name: str = "") -> str:
@@ -38,6 +44,16 @@ class Folder(ABC):
     @abstractmethod
     def _list(self) -> Listing: ...
 
+    @abstractmethod
+    def expects(self, name: str) -> bool:
+        """As `has`, but also for a file that is out of reach, which `open` then refuses.
+
+        A setting that was meant to be there must never be passed over.
+        """
+
+    def open(self, name: str) -> InputFile:
+        return self.inputs.open(self.fetch(name))
+
     def uncached_files(self) -> list[str]:
         """Files that are known to exist, but are left out of `listing` as they are out of reach."""
         return []
@@ -51,17 +67,29 @@ class Folder(ABC):
 class LocalFolder(Folder):
     is_local = True
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, inputs: Inputs | None = None) -> None:
+        self.path, self.inputs = path, inputs or Inputs()
+
+    @property
+    def title(self) -> str:
+        """The folder's name or, in Hugging Face's cache, the repository's."""
+        path = Path(os.path.abspath(self.path))
+        for parent in path.parents:
+            if parent.name == "snapshots" and parent.parent.name.startswith("models--"):
+                return parent.parent.name.rpartition("--")[2]
+        return path.name
 
     def place(self, name: str = "") -> str:
         return str(self.path / name)
 
     def child(self, name: str) -> Folder:
-        return LocalFolder(self.path / name)
+        return LocalFolder(self.path / name, self.inputs)
 
     def has(self, name: str) -> bool:
         return os.path.exists(self.path / name)
+
+    def expects(self, name: str) -> bool:
+        return os.path.lexists(self.path / name)
 
     def fetch(self, name: str) -> Path:
         return self.path / name

@@ -4,13 +4,13 @@ When the Hub does not answer, a repository is whatever the cache holds of it.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from q8codec.errors import FileError, missing_extra
 from q8codec.storage.folders import Folder, Listing
+from q8codec.storage.stores import Inputs
 
 try:
     import huggingface_hub as hub
@@ -56,13 +56,12 @@ def _fetching(place: str) -> Iterator[None]:
 
 
 class _Repository:
-    """One revision of a repository, and the paths of its files under `top`."""
+    """One commit of a repository, and the paths of its files under `top`."""
 
     def __init__(self, uri: hub.HfUri, top: PurePosixPath) -> None:
         self.id, self.type, self.revision = uri.id, uri.type, uri.revision
         root = hub.HfUri(uri.type, uri.id, uri.revision).to_uri()
         self.address = root.replace("hf://models/", "hf://", 1)
-        self.snapshot: Path | None = None  # its folder in the cache, once that is known
         self.offline_because: Exception | None = None
         self.uncached: set[PurePosixPath] = set()  # offline: files known to exist, but not here
         try:
@@ -83,6 +82,9 @@ class _Repository:
             raise absent from self.offline_because or absent.__cause__
 
     def _list_online(self, top: PurePosixPath) -> set[PurePosixPath]:
+        # A branch can move while we work, so everything is asked of the commit that it names now.
+        named = self.revision or constants.DEFAULT_REVISION
+        self.revision = hub.resolve_revision(self.id, repo_type=self.type, revision=named).resolved
         entries = hub.list_repo_tree(
             self.id,
             "/".join(top.parts),
@@ -101,63 +103,52 @@ class _Repository:
             local_files_only=True,
             ignore_patterns="*",
         )
-        self.snapshot = Path(snapshot)
+        root = Path(snapshot)
+        paths = (path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file())
+        cached = set(map(PurePosixPath, paths))
         with suppress(errors.CachedRepoTreeNotFoundError):
             known = hub.get_cached_repo_tree(self.id, repo_type=self.type, revision=self.revision)
-            self.uncached = {PurePosixPath(f.path) for f in known if not self._cached(f.path)}
-        paths = (path.relative_to(snapshot).as_posix() for path in self.snapshot.rglob("*"))
-        return {PurePosixPath(path) for path in paths if self._cached(path)}
-
-    def _cached(self, path: str) -> bool:
-        return self.snapshot is not None and (self.snapshot / path).is_file()
+            self.uncached = {PurePosixPath(file.path) for file in known} - cached
+        self.revision = root.name  # a snapshot is named after its commit
+        return cached
 
     def download(self, file: PurePosixPath) -> Path:
-        # A snapshot is named after its commit. Keeping to it, no two files differ in revision.
-        revision = self.snapshot.name if self.snapshot else self.revision
         with self._explaining_absence():
             path = hub.hf_hub_download(
                 self.id,
                 str(file),
                 repo_type=self.type,
-                revision=revision,
+                revision=self.revision,
                 local_files_only=self.offline_because is not None,
             )
-        self.snapshot = Path(path).parents[len(file.parts) - 1]
         return Path(path)
 
 
 class HubFolder(Folder):
     is_local = False
 
-    def __init__(self, repository: _Repository, inside: PurePosixPath) -> None:
-        self._repository, self._inside = repository, inside
+    def __init__(self, repository: _Repository, inside: PurePosixPath, inputs: Inputs) -> None:
+        self._repository, self._inside, self.inputs = repository, inside, inputs
+
+    @property
+    def title(self) -> str:
+        return self._repository.id.rpartition("/")[2]
 
     def place(self, name: str = "") -> str:
         return "/".join([self._repository.address, *(self._inside / name).parts])
 
     def child(self, name: str) -> "HubFolder":
-        return HubFolder(self._repository, self._inside / name)
+        return HubFolder(self._repository, self._inside / name, self.inputs)
 
     def has(self, name: str) -> bool:
         return self._inside / name in self._repository.files
 
+    def expects(self, name: str) -> bool:
+        return self.has(name) or self._inside / name in self._repository.uncached
+
     def fetch(self, name: str) -> Path:
         with _fetching(self.place(name)):
             return self._repository.download(self._inside / name)
-
-    def fetch_matching(self, extras: Iterable[str], dispensable: Iterable[str]) -> Path:
-        """Download the files that match the patterns, and give this folder in the cache."""
-        repository = self._repository
-        known = repository.files | repository.uncached
-        for patterns, files in (extras, known), (dispensable, repository.files):
-            names = self._names(files)
-            for pattern in patterns:
-                for name in names:
-                    if fnmatchcase(name, pattern):
-                        self.fetch(name)
-        if repository.snapshot is None:
-            raise FileError(f"{self.place()} has no config.json, nor any other file that is needed")
-        return repository.snapshot / self._inside
 
     def _names(self, files: set[PurePosixPath]) -> list[str]:
         inside = self._inside
@@ -185,14 +176,14 @@ def _parse(address: str) -> tuple[hub.HfUri, str | None]:
         raise FileError(f"cannot fetch {address}: {error.msg.strip()} Write {_FORM}.") from None
 
 
-def resolve_address(address: str) -> tuple[HubFolder, str | None, str | None]:
+def resolve_address(address: str, inputs: Inputs) -> tuple[HubFolder, str | None, str | None]:
     """The folder, the name of the file in it if the address is a file's, and the tag if any."""
     uri, tag = _parse(address)
     if uri.is_bucket:
         raise FileError(f"{address} is in a bucket, not a repository: download it first")
     path = PurePosixPath(uri.path_in_repo)
     with _fetching(address):
-        parent = HubFolder(_Repository(uri, path.parent), path.parent)
+        parent = HubFolder(_Repository(uri, path.parent), path.parent, inputs)
     if not path.name or path.name in parent.listing.folders:
         return parent.child(path.name), None, tag
     return parent, path.name, tag

@@ -1,8 +1,8 @@
-"""From a source as the user wrote it (a path or a Hugging Face address) to a folder and a file."""
+"""From an address as the user wrote it (a path, or one on Hugging Face) to a folder and a file."""
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from q8codec.errors import FileError
 from q8codec.storage.folders import Folder, LocalFolder
 from q8codec.storage.identify import Format
 from q8codec.storage.shards import series_of
-from q8codec.storage.stores import PathLike, file_error
+from q8codec.storage.stores import Inputs, PathLike, file_error
 from q8codec.storage.weights import choose_model, choose_tagged
 
 _ADDRESS = re.compile(r"(hf|https?)://|(www\.)?(huggingface|hf)\.co/", re.I)
@@ -18,20 +18,30 @@ _REPOSITORY_NAME = re.compile(r"\w[\w-]*/(?!.*\.(gguf|safetensors|np[yz]|json)$)
 
 
 class Location(NamedTuple):
-    """A file in a folder. Nothing has been downloaded yet, unless it is an index."""
+    """A folder, pinned if it is on the Hub. Nothing has been downloaded yet."""
 
     folder: Folder
-    name: str
-    chosen: bool  # by us, as the source named only the folder
+    name: str | None  # of a file in it, unless the address is the folder's
+    place: str  # the address as the user wrote it
+    by_tag: bool = False
+
+    @property
+    def is_guessed(self) -> bool:
+        """Whether we choose the file, and not the user."""
+        return self.by_tag or self.name is None
+
+    def model_name(self, formats: Collection[Format] = tuple(Format)) -> str:
+        """The file that the address names or, in a folder, the only model in one of the formats."""
+        return self.name or choose_model(self.folder, formats)
 
 
-def _address(source: PathLike) -> str | None:
+def _hub_address(source: PathLike) -> str | None:
     # pathlib turns the two slashes of an address into one.
     text = re.sub(r"^(hf|https?):/(?!/)", r"\1://", os.fspath(source))
     return text if _ADDRESS.match(text) and not os.path.lexists(source) else None
 
 
-def _local(source: PathLike) -> tuple[LocalFolder, str | None]:
+def _local(source: PathLike) -> tuple[Path, str | None]:
     path = Path(source)
     try:
         os.stat(source)
@@ -41,47 +51,32 @@ def _local(source: PathLike) -> tuple[LocalFolder, str | None]:
             refusal = FileError(f"{refusal}; for a model on Hugging Face, write hf://{source}")
         raise refusal from None
     if path.is_dir():
-        return LocalFolder(path), None
+        return path, None
     # A link to a shard stands for the model too, whose other shards are beside the target.
     target = path
     while target.is_symlink() and not series_of(target.name):
         target = target.parent / target.readlink()
     path = target if series_of(target.name) else path
-    return LocalFolder(path.parent), path.name
+    return path.parent, path.name
 
 
-def find_model(source: PathLike, formats: Collection[Format] = tuple(Format)) -> Location:
-    """The file that a source names or, in a folder, the only model in one of the formats."""
-    folder: Folder
-    if address := _address(source):
-        from q8codec.storage.hub import resolve_address
+def locate(address: PathLike | Location, inputs: Inputs | None = None) -> Location:
+    """Resolve an address. Do so once for a job: a branch on the Hub can move in the meantime.
 
-        folder, name, tag = resolve_address(address)
-        if tag:
-            path = PurePosixPath(choose_tagged(folder, tag))
-            return Location(folder.child(str(path.parent)), path.name, chosen=True)
-    else:
-        folder, name = _local(source)
-    return Location(folder, name or choose_model(folder, formats), chosen=name is None)
-
-
-def model_folder(source: PathLike, extras: Iterable[str], dispensable: Iterable[str] = ()) -> Path:
-    """The folder on this machine that has the files beside a model's weights.
-
-    Args:
-        source: A folder, a file in one, or a Hugging Face address. No weights are downloaded.
-        extras: Names or shell-style patterns of files to download, such as `1_Pooling/config.json`.
-            Those that the model does not have are passed over.
-        dispensable: Likewise, but offline these are also passed over if the cache lacks them.
-
-    Raises:
-        FileError: The source does not exist, or a download failed.
+    What is read through the result joins `inputs`, if those of a job under way are given.
     """
-    if address := _address(source):
-        from q8codec.storage.hub import resolve_address
+    if isinstance(address, Location):
+        return address
+    inputs, place = inputs or Inputs(), os.fspath(address)
+    if not (remote := _hub_address(address)):
+        path, name = _local(address)
+        return Location(LocalFolder(path, inputs), name, place)
+    from q8codec.storage.hub import resolve_address
 
-        folder, name, _ = resolve_address(address)
-        if name and not folder.has(name):
-            folder.fetch(name)  # which says why not
-        return folder.fetch_matching(extras, dispensable)
-    return _local(source)[0].path
+    folder, name, tag = resolve_address(remote, inputs)
+    if tag:
+        tagged = PurePosixPath(choose_tagged(folder, tag))
+        return Location(folder.child(str(tagged.parent)), tagged.name, place, by_tag=True)
+    if name and not folder.has(name):
+        folder.fetch(name)  # which says why not
+    return Location(folder, name, place)

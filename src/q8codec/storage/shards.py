@@ -7,8 +7,10 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from q8codec.errors import DamagedFileError, FileError
+from q8codec.phrases import some_of
 from q8codec.storage.folders import Folder
 from q8codec.storage.json_files import read_json
+from q8codec.storage.stores import InputFile
 
 # Writers differ in the digits, and diffusers has put a variant such as `.fp16` after the count.
 # A count padded with zeros marks a shard whatever follows, such as `-bf16` or a browser's ` (1)`.
@@ -67,13 +69,14 @@ def numbered_shards(folder: Folder, name: str) -> list[str]:
     return names
 
 
-def fetch_shards(folder: Folder, names: list[str], hint: str = "") -> list[Path]:
-    """The paths of the shards. If one is missing, none is downloaded."""
+def open_shards(folder: Folder, names: list[str], hint: str = "") -> list[InputFile]:
+    """If one is missing, none is downloaded."""
     if missing := [name for name in names if not folder.has(name)]:
         numbers = f"shard {names.index(missing[0]) + 1} of {len(names)}"
-        others = f" (and {len(missing) - 1:,} more)" if len(missing) > 1 else ""
-        raise DamagedFileError(f"{numbers} is missing: {folder.place(missing[0])}{others}{hint}")
-    return [folder.fetch(name) for name in names]
+        raise DamagedFileError(
+            f"{numbers} is missing: {some_of(missing, spell=folder.place)}{hint}"
+        )
+    return [folder.open(name) for name in names]
 
 
 def refuse_slice(folder: Folder, name: str) -> None:
@@ -90,9 +93,9 @@ def is_index_name(name: str) -> bool:
 
 
 class Index(NamedTuple):
-    """A safetensors shard index: its path, and the name of the shard that holds each tensor."""
+    """A safetensors shard index: its file, and the name of the shard that holds each tensor."""
 
-    path: Path
+    file: InputFile
     shard_of: dict[str, str]
 
     def shards(self, folder: Folder) -> list[str]:
@@ -102,9 +105,9 @@ class Index(NamedTuple):
         return sorted(listed | {n for n in _siblings(folder) if series_of(n) in series})
 
 
-def read_index(path: Path) -> Index:
+def read_index(file: InputFile) -> Index:
     """Names are judged as written, not resolved: the Hugging Face cache links every file away."""
-    shard_of = read_json(path).get("weight_map")
+    path, shard_of = file.path, read_json(file).get("weight_map")
     if not isinstance(shard_of, dict) or not all(isinstance(s, str) for s in shard_of.values()):
         raise FileError(
             f"{path} is JSON, but not a shard index: it has no weight_map of file names"
@@ -115,7 +118,7 @@ def read_index(path: Path) -> Index:
         written = PureWindowsPath(shard)  # which takes both kinds of slash, and drives
         if written.anchor or ".." in written.parts:
             raise DamagedFileError(f"{path}: the shard {shard!r} is outside the index's folder")
-    return Index(path, {tensor: shard.removeprefix("./") for tensor, shard in shard_of.items()})
+    return Index(file, {tensor: shard.removeprefix("./") for tensor, shard in shard_of.items()})
 
 
 def _siblings(folder: Folder) -> Iterable[str]:
@@ -128,7 +131,7 @@ def index_listing(folder: Folder, name: str, *, skip_unreadable: bool) -> Index 
     """The index in the folder that has this file as one of several shards."""
     for candidate in filter(is_index_name, [*_siblings(folder), *folder.uncached_files()]):
         try:
-            index = read_index(folder.fetch(candidate))
+            index = read_index(folder.open(candidate))
         except FileError as error:
             if skip_unreadable:
                 continue

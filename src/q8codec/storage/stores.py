@@ -5,6 +5,7 @@ import os
 import stat
 import threading
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -30,7 +31,7 @@ class Store:
     """Bytes that can be read at any offset."""
 
     file: "InputFile | None" = None  # the file behind them, which must never become an output
-    sequential = False  # they must be read by one thread, and are slow out of order
+    sequential = False  # one thread at a time may read them, and they are slow out of order
 
     def read_into(self, buffer: Array, offset: int) -> None:
         raise NotImplementedError
@@ -95,8 +96,7 @@ class InputFile(Store):
     def view(self, offset: int, size: int) -> Array:
         try:
             descriptor = self.stream.fileno()
-            if os.fstat(descriptor).st_size < self.size:
-                raise self._shrunk()
+            self.require_unchanged()
             if self._mapped is None:
                 mapping = mmap.mmap(descriptor, self.size, access=mmap.ACCESS_READ)
                 self._mapped = np.frombuffer(mapping, BYTE)
@@ -106,7 +106,10 @@ class InputFile(Store):
 
     def require_unchanged(self) -> None:
         """What was read from a file that another program was writing is no one version of it."""
-        if _version(os.fstat(self.stream.fileno())) != _version(self.status):
+        status = os.fstat(self.stream.fileno())
+        if status.st_size < self.size:
+            raise self._shrunk()
+        if _version(status) != _version(self.status):
             raise FileError(f"{self.path} was changed while it was open")
 
     def close(self) -> None:
@@ -116,6 +119,29 @@ class InputFile(Store):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Reopened, (self._absolute_path, _version(self.status))
+
+
+class Inputs:
+    """Every file that a job has read. None may become its output, or change before it ends."""
+
+    def __init__(self) -> None:
+        self._files: dict[Path, InputFile] = {}
+
+    def open(self, path: PathLike) -> InputFile:
+        if Path(path) not in self._files:
+            self._files[Path(path)] = InputFile(path)
+        return self._files[Path(path)]
+
+    def __iter__(self) -> Iterator[InputFile]:
+        return iter(self._files.values())
+
+    def require_unchanged(self) -> None:
+        for file in self:
+            file.require_unchanged()
+
+    def close(self) -> None:
+        for file in self:
+            file.close()
 
 
 class _Reopened(Store):

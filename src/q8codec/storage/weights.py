@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import PurePosixPath
 
 from q8codec.errors import FileError
+from q8codec.phrases import some_of
 from q8codec.storage.folders import Folder
 from q8codec.storage.identify import OLDER_THAN_GGUF, Format, describe
 from q8codec.storage.shards import is_index_name, read_index, series_of
@@ -32,6 +33,7 @@ _PART = re.compile(
 )
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt")
 _UNREAD = (*_PICKLES, ".onnx", ".h5", ".msgpack", ".tflite", ".nemo")
+_MODULE_WEIGHTS = re.compile(r"\d+_[^/]+/(model\.safetensors|pytorch_model\.bin)")
 _LISTED = 12
 _SUBFOLDERS_SEARCHED = 200
 
@@ -70,8 +72,7 @@ def _subfolders_with(folder: Folder, formats: Collection[Format], depth: int = 1
 
 
 def _name_one(folder: Folder, situation: str, names: list[str]) -> FileError:
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return FileError(f"{folder.place()} {situation}; name one: {', '.join(names[:_LISTED])}{more}")
+    return FileError(f"{folder.place()} {situation}; name one: {some_of(names, _LISTED, str)}")
 
 
 def _variant(name: str) -> str | None:
@@ -87,7 +88,7 @@ def is_usual_name(name: str) -> bool:
 def _without_repeats(folder: Folder, models: list[str]) -> list[str]:
     """An index and its shards are one model. An index of shards that were replaced is none."""
     for name in list(filter(is_index_name, models)):
-        shards = read_index(folder.fetch(name)).shards(folder)
+        shards = read_index(folder.open(name)).shards(folder)
         replaced = not any(map(folder.has, shards)) and any(map(series_of, models))
         models = [model for model in models if model not in ([name] if replaced else shards)]
     return models
@@ -196,3 +197,11 @@ def choose_tagged(folder: Folder, tag: str) -> str:
         situation = f"has {'several models' if tagged else 'no model'} with the tag {tag}"
         raise _name_one(folder, situation, tagged or models)
     return tagged[0]
+
+
+def refuse_layers_apart(folder: Folder, name: str) -> None:
+    """Sentence Transformers keeps a model's later layers in sub-folders, such as 2_Dense."""
+    nested = _nested_files(folder, depth=1) if folder.has("modules.json") else ()
+    if layers := [file for file in nested if _MODULE_WEIGHTS.fullmatch(file)]:
+        situation = "is a model in several parts, which only `q8 convert` joins"
+        raise _name_one(folder, situation, [name, *layers])

@@ -10,23 +10,20 @@ from q8codec.codec.arrays import Array
 from q8codec.codec.comparing import ErrorSums, compare_runs
 from q8codec.errors import DataError, naming
 from q8codec.files.gguf.schema import SPLIT_KEYS
-from q8codec.files.sources import open_unquantized
 from q8codec.files.tensor import Piece, StoredTensor, swap_bytes
 from q8codec.files.types import BF16, F16, F32
-from q8codec.models.plan import Buffers
-from q8codec.models.streamer import Progress
+from q8codec.files.walk import Progress, Scratch, walk
 from q8codec.storage.stores import PathLike
+from q8codec.transforms.weights import open_weights
 from q8codec.verify.diff_report import DiffReport, KindTotal, TensorDiff
-from q8codec.verify.holes import trailing_notes
-from q8codec.verify.pairing import Opened, Pairing, pair_models
-from q8codec.verify.walk import (
+from q8codec.verify.examination import (
     Examination,
-    as_floats,
     as_numbers,
-    examine_all,
     holds_numbers,
     same_bytes,
 )
+from q8codec.verify.holes import trailing_notes
+from q8codec.verify.pairing import Pairing, pair_models
 
 _SUMMED_AT_ONCE = 1024  # values; few enough to add in float32
 _INDEX_IN_A_NAME = re.compile(r"(?<![^.])\d+(?![^.])")
@@ -64,11 +61,11 @@ class _Comparison(Examination[ErrorSums | None]):
     def differs(self) -> bool:
         return bool(self.failure or self.sums.count or not self._has_same_type)
 
-    def examine(self, piece: Piece, buffers: Buffers) -> ErrorSums | None:
-        a, b = self.source.read(piece, buffers.first), self.tensor.read(piece, buffers.third)
+    def examine(self, piece: Piece, scratch: Scratch) -> ErrorSums | None:
+        a, b = self.source.read(piece, scratch.take), self.tensor.read(piece, scratch.take)
         if self._has_same_type and same_bytes(self._in_tensors_order(a), b):
             return None
-        return self._errors(a, b, piece, buffers)
+        return self._errors(a, b, piece, scratch)
 
     def _in_tensors_order(self, data: Array) -> Array:
         if self.source.big_endian != self.tensor.big_endian:
@@ -76,21 +73,21 @@ class _Comparison(Examination[ErrorSums | None]):
             swap_bytes(data, self.source.type)
         return data
 
-    def _errors(self, a: Array, b: Array, piece: Piece, buffers: Buffers) -> ErrorSums:
+    def _errors(self, a: Array, b: Array, piece: Piece, scratch: Scratch) -> ErrorSums:
         source, tensor = self.source, self.tensor
         if not (holds_numbers(source) and holds_numbers(tensor)):
             raise DataError(f"the bytes differ, and {tensor.type} cannot be decoded")
         if _fits_float32(source) and _fits_float32(tensor):
             with naming("in the first model"):
-                old = as_floats(source, a, piece, buffers.first)
+                old = source.encodable(a, piece.first, scratch.take)
             with naming("in the second model"):
-                new = as_floats(tensor, b, piece, buffers.third)
+                new = tensor.encodable(b, piece.first, scratch.take)
             sums = compare_runs(old, new, _SUMMED_AT_ONCE).total
             if math.isfinite(sums.noise):
                 return sums
         return _exact_sums(as_numbers(source, a, piece), as_numbers(tensor, b, piece))
 
-    def record(self, piece: Piece, finding: ErrorSums | None) -> None:
+    def add(self, piece: Piece, finding: ErrorSums | None) -> None:
         if finding is None:
             self.same_pieces.append(piece)
         else:
@@ -108,9 +105,9 @@ class _Remainder(_Comparison):
     def pieces(self) -> Iterable[Piece]:
         return self._pieces
 
-    def examine(self, piece: Piece, buffers: Buffers) -> ErrorSums:
-        a, b = self.source.read(piece, buffers.first), self.tensor.read(piece, buffers.third)
-        return self._errors(a, b, piece, buffers)
+    def examine(self, piece: Piece, scratch: Scratch) -> ErrorSums:
+        a, b = self.source.read(piece, scratch.take), self.tensor.read(piece, scratch.take)
+        return self._errors(a, b, piece, scratch)
 
 
 def _why_not_comparable(pairing: Pairing, name: str) -> str | None:
@@ -134,10 +131,10 @@ def _measure(
             found[name] = reason
         else:
             comparisons[name] = _Comparison(pairing.new.tensors[name], pairing.old.tensors[name])
-    examine_all(list(comparisons.values()), threads, progress)
+    walk(list(comparisons.values()), threads, progress)
     changed = {name: each for name, each in comparisons.items() if each.differs}
     rest = {n: _Remainder(c) for n, c in changed.items() if c.same_pieces and not c.failure}
-    examine_all(list(rest.values()), threads, None)
+    walk(list(rest.values()), threads, None)
     return found | {name: each.failure or each.sums for name, each in (changed | rest).items()}
 
 
@@ -204,9 +201,9 @@ def diff_models(
         >>> report.same, len(report.tensors), round(report.total.snr_db)
         (False, 14, 45)
     """
-    with open_unquantized(a) as old, open_unquantized(b) as new:
-        pairing = pair_models(Opened(old, a), Opened(new, b))
+    with open_weights(a) as old, open_weights(b) as new:
+        pairing = pair_models(old, new)
         measured = _measure(pairing, threads, progress)
-        for file in old.files + new.files:
-            file.require_unchanged()
+        old.inputs.require_unchanged()
+        new.inputs.require_unchanged()
         return _report(pairing, measured, trailing_notes(old.headers + new.headers))

@@ -3,26 +3,29 @@
 import os
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from q8codec.codec.checking import BLOCKS_TO_KEEP
 from q8codec.errors import DamagedFileError, DataError
+from q8codec.files.gguf.ggml_rules import loading_objections, running_objections
 from q8codec.files.gguf.schema import IMATRIX_PREFIX
-from q8codec.files.model import StoredModel
-from q8codec.files.sources import open_model, open_unquantized
-from q8codec.models.ggml_rules import loading_objections, running_objections
+from q8codec.files.opening import open_model
+from q8codec.files.source import Source
+from q8codec.files.walk import Progress, walk
 from q8codec.models.raw import is_a_container
-from q8codec.models.stamp import ORIGINAL_SHAPE_PREFIX
-from q8codec.models.streamer import Progress
+from q8codec.phrases import some_of
+from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX
+from q8codec.storage.folders import LocalFolder
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import InputFile, PathLike
+from q8codec.transforms.weights import open_weights
 from q8codec.verify import tensors
 from q8codec.verify.bare import as_bare_blocks
 from q8codec.verify.holes import find_zeros, trailing_notes
 from q8codec.verify.metadata import is_cut_at_nul, is_stamp
-from q8codec.verify.pairing import Opened, Pairing, pair_models
+from q8codec.verify.pairing import Pairing, pair_models
 from q8codec.verify.report import TensorReport, VerifyReport
-from q8codec.verify.walk import examine_all
 
 NOT_GGUF = "bare blocks are not a GGUF file"
 _BLOCKS_TO_KEEP_IN_ALL = 16_384
@@ -38,21 +41,16 @@ class _Findings:
     matching_keys: int | None = None
 
 
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_LISTED:,} more" if len(names) > _NAMES_LISTED else ""
-    return ", ".join(map(repr, names[:_NAMES_LISTED])) + more
-
-
 def _reports(
     planned: list[tensors.Verification[Any] | TensorReport],
     threads: int | None,
     progress: Progress | None,
 ) -> list[TensorReport]:
-    examine_all([each for each in planned if not isinstance(each, TensorReport)], threads, progress)
+    walk([each for each in planned if not isinstance(each, TensorReport)], threads, progress)
     return [each if isinstance(each, TensorReport) else each.report() for each in planned]
 
 
-def _alone(model: StoredModel, threads: int | None, progress: Progress | None) -> _Findings:
+def _alone(model: Source, threads: int | None, progress: Progress | None) -> _Findings:
     planned = {name: tensors.alone(tensor) for name, tensor in model.tensors.items()}
     found, all_zero = _Findings(_reports(list(planned.values()), threads, progress)), []
     for header in model.headers:
@@ -89,13 +87,13 @@ def _compare_keys(pairing: Pairing, found: _Findings) -> None:
 
 
 def _against(
-    model: Opened, source: Opened, threads: int | None, progress: Progress | None
+    model: Source, source: Source, threads: int | None, progress: Progress | None
 ) -> _Findings:
     pairing = pair_models(source, model)
     old, new = pairing
     if old.tensors and not pairing.shared:
         raise DataError(
-            f"{model.address} and {source.address} share no tensor name; if a converter renamed"
+            f"{model.place} and {source.place} share no tensor name; if a converter renamed"
             " them, give its unquantized GGUF as the source, or the folder with config.json"
         )
     weighted = any(key.startswith(IMATRIX_PREFIX) for key in new.entries)
@@ -117,20 +115,22 @@ def _against(
         _reports(list(map(plan, new.tensors)), threads, progress), notes=pairing.notes
     )
     found.failures += [f"tensor {name!r} of the source is missing" for name in pairing.removed]
-    if source.model.format == Format.GGUF or old.is_converted:
+    if source.format == Format.GGUF or old.is_converted:
         _compare_keys(pairing, found)
     return found
 
 
 def _verdict(
-    model: StoredModel, found: _Findings, *, has_source: bool, exact: bool, ggml: bool
+    model: Source, found: _Findings, *, has_source: bool, exact: bool, ggml: bool
 ) -> VerifyReport:
     failed = [each for each in found.tensors if each.status in ("failed", "unchecked")]
     failures = [f"tensor {each.name!r}: {each.detail}" for each in failed] + found.failures
     inexact = [each.name for each in found.tensors if each.status in _SOUND_BUT_INEXACT]
     is_exact = not (failures or inexact) if has_source else None
     if exact and inexact:
-        failures.append(f"exactness is required, but neither exact nor equal: {_listed(inexact)}")
+        failures.append(
+            f"exactness is required, but neither exact nor equal: {some_of(inexact, _NAMES_LISTED)}"
+        )
     is_gguf = model.format == Format.GGUF
     objections = loading_objections(model) if is_gguf else [NOT_GGUF]
     if ggml:
@@ -150,22 +150,22 @@ def _verdict(
 
 def _open(
     path: PathLike, source: PathLike | None, stack: ExitStack
-) -> tuple[StoredModel, StoredModel | None]:
+) -> tuple[Source, Source | None]:
     """The model and its source. The source may be a long download, so a damaged model has none."""
     origin = None
     if source is not None and os.path.isfile(path):
         file = stack.enter_context(closing(InputFile(path)))
         if not is_a_container(file):
-            origin = stack.enter_context(open_unquantized(source))
+            origin = stack.enter_context(open_weights(source))
             if origin.format == Format.NPY:
                 return as_bare_blocks(file, origin), origin
     try:
         model = stack.enter_context(open_model(path, Format.GGUF, allow_faults=True))
     except DamagedFileError as error:
-        model = StoredModel()
+        model = Source(LocalFolder(Path()), os.fspath(path))
         model.faults.append(str(error))
     if source is not None and not model.faults:
-        origin = stack.enter_context(open_unquantized(source))
+        origin = stack.enter_context(open_weights(source))
     return model, origin
 
 
@@ -217,8 +217,8 @@ def verify_model(
         if source is None or origin is None:
             found = _alone(model, threads, progress)
         else:
-            found = _against(Opened(model, path), Opened(origin, source), threads, progress)
-        for file in model.files + (origin.files if origin else []):
+            found = _against(model, origin, threads, progress)
+        for file in [*model.inputs, *model.files, *(origin.inputs if origin else ())]:
             file.require_unchanged()
         return _verdict(
             model, found, has_source=origin is not None, exact=require_exact, ggml=require_ggml

@@ -7,19 +7,11 @@ from typing import NamedTuple
 
 from q8codec.codec.arrays import Shape
 from q8codec.files.gguf.metadata import Stored, entries_of
-from q8codec.files.model import StoredModel
+from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
-from q8codec.models.fp8 import apply_scales
-from q8codec.models.left_out import left_out_notes
-from q8codec.models.stamp import ORIGINAL_SHAPE_PREFIX, SAFETENSORS_PREFIX
+from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX, SAFETENSORS_PREFIX
 from q8codec.storage.identify import Format
-from q8codec.storage.stores import PathLike
 from q8codec.verify.metadata import KeyChange, as_entries, is_stamp, key_changes
-
-
-class Opened(NamedTuple):
-    model: StoredModel
-    address: PathLike  # as the caller gave it
 
 
 @dataclass
@@ -74,12 +66,12 @@ class Pairing(NamedTuple):
         return first == second and old.size == new.size
 
 
-def _converted_side(opened: Opened, gguf: StoredModel) -> Side | None:
+def _converted_side(model: Source, gguf: Source) -> Side | None:
     from q8codec.convert.pairing import as_converted, is_conversion  # only this case needs them
 
-    if not is_conversion(gguf, *opened):
+    if not is_conversion(gguf, model):
         return None
-    converted = as_converted(gguf, *opened)
+    converted = as_converted(gguf, model)
     return Side(
         converted.tensors,
         as_entries(converted.metadata),
@@ -90,26 +82,24 @@ def _converted_side(opened: Opened, gguf: StoredModel) -> Side | None:
     )
 
 
-def _side(opened: Opened, other: StoredModel) -> Side:
-    model = opened.model
+def _side(model: Source, other: Source) -> Side:
     entries = entries_of(model.metadata)
     if model.format == Format.SAFETENSORS and other.format == Format.GGUF:
-        if side := _converted_side(opened, other):
+        if side := _converted_side(model, other):
             return side
         entries = {SAFETENSORS_PREFIX + key: value for key, value in entries.items()}
-    tensors, left_out = apply_scales(model)
-    side = Side(tensors, as_entries(entries), notes=left_out_notes(left_out))
+    side = Side(model.tensors, as_entries(entries), notes=list(model.notes))
     for key, entry in side.entries.items():
         if key.startswith(ORIGINAL_SHAPE_PREFIX) and entry.item_type is not None:
             side.shapes[key.removeprefix(ORIGINAL_SHAPE_PREFIX)] = tuple(entry.decode())
     return side
 
 
-def pair_models(old: Opened, new: Opened) -> Pairing:
-    pairing = Pairing(_side(old, new.model), _side(new, old.model))
+def pair_models(old: Source, new: Source) -> Pairing:
+    pairing = Pairing(_side(old, new), _side(new, old))
     # An npy file has no name for its array but the file's own.
-    if len(old.model.tensors) == len(new.model.tensors) == 1:
-        for (model, _), side, other in [(old, *pairing), (new, *pairing[::-1])]:
+    if len(old.tensors) == len(new.tensors) == 1:
+        for model, side, other in [(old, *pairing), (new, *pairing[::-1])]:
             if model.format == Format.NPY:
                 side.tensors = dict(zip(other.tensors, side.tensors.values(), strict=True))
     return pairing

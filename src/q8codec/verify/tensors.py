@@ -12,18 +12,18 @@ from q8codec.codec.runs import index_text
 from q8codec.errors import DataError, naming, placed
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import BF16, F16, F32, Q8_0
-from q8codec.models.plan import Buffers, PlannedTensor
-from q8codec.verify.floors import FLOORS, RegionRule
-from q8codec.verify.holes import zero_probes
-from q8codec.verify.report import Status, TensorReport
-from q8codec.verify.walk import (
+from q8codec.files.walk import Scratch
+from q8codec.verify.examination import (
     Examination,
     Finding,
-    as_floats,
     as_numbers,
     holds_numbers,
     same_bytes,
 )
+from q8codec.verify.floors import FLOORS, RegionRule
+from q8codec.verify.holes import zero_probes
+from q8codec.verify.report import Status, TensorReport
+from q8codec.writing.plan import PlannedTensor
 
 _IN_THE_SOURCE = "in the source"
 
@@ -46,8 +46,8 @@ class Verification(Examination[Finding]):
     def report(self) -> TensorReport:
         return report_on(self.tensor, "failed", self.failure) if self.failure else self.verdict()
 
-    def _read_finite(self, piece: Piece, buffers: Buffers) -> Array:
-        data = self.tensor.read(piece, buffers.third)
+    def _read_finite(self, piece: Piece, scratch: Scratch) -> Array:
+        data = self.tensor.read(piece, scratch.take)
         self.tensor.require_finite(data, piece.first)
         return data
 
@@ -64,10 +64,10 @@ class Finite(Verification[list[int]]):
         super().__init__(tensor, tensor)
         self.probes: list[int] = []
 
-    def examine(self, piece: Piece, buffers: Buffers) -> list[int]:
-        return zero_probes(self._read_finite(piece, buffers))
+    def examine(self, piece: Piece, scratch: Scratch) -> list[int]:
+        return zero_probes(self._read_finite(piece, scratch))
 
-    def record(self, piece: Piece, finding: list[int]) -> None:
+    def add(self, piece: Piece, finding: list[int]) -> None:
         if finding:
             start = self.tensor.offset + self.tensor.type.bytes_in(piece.first)
             self.probes += [start + offset for offset in finding]
@@ -79,12 +79,12 @@ class Finite(Verification[list[int]]):
 class SameBytes(Verification[None]):
     """A copy of the source, or the source rounded to a float type."""
 
-    def examine(self, piece: Piece, buffers: Buffers) -> None:
+    def examine(self, piece: Piece, scratch: Scratch) -> None:
         tensor, kind = self.tensor, self.tensor.type
-        data = self._read_finite(piece, buffers)
+        data = self._read_finite(piece, scratch)
         planned = PlannedTensor(tensor.name, kind, self.source)
         try:
-            expected = planned.produce(piece, buffers, tensor.big_endian)
+            expected = planned.produce(piece, scratch.take, tensor.big_endian)
         except DataError as error:
             raise placed(error, _IN_THE_SOURCE) from None
         if not same_bytes(data, expected):
@@ -102,10 +102,10 @@ class SameNumbers(Verification[bool]):
         super().__init__(tensor, source)
         self._tolerance, self._is_equal = tolerance, True
 
-    def examine(self, piece: Piece, buffers: Buffers) -> bool:
-        stored = as_numbers(self.tensor, self._read_finite(piece, buffers), piece)
+    def examine(self, piece: Piece, scratch: Scratch) -> bool:
+        stored = as_numbers(self.tensor, self._read_finite(piece, scratch), piece)
         with naming(_IN_THE_SOURCE):
-            source = as_numbers(self.source, self.source.read(piece, buffers.first), piece)
+            source = as_numbers(self.source, self.source.read(piece, scratch.take), piece)
         allowed = equal = stored == source
         if self._tolerance:
             allowed = np.isclose(stored, source, rtol=self._tolerance, atol=0)
@@ -113,7 +113,7 @@ class SameNumbers(Verification[bool]):
             raise self._differs_at(piece.first + int(allowed.argmin()))
         return bool(equal.all())
 
-    def record(self, piece: Piece, finding: bool) -> None:
+    def add(self, piece: Piece, finding: bool) -> None:
         self._is_equal &= finding
 
     def verdict(self) -> TensorReport:
@@ -128,11 +128,13 @@ class WithinBound(Verification[tuple[Totals, str | None]]):
         self._tally = Tally(blocks_to_keep)
         self._damage: str | None = None
 
-    def examine(self, piece: Piece, buffers: Buffers) -> tuple[Totals, str | None]:
+    def examine(self, piece: Piece, scratch: Scratch) -> tuple[Totals, str | None]:
         tensor, source = self.tensor, self.source
-        data = tensor.read(piece, buffers.third)
+        data = tensor.read(piece, scratch.take)
         try:
-            run, form = as_floats(source, source.read(piece, buffers.first), piece, buffers.first)
+            run, form = source.encodable(
+                source.read(piece, scratch.take), piece.first, scratch.take
+            )
             packed, sample = tensor.items(data), self._tally.has_room
             totals = check_run(run, form, packed, piece.first, tensor.shape, sample=sample)
         except DataError as error:
@@ -145,7 +147,7 @@ class WithinBound(Verification[tuple[Totals, str | None]]):
             return totals, str(damage)
         return totals, None
 
-    def record(self, piece: Piece, finding: tuple[Totals, str | None]) -> None:
+    def add(self, piece: Piece, finding: tuple[Totals, str | None]) -> None:
         totals, damage = finding
         self._tally.add(totals)
         self._damage = self._damage or damage
@@ -182,12 +184,12 @@ class AboveFloor(Verification[_Regions]):
         self._sums, self._failing = ErrorSums(), 0
         self._first_failure: str | None = None
 
-    def examine(self, piece: Piece, buffers: Buffers) -> _Regions:
+    def examine(self, piece: Piece, scratch: Scratch) -> _Regions:
         tensor, rule = self.tensor, self._rule
-        stored = as_floats(tensor, tensor.read(piece, buffers.third), piece, buffers.third)
+        stored = tensor.encodable(tensor.read(piece, scratch.take), piece.first, scratch.take)
         with naming(_IN_THE_SOURCE):
-            data = self.source.read(piece, buffers.first)
-            source = as_floats(self.source, data, piece, buffers.first)
+            data = self.source.read(piece, scratch.take)
+            source = self.source.encodable(data, piece.first, scratch.take)
             errors = compare_runs(source, stored, rule.size)
             if not math.isfinite(errors.total.signal):
                 self.source.require_finite(data, piece.first)
@@ -200,7 +202,7 @@ class AboveFloor(Verification[_Regions]):
         snr = signal_to_noise_db(errors.signal[first], errors.noise[first])
         return _Regions(errors.total, failing.size, f"{place}, with {snr:.1f} dB")
 
-    def record(self, piece: Piece, finding: _Regions) -> None:
+    def add(self, piece: Piece, finding: _Regions) -> None:
         self._sums.add(finding.sums)
         self._failing += finding.failing
         self._first_failure = self._first_failure or finding.first_failure

@@ -52,11 +52,10 @@ _save_input = click.option(
 
 
 def _save(path: Path, data: bytes, force: bool) -> None:
-    from q8codec.files.layout import Layout
-    from q8codec.models.plan import PlannedFile
-    from q8codec.models.streamer import write_files
+    from q8codec.writing.destination import Destination
+    from q8codec.writing.write import write_bytes
 
-    write_files([PlannedFile(path, [], Layout(data, [], len(data)))], [], force=force)
+    write_bytes(data, Destination(path, force=force))
 
 
 def _try(save_input: Path | None, force: bool, as_json: bool, **settings: Any) -> None:

@@ -31,13 +31,21 @@ def _parse_shape(_context: object, _parameter: object, text: str | None) -> list
 )
 @click.option("--type", default="Q8_0", show_default=True, help="The GGML type of the blocks.")
 @options.dtype
-@options.threads
-@options.force
-@options.as_json
-def decode(source: str, dest: str, as_json: bool, **settings: Any) -> None:
+@options.writing
+def decode(
+    source: str,
+    dest: str,
+    dry_run: bool,
+    threads: int | None,
+    force: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
     """Decode bare blocks of any GGML type to an npy file."""
     from q8codec.models.raw import decode_file
+    from q8codec.writing.destination import Destination
 
     with progress_bar("decoding") as progress:
-        shape = decode_file(source, dest, progress=progress, **settings)
-    show_array(dest, shape, as_json, f"{settings['dtype']} values of shape {{}}")
+        output = Destination(dest, dry_run=dry_run, force=force, threads=threads, progress=progress)
+        shape = decode_file(source, output, **settings)
+    show_array(dest, shape, as_json, dry_run, f"{settings['dtype']} values of shape {{}}")

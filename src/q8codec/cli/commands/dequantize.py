@@ -23,9 +23,7 @@ from q8codec.cli.terminal import progress_bar
 @click.option(
     "--format", type=click.Choice(["safetensors", "gguf"]), help="Default: the ending of DEST."
 )
-@options.threads
-@options.force
-@options.as_json
+@options.writing_a_model
 def dequantize(
     source: str, dest: str, tensors: tuple[str, ...], as_json: bool, **settings: Any
 ) -> None:
@@ -36,4 +34,4 @@ def dequantize(
         summary = dequantize_model(
             source, dest, tensors=tensors or None, progress=progress, **settings
         )
-    show_summary(summary, "decoded", as_json)
+    show_summary(summary, "decoded", as_json, settings["dry_run"])

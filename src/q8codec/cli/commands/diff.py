@@ -8,7 +8,6 @@ import click
 from q8codec.cli import options
 from q8codec.cli.terminal import (
     ERROR_HEADS,
-    counted,
     error_cells,
     progress_bar,
     shape_text,
@@ -16,6 +15,7 @@ from q8codec.cli.terminal import (
     show_json,
     table,
 )
+from q8codec.phrases import counted
 
 if TYPE_CHECKING:
     from q8codec.verify.diff_report import DiffReport, TensorDiff

@@ -12,15 +12,27 @@ from q8codec.cli.terminal import progress_bar
 @click.command()
 @click.argument("source")
 @click.argument("dest")
-@click.option("--pad", is_flag=True, help="Zero-fill each row to a multiple of 32.")
+@click.option("--type", default="Q8_0", show_default=True, help="The GGML type of the blocks.")
+@click.option("--pad", is_flag=True, help="Zero-fill each row to whole blocks.")
 @options.method
-@options.threads
-@options.force
-@options.as_json
-def encode(source: str, dest: str, as_json: bool, **settings: Any) -> None:
-    """Encode an npy file as bare Q8_0 blocks."""
+@click.option("--importance", metavar="NPY", help="How much an error costs in each column.")
+@options.writing
+def encode(
+    source: str,
+    dest: str,
+    dry_run: bool,
+    threads: int | None,
+    force: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Encode an npy file as bare blocks of Q8_0 or another type."""
     from q8codec.models.raw import encode_file
+    from q8codec.writing.destination import Destination
 
     with progress_bar("encoding") as progress:
-        shape = encode_file(source, dest, progress=progress, **settings)
-    show_array(dest, shape, as_json, "Q8_0 blocks; decode them with --shape {}")
+        output = Destination(dest, dry_run=dry_run, force=force, threads=threads, progress=progress)
+        shape = encode_file(source, output, **settings)
+    kind = settings["type"].upper()
+    flags = "--shape {}" + f" --type {kind}" * (kind != "Q8_0")
+    show_array(dest, shape, as_json, dry_run, f"{kind} blocks; decode them with {flags}")

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from q8codec.cli import options
-from q8codec.cli.terminal import counted, shape_text, show, show_json, size_text, table
+from q8codec.cli.terminal import shape_text, show, show_json, show_raw, size_text, table
+from q8codec.phrases import counted
 
 _VALUE_WIDTH = 80
 _PER_LINE = 8
@@ -86,22 +87,27 @@ def _block_lines(block: dict[str, Any]) -> Iterator[str]:
     help="With --tensor: show one block's fields and values, counted from 0.",
 )
 @click.option("--key", help="Print this metadata value whole, as JSON.")
+@click.option("--raw", is_flag=True, help="With --key: print text as it is, without quotes.")
 @options.as_json
 def inspect(
-    source: str, name: str | None, block: int | None, key: str | None, as_json: bool
+    source: str, name: str | None, block: int | None, key: str | None, raw: bool, as_json: bool
 ) -> None:
     """List a model's metadata, tensors and types, or look into one tensor."""
     if block is not None and name is None:
         raise click.UsageError("--block needs --tensor.")
-    from q8codec.files.model import unknown_name
-    from q8codec.files.sources import open_model
+    from q8codec.files.source import unknown_name
+
+    if raw and (key is None or as_json):
+        raise click.UsageError("--raw needs --key, and does not go with --json.")
+    from q8codec.files.opening import open_model
     from q8codec.models import describe
 
     with open_model(source) as model:
         if key is not None:
             if key not in model.metadata:
                 raise unknown_name("metadata key", key, model.metadata)
-            show_json(model.metadata[key])
+            value = model.metadata[key]
+            (show_raw if raw and isinstance(value, str) else show_json)(value)
             return
         if name is None:
             facts, lines = describe.describe_model(model), _model_lines

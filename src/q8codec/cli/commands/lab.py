@@ -10,7 +10,8 @@ import click
 from click.core import ParameterSource
 
 from q8codec.cli import lab_report, options
-from q8codec.cli.terminal import counted, escaped, tell
+from q8codec.cli.terminal import escaped, tell
+from q8codec.phrases import counted
 
 if TYPE_CHECKING:
     from q8codec.codec.arrays import Array
@@ -26,9 +27,11 @@ def _any_given(names: Iterable[str]) -> bool:
 
 
 def _values_of(tensor: "StoredTensor") -> "Array":
+    from q8codec.files.values import values_of
+
     if tensor.type.format:
         tell(f"note: {tensor.place} is {tensor.type} already; errors are from its decoded values")
-    return tensor.decode()
+    return values_of(tensor)
 
 
 def _demo(
@@ -184,8 +187,6 @@ def lab(
     if name is not None and not source:
         raise click.UsageError("--tensor needs SOURCE.")
     from q8codec.errors import naming
-    from q8codec.files.layout import Layout
-    from q8codec.files.sources import open_unquantized
     from q8codec.files.types import Q8_0
     from q8codec.lab.comparison import Comparison
     from q8codec.lab.focus import Focus
@@ -193,10 +194,10 @@ def lab(
     from q8codec.lab.page import page_of
     from q8codec.lab.ranking import rank
     from q8codec.lab.views import Views
-    from q8codec.models.fp8 import apply_scales
-    from q8codec.models.plan import PlannedFile
-    from q8codec.models.streamer import write_files
     from q8codec.storage.atomic import output_path, require_replaceable
+    from q8codec.transforms.weights import open_weights
+    from q8codec.writing.destination import Destination
+    from q8codec.writing.write import write_bytes
 
     # Refuse bad options before any long work.
     _schemes(2, **choices)
@@ -205,12 +206,12 @@ def lab(
     page_path = None if output is None else output_path(output)
 
     report: dict[str, Any] = {}
-    with nullcontext() if source is None else open_unquantized(source) as model:
-        inputs = model.files if model else []
+    with nullcontext() if source is None else open_weights(source) as model:
+        inputs = list(model.inputs) if model else []
         if page_path:
             require_replaceable(page_path, inputs, force)
         if model:
-            tensors = apply_scales(model).tensors
+            tensors = model.tensors
             if name is None and len(tensors) == 1:
                 (name,) = tensors
             elif name is None:
@@ -236,7 +237,7 @@ def lab(
     report |= lab_report.facts(title, comparison, focus, trace, collisions)
     if page_path and views:
         page = page_of(views, escaped(title), trace)
-        write_files([PlannedFile(page_path, [], Layout(page, [], len(page)))], [], force=force)
+        write_bytes(page, Destination(page_path, force=force))
     lab_report.print_report(report, top, as_json)
     if page_path:
         tell(f"wrote {page_path}")

@@ -9,13 +9,13 @@ import click
 from q8codec.cli import options
 from q8codec.cli.terminal import (
     ERROR_HEADS,
-    counted,
     error_cells,
     progress_bar,
     show,
     show_json,
     table,
 )
+from q8codec.phrases import counted
 
 if TYPE_CHECKING:
     from q8codec.verify.report import VerifyReport

@@ -13,7 +13,7 @@ from q8codec.convert.family import Family, Weight, only
 from q8codec.convert.rope import rope_settings, rotated_size
 from q8codec.convert.steps import plus_one
 from q8codec.files.tensor import StoredTensor
-from q8codec.models import derived
+from q8codec.transforms import derived
 
 _LINEAR = "linear_attention"
 _KEY_HEADS, _VALUE_HEADS = "linear_num_key_heads", "linear_num_value_heads"

@@ -4,9 +4,7 @@
 `templates` each write their keys, and `matching` refuses added tokens that GGUF cannot describe.
 """
 
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from q8codec.convert.tokenizer.matching import name_for_llama_cpp, require_same_matches
@@ -18,26 +16,13 @@ from q8codec.convert.tokenizer.special import encoder_keys, special_keys
 from q8codec.convert.tokenizer.templates import template_keys
 from q8codec.convert.tokenizer.vocabulary import vocabulary_keys
 from q8codec.errors import DataError
+from q8codec.storage.folders import Folder
 
-__all__ = ["TOKENIZER_FILES", "tokenizer_metadata"]
-
-# Patterns for every file that is read. No model has them all.
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer.model",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "generation_config.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "additional_chat_templates/*.jinja",
-)
 MOST_TOKENS = 2_000_000
 
 
 def tokenizer_metadata(
-    folder: str | os.PathLike[str],
+    folder: Folder,
     *,
     vocabulary_size: int,
     config: Mapping[str, Any],
@@ -48,7 +33,7 @@ def tokenizer_metadata(
     """Every `tokenizer.*` key of a model's GGUF file.
 
     Args:
-        folder: Holds the model's `TOKENIZER_FILES`.
+        folder: Holds the model's files.
         vocabulary_size: The rows of the embedding. Those that have no token get a placeholder.
         config: The content of config.json, with or without a `text_config`.
         architecture: The value of `general.architecture`.
@@ -66,12 +51,11 @@ def tokenizer_metadata(
     """
     if not 0 < vocabulary_size <= MOST_TOKENS:
         raise DataError(f"a vocabulary has 1 to {MOST_TOKENS:,} tokens, not {vocabulary_size:,}")
-    folder = Path(folder)
     source = read_source(folder)
     require_same_matches(source)
 
     model = _model_config(config)
-    generation = read_settings(folder / "generation_config.json", ModelConfig)
+    generation = read_settings(folder, "generation_config.json", ModelConfig)
     is_encoder = architecture == "bert"
     keys = special_keys(source, vocabulary_size, model, generation, is_encoder=is_encoder)
     gemma4 = architecture == "gemma4"

@@ -1,24 +1,25 @@
 """tokenizer.model: SentencePiece's own file."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
-from q8codec.convert.tokenizer.reading import read_bytes
 from q8codec.errors import DamagedFileError
+from q8codec.storage.json_files import read_whole
+from q8codec.storage.stores import InputFile
 
 MOST_BYTES = 16 << 20  # Gemma's has 5 MB
 
 
 class Pieces:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, file: InputFile) -> None:
         # Imported here, because most models have no such file and need not wait for it.
         from google.protobuf.message import DecodeError
         from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
+        path = file.path
         try:
-            model = ModelProto.FromString(read_bytes(path, MOST_BYTES))
+            model = ModelProto.FromString(read_whole(file, MOST_BYTES))
         except (DecodeError, UnicodeError):
             model = ModelProto()
         # The normalizer comes last, so a file that was cut between two pieces lacks it.

@@ -1,14 +1,13 @@
 """A model's tokenizer, gathered from its files in the order of precedence of transformers."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from q8codec.convert.tokenizer.pieces import Pieces
 from q8codec.convert.tokenizer.pipelines import Kind, Pipeline, Prefix, recognise
-from q8codec.convert.tokenizer.reading import is_present, read_large_json, read_settings
+from q8codec.convert.tokenizer.reading import read_large_json, read_settings
 from q8codec.convert.tokenizer.schema import (
     AddedToken,
     Mention,
@@ -19,6 +18,7 @@ from q8codec.convert.tokenizer.schema import (
 )
 from q8codec.convert.tokenizer.templates import read_templates
 from q8codec.errors import DamagedFileError, DataError, FileError
+from q8codec.storage.folders import Folder
 
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 
@@ -45,12 +45,12 @@ class Source:
         return self.id_of(text) if text else None
 
 
-def read_source(folder: Path) -> Source:
+def read_source(folder: Folder) -> Source:
     config = _read_config(folder)
-    if is_present(folder / "tokenizer.json"):
+    if folder.expects("tokenizer.json"):
         source = _from_json(folder, config)
-    elif is_present(folder / "tokenizer.model"):
-        source = _from_pieces(Pieces(folder / "tokenizer.model"), config)
+    elif folder.expects("tokenizer.model"):
+        source = _from_pieces(Pieces(folder.open("tokenizer.model")), config)
     else:
         raise FileError(
             "the model has no tokenizer.json or tokenizer.model. Copy the base model's tokenizer "
@@ -78,10 +78,10 @@ def _choose_between_files(source: Source) -> None:
         source.pipeline = source.pipeline._replace(prefix=Prefix.ALWAYS)
 
 
-def _read_config(folder: Path) -> TokenizerConfig:
-    config = read_settings(folder / "tokenizer_config.json", TokenizerConfig)
+def _read_config(folder: Folder) -> TokenizerConfig:
+    config = read_settings(folder, "tokenizer_config.json", TokenizerConfig)
     if config.added_tokens_decoder is None:  # with it, transformers ignores the older file
-        older = read_settings(folder / "special_tokens_map.json", TokenizerConfig)
+        older = read_settings(folder, "special_tokens_map.json", TokenizerConfig)
         for name in (*(f"{role}_token" for role in ROLES), "additional_special_tokens"):
             setattr(config, name, getattr(older, name) or getattr(config, name))
     code = config.auto_map
@@ -93,19 +93,21 @@ def _read_config(folder: Path) -> TokenizerConfig:
     return config
 
 
-def _from_json(folder: Path, config: TokenizerConfig) -> Source:
-    json = read_large_json(folder / "tokenizer.json", TokenizerJson)
+def _from_json(folder: Folder, config: TokenizerConfig) -> Source:
+    json = read_large_json(folder.open("tokenizer.json"), TokenizerJson)
     pipeline, ids, pieces = recognise(json), json.model.vocab, None
     if isinstance(ids, list):
         ids = _numbered([text for text, _ in ids], "tokenizer.json")
     _require_agreement(config, pipeline)
     if pipeline.kind in (Kind.BYTE_LEVEL, Kind.SENTENCEPIECE) and not len(json.model.merges):
-        raise DamagedFileError(f"{folder / 'tokenizer.json'} is damaged: its model has no merges")
+        raise DamagedFileError(
+            f"{folder.place('tokenizer.json')} is damaged: its model has no merges"
+        )
     if len(json.model.merges):
         # A copy without the indentation is a third of the size, and frees the file's bytes.
         json.model.merges = msgspec.Raw(msgspec.json.format(json.model.merges, indent=-1))
-    if pipeline.kind is Kind.SENTENCEPIECE and is_present(folder / "tokenizer.model"):
-        pieces = Pieces(folder / "tokenizer.model")
+    if pipeline.kind is Kind.SENTENCEPIECE and folder.expects("tokenizer.model"):
+        pieces = Pieces(folder.open("tokenizer.model"))
         # A fine-tune that changes the vocabulary often keeps its base model's file.
         is_current = len(pieces.types) == len(ids) and all(
             ids.get(text) == id for id, text in enumerate(pieces.texts())
@@ -178,12 +180,12 @@ def _decoder_tokens(config: TokenizerConfig) -> list[AddedToken]:
     ]
 
 
-def _listed_tokens(folder: Path, source: Source) -> list[AddedToken]:
+def _listed_tokens(folder: Folder, source: Source) -> list[AddedToken]:
     """Where a token is listed twice, the later entry has the settings that count."""
     in_json = source.json.added_tokens if source.json else []
     if source.config.added_tokens_decoder is not None:
         return in_json + _decoder_tokens(source.config)
-    older = read_settings(folder / "added_tokens.json", dict[str, TokenId])
+    older = read_settings(folder, "added_tokens.json", dict[str, TokenId])
     return [AddedToken(text, id, normalized=True) for text, id in older.items()] + in_json
 
 

@@ -1,18 +1,19 @@
 """Chat templates, from each place where a version of transformers keeps them."""
 
 import re
-from pathlib import Path
 
-from q8codec.convert.tokenizer.reading import is_present, read_settings, read_text
+from q8codec.convert.tokenizer.reading import read_settings, read_text
 from q8codec.convert.tokenizer.schema import TokenizerConfig
 from q8codec.errors import DataError, FileError
+from q8codec.storage.folders import Folder
 
 KEY = "tokenizer.chat_template"
 DEFAULT = "default"
 MOST_CHARACTERS = 1_000_000
+_OWN_FILE, _MORE = "chat_template.jinja", "additional_chat_templates"
 
 
-def read_templates(folder: Path, config: TokenizerConfig) -> dict[str, str]:
+def read_templates(folder: Folder, config: TokenizerConfig) -> dict[str, str]:
     """The templates by name."""
     templates = _find(folder, config)
     if sum(map(len, templates.values())) > MOST_CHARACTERS:
@@ -20,16 +21,19 @@ def read_templates(folder: Path, config: TokenizerConfig) -> dict[str, str]:
     return templates
 
 
-def _find(folder: Path, config: TokenizerConfig) -> dict[str, str]:
+def _find(folder: Folder, config: TokenizerConfig) -> dict[str, str]:
     """Files of their own come first, then the tokenizer's, then the processor's."""
-    paths = {path.stem: path for path in sorted(folder.glob("additional_chat_templates/*.jinja"))}
-    if is_present(folder / "chat_template.jinja"):
-        paths = {DEFAULT: folder / "chat_template.jinja"} | paths
+    paths = {DEFAULT: _OWN_FILE} if folder.expects(_OWN_FILE) else {}
+    more = folder.child(_MORE)
+    listed = more.listing.files if _MORE in folder.listing.folders else []
+    for name in [*listed, *more.uncached_files()]:
+        if name.endswith(".jinja"):
+            paths[name.removesuffix(".jinja")] = f"{_MORE}/{name}"
     if paths:
-        return {name: read_text(path) for name, path in paths.items()}
+        return {name: read_text(folder.open(path)) for name, path in paths.items()}
     found = (
         config.chat_template
-        or read_settings(folder / "chat_template.json", TokenizerConfig).chat_template
+        or read_settings(folder, "chat_template.json", TokenizerConfig).chat_template
         or {}
     )
     if isinstance(found, list):

@@ -24,7 +24,7 @@ from q8codec.files.gguf.schema import (
     as_struct,
     text_of,
 )
-from q8codec.files.model import placement_faults
+from q8codec.files.source import placement_faults
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import TensorType, type_with_id
 from q8codec.storage.stores import InputFile

@@ -23,7 +23,7 @@ from q8codec.files.gguf.schema import (
     bytes_of,
     text_of,
 )
-from q8codec.files.model import unknown_name
+from q8codec.files.source import unknown_name
 
 
 class TypedInt(int):

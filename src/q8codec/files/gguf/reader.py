@@ -9,10 +9,10 @@ from q8codec.files.gguf.schema import (
     SPLIT_NUMBER,
     SPLIT_TENSORS,
 )
-from q8codec.files.model import StoredModel
+from q8codec.files.source import Source
 from q8codec.storage.folders import Folder
 from q8codec.storage.identify import Format, identify
-from q8codec.storage.shards import fetch_shards, numbered_shards, shard_name
+from q8codec.storage.shards import numbered_shards, open_shards, shard_name
 from q8codec.storage.stores import InputFile
 
 
@@ -27,8 +27,8 @@ def _integer(header: Header, key: str) -> int | None:
     return int(value) if isinstance(value, TypedInt) else None
 
 
-def _shards(model: StoredModel, named: Header, count: int, folder: Folder) -> list[Header]:
-    path = named.file.path
+def _shards(model: Source, named: Header, count: int) -> list[Header]:
+    folder, path = model.folder, named.file.path
     names = numbered_shards(folder, path.name)
     if len(names) != count:
         raise FileError(
@@ -36,10 +36,12 @@ def _shards(model: StoredModel, named: Header, count: int, folder: Folder) -> li
             f" shards are named like {shard_name('model', 0, count)}"
         )
     headers = []
-    for number, shard in enumerate(fetch_shards(folder, names)):
-        header = named if shard == path else _read(model.add_file(InputFile(shard)))
+    for number, shard in enumerate(open_shards(folder, names)):
+        header = named if shard is named.file else _read(model.add_file(shard))
         if (_integer(header, SPLIT_NUMBER), _integer(header, SPLIT_COUNT)) != (number, count):
-            raise DamagedFileError(f"{shard} is not shard {number + 1} of {count}, say its keys")
+            raise DamagedFileError(
+                f"{shard.path} is not shard {number + 1} of {count}, say its keys"
+            )
         headers.append(header)
     found, listed = sum(len(h.tensors) for h in headers), _integer(headers[0], SPLIT_TENSORS)
     if listed not in (None, found):
@@ -56,13 +58,13 @@ def _require_alone(name: str, folder: Folder) -> None:
         )
 
 
-def read_gguf(model: StoredModel, file: InputFile, folder: Folder) -> None:
+def read_gguf(model: Source, file: InputFile) -> None:
     header = _read(file)
     count = _integer(header, SPLIT_COUNT) or 1
     if count > 1:
-        model.headers = _shards(model, header, count, folder)
+        model.headers = _shards(model, header, count)
     else:
-        _require_alone(file.path.name, folder)
+        _require_alone(file.path.name, model.folder)
         model.headers = [header]
     first = model.headers[0]
     # The split keys describe files. Kept, they would make a copy of the model claim to be a shard.

@@ -19,6 +19,7 @@ DEFAULT_ALIGNMENT = 32
 
 ALIGNMENT_KEY = "general.alignment"
 ARCHITECTURE_KEY = "general.architecture"
+FILE_TYPE_KEY = "general.file_type"
 IMATRIX_PREFIX = "quantize.imatrix."  # of the keys that say which importance matrix was used
 SPLIT_NUMBER, SPLIT_COUNT, SPLIT_TENSORS = "split.no", "split.count", "split.tensors.count"
 SPLIT_KEYS = (SPLIT_NUMBER, SPLIT_COUNT, SPLIT_TENSORS)

@@ -19,15 +19,15 @@ from q8codec.files.gguf.schema import (
     bytes_of,
 )
 from q8codec.files.layout import Listed
-from q8codec.files.model import StoredModel
-from q8codec.models.left_out import first_of
+from q8codec.files.source import Source
+from q8codec.phrases import some_of
 
 _NAME_BYTES, _RANK, _LAST_TYPE = 63, 4, 41
 
 
 def _objection(what: str, names: list[str]) -> Iterator[str]:
     if names:
-        yield f"{what} ({first_of(names)})"
+        yield f"{what} ({some_of(names)})"
 
 
 def content_objections(tensors: Iterable[Listed], entries: Mapping[str, object]) -> Iterator[str]:
@@ -86,7 +86,7 @@ def _split_objections(headers: list[Header]) -> Iterator[str]:
             yield f"{key} must be stored as {kind.name}"
 
 
-def loading_objections(model: StoredModel) -> list[str]:
+def loading_objections(model: Source) -> list[str]:
     """Why llama.cpp would not read a GGUF model's files."""
     objections = [*content_objections(model.tensors.values(), {})]
     for header in model.headers:
@@ -96,7 +96,7 @@ def loading_objections(model: StoredModel) -> list[str]:
     return list(dict.fromkeys([*objections, *_split_objections(model.headers)]))
 
 
-def running_objections(model: StoredModel) -> list[str]:
+def running_objections(model: Source) -> list[str]:
     """What shows that llama.cpp will not run a GGUF model. Finding nothing proves nothing."""
     architecture = model.metadata.get(ARCHITECTURE_KEY)
     if not (architecture and isinstance(architecture, str)):

@@ -7,7 +7,8 @@ from q8codec.codec.arrays import Array
 from q8codec.codec.pieces import boxed
 from q8codec.codec.runs import padded_shape
 from q8codec.files.tensor import Piece, StoredTensor
-from q8codec.models.plan import Buffers, PlannedTensor
+from q8codec.formats.format import BlockFormat
+from q8codec.formats.q8_0.decode import q8_0
 from q8codec.storage.stores import Store
 
 
@@ -35,13 +36,10 @@ class Rows:
 
 
 class _PaddedStore(Store):
-    def __init__(self, tensor: StoredTensor) -> None:
-        self.file, self.sequential, self._tensor = (
-            tensor.store.file,
-            tensor.store.sequential,
-            tensor,
-        )
-        self._rows = Rows(tensor.shape[-1], padded_shape(tensor.shape)[-1], tensor.type.block_bytes)
+    def __init__(self, tensor: StoredTensor, width: int) -> None:
+        self.file, self.sequential = tensor.store.file, tensor.store.sequential
+        self._tensor = tensor
+        self._rows = Rows(tensor.shape[-1], width, tensor.type.block_bytes)
 
     def read_into(self, buffer: Array, offset: int) -> None:
         rows, tensor = self._rows, self._tensor
@@ -54,30 +52,11 @@ class _PaddedStore(Store):
             target[...] = source
 
 
-def padded(tensor: StoredTensor) -> StoredTensor:
-    shape, kind = padded_shape(tensor.shape), tensor.type
+def padded(tensor: StoredTensor, format: BlockFormat = q8_0) -> StoredTensor:
+    shape, kind = padded_shape(tensor.shape, format), tensor.type
     if shape == tensor.shape:
         return tensor
-    store = _PaddedStore(tensor)
+    store = _PaddedStore(tensor, shape[-1])
     return StoredTensor(
         tensor.name, shape, kind, kind.bytes_for(shape), store, 0, tensor.big_endian
     )
-
-
-@dataclass(slots=True, kw_only=True)
-class Trimming(PlannedTensor):
-    rows: Rows
-
-    @property
-    def nbytes(self) -> int:
-        return self.rows.bytes_before(self.source.size)
-
-    def offset_of(self, position: int) -> int:
-        return self.rows.bytes_before(position)
-
-    def produce(self, piece: Piece, buffers: Buffers, big_endian: bool) -> Array:
-        data = PlannedTensor.produce(self, piece, buffers, big_endian)
-        bare = buffers.third[: self.rows.bytes_in(piece)]
-        for source, target in self.rows.pairs(piece.first, data, bare):
-            target[...] = source
-        return bare

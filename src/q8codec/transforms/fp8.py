@@ -6,20 +6,20 @@ A scale covers a whole tensor, a row, or a tile of 128 by 128 or of the size in 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from q8codec.codec.arrays import Array, Shape
 from q8codec.errors import DataError
-from q8codec.files.model import StoredModel, Tensors
 from q8codec.files.safetensors import MINIFLOATS
+from q8codec.files.source import Source, Tensors, left_out_notes
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import F32
 from q8codec.formats.floats import FLOAT32
-from q8codec.models import derived
 from q8codec.storage.identify import Format
-from q8codec.storage.json_files import read_json
+from q8codec.storage.json_files import read_optional_json
+from q8codec.transforms import derived
 
 _READABLE = ("F8_E4M3", "F8_E5M2")
 _USUAL_TILE = (128, 128)
@@ -32,11 +32,6 @@ _FOR_ACTIVATIONS = (
     ".q_scale", ".k_scale", ".v_scale", ".kv_scale", "scaled_fp8", ".comfy_quant",
 )  # fmt: skip
 UNUSED_SCALES = "scales for FP8 activations, which are not weights"
-
-
-class Scaled(NamedTuple):
-    tensors: Tensors  # FP8 weights as F32, without their scales
-    left_out: dict[str, str]  # other tensors that are gone, and what they are
 
 
 def _tiles_in(settings: Any, depth: int = 6) -> set[Shape]:
@@ -134,8 +129,8 @@ class _Scaling:
             values[:, whole * width :] *= scales[:, -1:]
 
 
-def apply_scales(model: StoredModel) -> Scaled:
-    """The model's tensors with their scales applied as they are read. Others stay as they are.
+def apply_scales(model: Source) -> Source:
+    """FP8 weights become F32 as they are read, and their scales are gone. Others stay as they are.
 
     Raises:
         DataError: A scale is missing or does not fit, or a type is narrower than FP8.
@@ -143,9 +138,8 @@ def apply_scales(model: StoredModel) -> Scaled:
     is_checkpoint = model.format == Format.SAFETENSORS
     narrow = [t for t in model.tensors.values() if is_checkpoint and t.type in MINIFLOATS]
     if not narrow:
-        return Scaled(model.tensors, {})
-    config = model.files[0].path.with_name("config.json")
-    stated = _tiles_in(read_json(config)) if config.is_file() else set()
+        return model
+    stated = _tiles_in(read_optional_json(model.folder, "config.json"))
     left_out = {name: UNUSED_SCALES for name in model.tensors if name.endswith(_FOR_ACTIVATIONS)}
     tensors = Tensors({name: t for name, t in model.tensors.items() if name not in left_out})
     for weight in narrow:
@@ -156,4 +150,4 @@ def apply_scales(model: StoredModel) -> Scaled:
             fill = _Scaling(weight, scale, _tile_of(weight, scale, stated))
             tensors[weight.name] = derived.by_rows(weight, weight.shape, F32, fill)
             del tensors[scale.name]
-    return Scaled(tensors, left_out)
+    return model.changed(tensors=tensors, notes=left_out_notes(left_out))

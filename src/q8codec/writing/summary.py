@@ -1,14 +1,15 @@
 """What a conversion did, or in a dry run would do."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from q8codec.codec.arrays import Shape
-from q8codec.models.plan import PlannedFile, PlannedTensor
-from q8codec.storage.stores import InputFile
+from q8codec.files.source import Source
+from q8codec.phrases import some_of
+from q8codec.writing.plan import PlannedFile, PlannedTensor
 
 
 class TensorSummary(NamedTuple):
@@ -52,8 +53,7 @@ class Summary:
     notes: list[str]
 
     def __repr__(self) -> str:
-        first, *others = self.outputs
-        files = f"{first} and {len(others)} more" if others else first
+        files = some_of(self.outputs, spell=str)
         counts = Counter(tensor.type for tensor in self.tensors).most_common()
         types = ", ".join(f"{count} {kind}" for kind, count in counts) or "none"
         notes = "".join(f"\n note: {note}" for note in self.notes)
@@ -65,13 +65,11 @@ def _row(tensor: PlannedTensor) -> TensorSummary:
     return TensorSummary(tensor.name, tensor.shape, *types, *sizes, tensor.kept)
 
 
-def summarise(
-    files: Sequence[PlannedFile], inputs: Sequence[InputFile], notes: Iterable[str] = ()
-) -> Summary:
+def summarise(files: Sequence[PlannedFile], source: Source) -> Summary:
     return Summary(
         outputs=[file.path for file in files],
-        source_bytes=sum(file.size for file in inputs),
+        source_bytes=sum(file.size for file in source.files),
         bytes=sum(file.layout.size for file in files),
         tensors=[_row(tensor) for file in files for tensor in file.tensors],
-        notes=list(notes),
+        notes=list(source.notes),
     )

@@ -1,4 +1,4 @@
-"""Which tensors llama-quantize packs, and the order in which it writes them."""
+"""Which tensors llama.cpp's tools leave unquantized, and the order in which they are written."""
 
 import math
 import re
@@ -6,8 +6,6 @@ from collections.abc import Set
 
 from q8codec.files.gguf.schema import bytes_of
 from q8codec.files.tensor import StoredTensor
-from q8codec.files.types import Q8_0, TensorType
-from q8codec.formats.q8_0.layout import BLOCK_VALUES
 
 _TIME_MIXES = "first w0 w1 w2 v0 v1 v2 a0 a1 a2 g1 g2 decay_w1 decay_w2 lerp_fused"
 _KIMI_INDEXER = "indexer.attn_q_b indexer.attn_k indexer.proj"
@@ -36,52 +34,43 @@ LEFT_ALONE: list[tuple[str | None, str]] = [
     ("xing4_0", "hc_"),
     ("vllm-decision2", "^decision."),
 ]
-_LAYER = re.compile(rb"blk\.\s*([+-]?\d{1,18})")  # as C's sscanf reads "blk.%d"
+# Matrices that llama.cpp's converter stores as F32: routers, convolutions and added embeddings.
+_ALWAYS_F32 = re.compile(r"(ffn_gate_inp(_shexp)?|ssm_conv1d|position_embd|token_types)\.weight$")
+_LAYER = re.compile(r"blk\.\s*([+-]?\d{1,18})", re.ASCII)  # as C's sscanf reads "blk.%d"
 
-
-ALREADY_QUANTIZED = "already quantized"
+NEEDS_F32 = "llama.cpp needs F32"
+SINGLE_ROW = "a single row"
 NAME_NOT_WEIGHT = "name does not end in 'weight'"
 NAME_LEFT_ALONE = "llama.cpp leaves this name alone"
 
 
-class Selection:
-    """`kept` are the names to leave as they are, and `named` those to pack whatever their name."""
+def needs_f32(name: str, tensor: StoredTensor) -> bool:
+    """The converter's rule."""
+    return len(tensor.shape) < 2 or bool(_ALWAYS_F32.search(name))
 
-    def __init__(
-        self, architecture: object, kept: Set[str], named: Set[str], *, requantize: bool = False
-    ) -> None:
+
+class Exemptions:
+    """llama-quantize's rules. `named` are the tensors to pack whatever their names."""
+
+    def __init__(self, architecture: object, named: Set[str]) -> None:
         rows = [words for owner, words in LEFT_ALONE if owner is None or owner == architecture]
         pattern = "|".join(" ".join(rows).split()).replace(".", r"\.").replace("$", r"\Z")
-        self._left_alone, self._kept, self._named = re.compile(pattern), kept, named
-        self._requantize = requantize
+        self._left_alone, self._named = re.compile(pattern), named
 
-    def _reason_in_type(self, kind: TensorType) -> str | None:
-        if kind.dtype is not None:
-            return None if kind.form else "not floating-point"
-        if not self._requantize or kind == Q8_0:
-            return ALREADY_QUANTIZED
-        return None if kind.format else "a type that cannot be decoded"
-
-    def reason_to_keep(self, tensor: StoredTensor) -> str | None:
-        if tensor.name in self._kept:
-            return "asked to keep"
-        if reason := self._reason_in_type(tensor.type):
-            return reason
-        if not tensor.size:
-            return "empty"
+    def reason(self, name: str, tensor: StoredTensor) -> str | None:
         if math.prod(tensor.shape[:-1]) == 1:
-            return "a single row"
-        if tensor.name not in self._named:
-            if not tensor.name.endswith("weight"):
-                return NAME_NOT_WEIGHT
-            if self._left_alone.search(tensor.name):
-                return NAME_LEFT_ALONE
-        if tensor.shape[-1] % BLOCK_VALUES:
-            return f"rows are not a multiple of {BLOCK_VALUES}"
-        return None
+            return SINGLE_ROW
+        if name in self._named:
+            return None
+        if not name.endswith("weight"):
+            return NAME_NOT_WEIGHT
+        return NAME_LEFT_ALONE if self._left_alone.search(name) else None
 
 
-def file_order(tensor: StoredTensor) -> tuple[int, bytes]:
-    name = bytes_of(tensor.name)
-    layer = _LAYER.match(name)
-    return int(layer[1]) if layer else -1, name
+def layer_of(name: str) -> int:
+    """-1 for a tensor outside the layers."""
+    return int(layer[1]) if (layer := _LAYER.match(name)) else -1
+
+
+def file_order(name: str) -> tuple[int, bytes]:
+    return layer_of(name), bytes_of(name)

@@ -1,41 +1,38 @@
 """A Hugging Face model apart from its weights: its family, its settings and its tokenizer."""
 
-from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from q8codec.convert.config import OTHER_CONVERTER, Config, shown
 from q8codec.convert.families import BY_MODEL_TYPE
 from q8codec.convert.family import Family
-from q8codec.convert.metadata import GENERATION_CONFIG, model_name
-from q8codec.convert.pooling import POOLING_FILES, pooling_type, require_same_case
-from q8codec.convert.tokenizer import TOKENIZER_FILES, tokenizer_metadata
+from q8codec.convert.pooling import pooling_type, require_same_case
+from q8codec.convert.tokenizer import tokenizer_metadata
 from q8codec.errors import DataError, FileError
 from q8codec.files.quantized import refuse_quantized_config
-from q8codec.storage.folders import LocalFolder
+from q8codec.storage.folders import Folder
 from q8codec.storage.json_files import read_json
-from q8codec.storage.locating import model_folder
-from q8codec.storage.stores import PathLike
+from q8codec.storage.locating import Location
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 # A model with vision keeps the rest of its text model's settings in `text_config`.
 _DECIDED_OUTSIDE = ("model_type", "architectures", "tie_word_embeddings")
 
 
-class Source(NamedTuple):
-    folder: Path
+class Description(NamedTuple):
+    location: Location
     family: Family
     config: Config
 
     def tokenizer_keys(self) -> dict[str, Any]:
         """With `general.name`, which bears on how llama.cpp tokenizes."""
         keys = tokenizer_metadata(
-            self.folder,
+            self.location.folder,
             vocabulary_size=self.config.count("vocab_size"),
             config=self.config.values,
             architecture=self.family.architecture,
-            name=model_name(self.folder),
+            name=self.location.folder.title,
         )
-        require_same_case(self.folder, keys)
+        require_same_case(self.location.folder, keys)
         return keys
 
 
@@ -46,12 +43,12 @@ def refuse_adapter(place: object) -> NoReturn:
     )
 
 
-def _read_settings(folder: Path, place: object) -> Config:
-    if (folder / CONFIG).exists():
-        outer = Config(read_json(folder / CONFIG))
+def _read_settings(folder: Folder, place: object) -> Config:
+    if folder.expects(CONFIG):
+        outer = Config(read_json(folder.open(CONFIG)))
         decided = {key: outer.get(key) for key in _DECIDED_OUTSIDE if outer.get(key) is not None}
         return Config({**outer.values, **outer.section("text_config"), **decided})
-    if (folder / ADAPTER_CONFIG).exists():
+    if folder.expects(ADAPTER_CONFIG):
         refuse_adapter(place)
     raise FileError(
         f"{place} has no {CONFIG}, so it is not a model as transformers saves one;"
@@ -75,11 +72,11 @@ def _family_of(config: Config) -> Family:
     return family
 
 
-def read_source(address: PathLike) -> Source:
+def describe_model(location: Location) -> Description:
     """Refuses what llama.cpp would run wrongly. No weights are downloaded."""
-    folder = model_folder(address, [CONFIG, ADAPTER_CONFIG])
-    refuse_quantized_config(LocalFolder(folder), address)
-    settings = _read_settings(folder, address)
+    folder = location.folder
+    refuse_quantized_config(folder, location.place)
+    settings = _read_settings(folder, location.place)
     family = _family_of(settings)
     # Whether there is a draft layer is for the weights to say.
     config = Config({**settings.values, "draft_layers": 0}, family.defaults)
@@ -88,6 +85,4 @@ def read_source(address: PathLike) -> Source:
         config.require(key, *allowed)
     for check in family.checks:
         check(config)
-    files = [GENERATION_CONFIG, *POOLING_FILES, *TOKENIZER_FILES]
-    folder = model_folder(address, files)
-    return Source(folder, family, config.changed({"pooling_type": pooling_type(folder)}))
+    return Description(location, family, config.changed({"pooling_type": pooling_type(folder)}))

@@ -1,0 +1,66 @@
+"""A Hugging Face checkpoint as llama.cpp would run it: with its names, keys and tokenizer."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from q8codec.convert.config import Config
+from q8codec.convert.description import Description, describe_model, refuse_adapter
+from q8codec.convert.families.common import is_headless
+from q8codec.convert.family import Family
+from q8codec.convert.metadata import hyperparameters, sampling_defaults, shortened_context
+from q8codec.convert.tensors import has_draft_layer, renamed
+from q8codec.errors import DataError
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY
+from q8codec.files.opening import closing_on_error
+from q8codec.files.source import Source
+from q8codec.storage.identify import Format
+from q8codec.storage.locating import Location
+from q8codec.transforms.weights import open_weights
+
+
+def _notes(family: Family, config: Config, keys: Mapping[str, Any]) -> Iterator[str]:
+    if window := shortened_context(family, config):
+        yield (
+            f"the context length is {window:,}, not {config.count('max_position_embeddings'):,}:"
+            " past that the model slides a window, and llama.cpp does not for this family"
+        )
+    if config.get("auto_map"):
+        yield (
+            "config.json names code of the model's own (auto_map), which was not read: the file"
+            f" computes what transformers' built-in {config.get('model_type')} model does"
+        )
+    prefix = family.architecture
+    is_encoder = keys.get(f"{prefix}.attention.causal") is False
+    if (is_encoder or is_headless(config)) and f"{prefix}.pooling_type" not in keys:
+        yield (
+            "this is a model for embeddings, not for generating text, and it names no pooling:"
+            " give llama.cpp one, such as --pooling mean"
+        )
+
+
+def converted(checkpoint: Source, described: Description, *, draft: bool = True) -> Source:
+    """With llama.cpp's tensors and hyperparameters, and none of the checkpoint's own keys."""
+    _, family, config = described
+    if checkpoint.format != Format.SAFETENSORS:
+        raise DataError(
+            f"{checkpoint.place} is {checkpoint.format}, not safetensors; use `q8 quantize`"
+        )
+    if any(".lora_A." in name for name in checkpoint.tensors):  # some trainers add a config.json
+        refuse_adapter(checkpoint.place)
+    config = config.changed({"draft_layers": int(draft and has_draft_layer(family, checkpoint))})
+    keys = hyperparameters(family, config)
+    return renamed(family, config, checkpoint).changed(
+        metadata=keys, notes=_notes(family, config, keys), is_converted=True
+    )
+
+
+def open_converted(location: Location) -> Source:
+    """Whatever the small files can refuse is refused before the weights are downloaded."""
+    with closing_on_error(location):
+        described = describe_model(location)
+        hyperparameters(described.family, described.config)
+        general = {ARCHITECTURE_KEY: described.family.architecture, "general.type": "model"}
+        general |= sampling_defaults(location.folder)
+        tokenizer = described.tokenizer_keys()
+        model = converted(open_weights(location), described)
+        return model.changed(metadata={**general, **model.metadata, **tokenizer})

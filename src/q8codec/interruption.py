@@ -1,0 +1,12 @@
+"""The flag by which a signal stops work. It is checked before each task and each renaming."""
+
+import threading
+
+# Set by a program's signal handler. The handler raises too, but Python drops an exception that is
+# raised inside a finalizer, and a library may catch and drop one.
+interrupted = threading.Event()
+
+
+def heed_interruption() -> None:
+    if interrupted.is_set():
+        raise KeyboardInterrupt

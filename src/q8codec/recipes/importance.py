@@ -1,0 +1,212 @@
+"""Gives the tensors of a plan their weights from an importance matrix, as `--imatrix` asks."""
+
+import functools
+import math
+from collections.abc import Mapping, Set
+from pathlib import PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from q8codec.codec.arrays import Array
+from q8codec.codec.importance import Importance, importance_for, require_importance
+from q8codec.codec.packer import Packer, packer_for
+from q8codec.errors import DataError, naming
+from q8codec.files.gguf.metadata import entries_of
+from q8codec.files.gguf.schema import IMATRIX_PREFIX, bytes_of
+from q8codec.files.imatrix import Entry, ImportanceMatrix
+from q8codec.files.source import Source
+from q8codec.files.tensor import StoredTensor
+from q8codec.files.values import values_of
+from q8codec.formats.encoder import MakeWeights
+from q8codec.formats.registry import encoders_of
+from q8codec.phrases import some_of
+from q8codec.recipes.exemptions import layer_of
+
+EMBEDDING, _OUTPUT, _FINAL_NORM = "token_embd.weight", "output.weight", "output_norm"
+# A layer's norms, the last first, each with a weight whose input is that norm's output.
+_NORM_READERS = [
+    ("ffn_norm", "ffn_up"),
+    ("ffn_norm", "ffn_gate_inp"),
+    ("attn_norm", "attn_q"),
+    ("attn_norm", "attn_qkv"),
+]
+_STAMP_BYTES = 127  # where llama-quantize cuts the strings of its stamp
+_Tensors = Mapping[str, StoredTensor]
+_CACHED_ROWS = 32  # of weights; the threads work on neighbouring pieces
+
+
+def _file_name(path: str) -> str:
+    """Without its folders, whichever system wrote it."""
+    return bytes_of(PureWindowsPath(path).name)[:_STAMP_BYTES].decode(errors="ignore")
+
+
+def _stamp(matrix: ImportanceMatrix) -> dict[str, Any]:
+    stamp = {
+        "file": _file_name(matrix.file.path.name),
+        "dataset": _file_name(matrix.dataset),
+        "entries_count": np.uint32(len(matrix.entries)),
+        "chunks_count": np.uint32(matrix.chunks if 0 < matrix.chunks < 2**32 else 0),
+    }
+    return {IMATRIX_PREFIX + key: value for key, value in stamp.items() if value}
+
+
+def _foreign(reason: str) -> DataError:
+    return DataError(f"this importance matrix is for another model: {reason}")
+
+
+def _fits(entry: Entry, tensor: StoredTensor) -> bool:
+    sums, shape = entry.sums, tensor.shape
+    has_rows = sums.shape[-1:] == shape[-1:] or math.prod(sums.shape[:-1]) == 1  # .dat's are flat
+    return sums.size == math.prod(shape[:-2] + shape[-1:]) and has_rows
+
+
+def _matched_entries(matrix: ImportanceMatrix, tensors: _Tensors, output: str) -> dict[str, Entry]:
+    """The entry of each tensor that has one. Refuses entries that do not fit the model."""
+    matched = {}
+    for measured, entry in matrix.entries.items():
+        # Only products are measured, so either name stands for the output layer, tied or not.
+        name = output if measured in (EMBEDDING, _OUTPUT) else measured
+        if name not in tensors:
+            # Views and adapters get entries too, with more after the name of their weight.
+            if name.endswith(".weight"):
+                raise _foreign(
+                    f"it has an entry for {measured!r}, and the model has no such tensor"
+                )
+        elif _fits(entry, tensors[name]):
+            matched[name] = entry
+        elif measured != EMBEDDING:  # llama-quantize excuses this one entry too
+            shape = tensors[name].shape
+            raise _foreign(
+                f"its entry for {measured!r} has the shape {entry.sums.shape}, and a tensor of"
+                f" shape {shape} needs {shape[:-2] + shape[-1:]}"
+            )
+    if not matched:
+        raise _foreign("none of its entries is named after a tensor of the model")
+    return matched
+
+
+def _require_same_depth(entries: Mapping[str, Entry], tensors: _Tensors, packed: Set[str]) -> None:
+    """A shallower model of the same width has entries that all fit, for the first layers only."""
+    last = max(map(layer_of, entries))
+    # Layers that predict further tokens do not run during calibration.
+    idle = {layer_of(name) for name in tensors if ".nextn." in name}
+    layers = {name: layer_of(name) for name in packed}
+    deepest = max(set(layers.values()) - idle, default=-1)
+    covered = [name in entries for name, layer in layers.items() if 0 <= layer <= last]
+    if deepest > last and covered and all(covered):
+        raise _foreign(f"it ends with layer {last}, and the model with layer {deepest}")
+
+
+def _says_something(name: str, entry: Entry) -> bool:
+    """False for an entry of zeros, which is as good as none. Refuses sums that cannot be real."""
+    largest = 0.0
+    with naming(f"the entry for {name!r}"):
+        for piece in entry.sums.pieces():
+            values = entry.sums.items(entry.sums.read(piece))
+            require_importance(values, piece.first)
+            largest = max(largest, values.max())
+    return largest > 0
+
+
+def _norm_squares(tensors: _Tensors, norm: str, width: int) -> Array | None:
+    """The squares of a norm's weight and of its bias, as two rows."""
+    squares = np.zeros((2, width))
+    for row, part in zip(squares, ("weight", "bias"), strict=True):
+        if (tensor := tensors.get(f"{norm}.{part}")) and tensor.shape == (width,):
+            row[:] = values_of(tensor).astype(np.float64) ** 2
+    # A norm that is not finite is refused when it is copied, with its name and the index.
+    return squares if squares[0].any() and np.isfinite(squares).all() else None
+
+
+def _last_hidden_squares(entries: Mapping[str, Entry], tensors: _Tensors, width: int) -> Array:
+    """The mean squares of the normalised hidden state, as near the output as they were measured."""
+    layer = f"blk.{max(map(layer_of, entries))}."
+    for norm, reader in _NORM_READERS:
+        squares = _norm_squares(tensors, layer + norm, width)
+        entry = entries.get(f"{layer}{reader}.weight")
+        if squares is not None and entry and entry.sums.size == width:
+            gain = squares[0] + squares[1]
+            hidden = np.divide(entry.importances(0, width), gain, np.zeros(width), where=gain > 0)
+            if total := math.fsum(hidden):
+                return np.where(gain > 0, hidden * (width / total), 1)
+    return np.ones(width)
+
+
+def _output_importance(entries: Mapping[str, Entry], tensors: _Tensors, width: int) -> Array | None:
+    """An estimate of the output layer's sums, which llama-imatrix does not record by default.
+
+    The layer's input is the normalised hidden state times the final norm's weight, plus its bias.
+    """
+    squares = _norm_squares(tensors, _FINAL_NORM, width)
+    if squares is None:
+        return None
+    return np.asarray(squares[0] * _last_hidden_squares(entries, tensors, width) + squares[1])
+
+
+class Weighing:
+    """An importance matrix that fits a model, of whose tensors `packed` are to be encoded."""
+
+    def __init__(self, matrix: ImportanceMatrix, source: Source, packed: Set[str]) -> None:
+        self._matrix, self._tensors = matrix, source.tensors
+        self._output = _OUTPUT if _OUTPUT in source.tensors else EMBEDDING
+        with naming(matrix.file.path):
+            matched = _matched_entries(matrix, source.tensors, self._output)
+            _require_same_depth(matched, source.tensors, packed)
+            self._telling = {name: e for name, e in matched.items() if _says_something(name, e)}
+            if packed.isdisjoint(self._telling):
+                raise DataError(
+                    "it has only zeros, or nothing, for the tensors that would be packed"
+                )
+        self._estimated: list[str] = []
+        self._unweighted: list[str] = []
+        # A large model's matrix is a gigabyte, so each row is read when its tensor's turn comes.
+        self._weights_of = functools.lru_cache(_CACHED_ROWS)(_weights_of)
+
+    def weighted(self, name: str, packer: Packer) -> Packer:
+        """The same type and method with the tensor's importances, if it has any to use."""
+        kind, method = packer.format.name, packer.encoder.method
+        if not any(e.weights and e.method == method for e in encoders_of(kind)):
+            return packer
+        importance = self._for_refining(name) if method == "refined" else self._measured(name)
+        if importance is None:
+            self._unweighted.append(name)
+            return packer
+        return packer_for(kind, method, weighted=True)._replace(importance=importance)
+
+    def _from(self, entry: Entry, name: str) -> Importance:
+        width = self._tensors[name].shape[-1]
+        weights_of = functools.partial(self._weights_of, entry, width)
+        return Importance(entry.sums.size // width, weights_of)
+
+    def _measured(self, name: str) -> Importance | None:
+        """As llama-quantize finds them: under the tensor's own name, even if they are zeros."""
+        entry = self._matrix.entries.get(name)
+        return self._from(entry, name) if entry and _fits(entry, self._tensors[name]) else None
+
+    def _for_refining(self, name: str) -> Importance | None:
+        if name in self._telling:
+            return self._from(self._telling[name], name)
+        shape = self._tensors[name].shape
+        if name != self._output:
+            return None
+        if (estimate := _output_importance(self._telling, self._tensors, shape[-1])) is None:
+            return None
+        self._estimated.append(name)
+        return importance_for(shape, estimate, block_values=1)
+
+    def stamped(self, source: Source) -> Source:
+        """With our notes, and with the stamp last, in place of any earlier matrix's."""
+        absent = "not in the importance matrix, so"
+        notes = [f"{absent} weighted from the final norm: {name}" for name in self._estimated]
+        if self._unweighted:
+            notes.append(f"{absent} packed without weights: {some_of(self._unweighted, 8, str)}")
+        entries = entries_of(source.metadata)
+        others = {key: entries[key] for key in entries if not key.startswith(IMATRIX_PREFIX)}
+        return source.changed(metadata=others | _stamp(self._matrix), notes=notes)
+
+
+def _weights_of(entry: Entry, width: int, make_weights: MakeWeights, row: int) -> Array:
+    importances = entry.importances(row, width)
+    require_importance(importances, row * width)
+    return make_weights(importances)

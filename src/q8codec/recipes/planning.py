@@ -1,0 +1,93 @@
+"""From a source and a recipe to a written GGUF: what `quantize` and `convert` have in common."""
+
+from collections.abc import Mapping
+
+from q8codec.codec.packer import Packer, packer_for
+from q8codec.errors import DataError
+from q8codec.files.imatrix import open_imatrix
+from q8codec.files.source import Source
+from q8codec.files.types import Q8_0
+from q8codec.phrases import some_of
+from q8codec.recipes.exemptions import file_order
+from q8codec.recipes.importance import Weighing
+from q8codec.recipes.mixes import Role, role_of
+from q8codec.recipes.recipe import Choice, Chooser, Recipe
+from q8codec.recipes.refusals import require_effect, shortfall_notes
+from q8codec.recipes.stamp import stamped
+from q8codec.transforms.keys import KeyChanges
+from q8codec.writing.destination import Destination
+from q8codec.writing.plan import PlannedTensor
+from q8codec.writing.summary import Summary
+from q8codec.writing.write import write_as_gguf
+
+
+def _require_importances(packers: Mapping[str, Packer]) -> None:
+    """Q2_K_S leaves so much in two bits that llama-quantize makes it only with importances."""
+    lacking = [
+        name
+        for name, packer in packers.items()
+        if packer.format.name == "Q2_K"
+        and not packer.importance
+        and role_of(name) not in (Role.EMBEDDING, Role.OUTPUT)
+    ]
+    if lacking:
+        raise DataError(
+            f"Q2_K_S needs an importance matrix with an entry for {some_of(lacking)}:"
+            " give one from llama-imatrix as --imatrix (in Python, imatrix=)"
+        )
+
+
+def _packers(
+    recipe: Recipe, source: Source, choices: Mapping[str, Choice]
+) -> tuple[dict[str, Packer], Weighing | None]:
+    """For each tensor whose blocks are made anew."""
+    types = {
+        name: choice.type
+        for name, choice in choices.items()
+        if choice.type != source.tensors[name].type and choice.type.format
+    }
+    plain = {kind: packer_for(kind, recipe.method_for(kind)) for kind in set(types.values())}
+    packers, weighing = {name: plain[kind] for name, kind in types.items()}, None
+    if recipe.imatrix is not None:
+        weighing = Weighing(open_imatrix(recipe.imatrix, source.inputs), source, types.keys())
+        packers = {name: weighing.weighted(name, packer) for name, packer in packers.items()}
+    if recipe.mix.name == "Q2_K_S":
+        _require_importances(packers)
+    return packers, weighing
+
+
+def write_by_recipe(
+    source: Source,
+    recipe: Recipe,
+    keys: KeyChanges,
+    destination: Destination,
+    *,
+    keep_split: bool = False,
+) -> Summary:
+    # A mix reads the number of layers and heads, so it too must see the changed keys.
+    chooser = Chooser(recipe, keys.applied_to(source) if keys else source)
+    # These are the orders of llama.cpp's converter and of llama-quantize.
+    is_converters = source.is_converted and (recipe.is_only_q8_0 or not recipe.main_type.format)
+    order = (
+        source.tensors if keep_split or is_converters else sorted(source.tensors, key=file_order)
+    )
+    choices = {name: chooser.choose(name, source.tensors[name]) for name in order}
+    if not source.is_converted:
+        require_effect(recipe, source, choices)
+    packers, weighing = _packers(recipe, source, choices)
+    tensors = [
+        PlannedTensor(name, kind, source.tensors[name], kept, True, packers.get(name))
+        for name, (kind, kept, _) in choices.items()
+    ]
+
+    notes = [
+        *chooser.asked.notes(source, has_imatrix=weighing is not None),
+        *shortfall_notes(recipe, source, choices),
+    ]
+    if recipe.method == "refined" and all(p.format.name != Q8_0 for p in packers.values()):
+        notes.append("only Q8_0 has a refined method, and no tensor is packed as Q8_0")
+    file_type = chooser.asked.file_type(default=recipe.mix.file_type)
+    output = keys.applied_to(stamped(source.changed(notes=notes), choices, file_type))
+    if weighing:
+        output = weighing.stamped(output)
+    return write_as_gguf(output, tensors, destination, keep_split=keep_split)

@@ -1,0 +1,65 @@
+"""Choices that would not give what was asked for: refused, or else remarked on."""
+
+from collections.abc import Iterator, Mapping
+
+from q8codec.errors import DataError
+from q8codec.files.source import Source, matching
+from q8codec.phrases import counted
+from q8codec.recipes.exemptions import NAME_LEFT_ALONE, NAME_NOT_WEIGHT
+from q8codec.recipes.recipe import ALREADY_QUANTIZED, UNDECODABLE, Choice, Recipe
+
+_PACK_BY_NAME = "; --pack PATTERN (in Python, pack=) packs tensors whatever their names"
+_ADVICE = {
+    NAME_NOT_WEIGHT: _PACK_BY_NAME,
+    NAME_LEFT_ALONE: _PACK_BY_NAME,
+    ALREADY_QUANTIZED: "; --allow-requantize (in Python, allow_requantize=True) packs it anew",
+}
+
+
+def _is_followed(choice: Choice) -> bool:
+    return choice.kept is None or choice.type == choice.wanted
+
+
+def _why_kept(source: Source, choices: Mapping[str, Choice], names: list[str]) -> str:
+    """Of the largest of these tensors."""
+    name = max(names, key=lambda name: source.tensors[name].size)
+    tensor, reason = source.tensors[name], choices[name].kept or ""
+    return f"{tensor.place}, of {tensor.type}, is kept: {reason}{_ADVICE.get(reason, '')}"
+
+
+def require_effect(recipe: Recipe, source: Source, choices: Mapping[str, Choice]) -> None:
+    """Refuse a run, or a pattern to pack, whose output would not be what its name says."""
+    asked = "as asked" if recipe.overrides.like else recipe.mix.name
+    for pattern in recipe.pack:
+        names = sorted(matching(pattern, choices, "tensor"))
+        if not any(_is_followed(choices[name]) for name in names):
+            why = _why_kept(source, choices, names)
+            raise DataError(f"the pattern {pattern!r} would pack nothing: {why}")
+    kept = [name for name, choice in choices.items() if not _is_followed(choice)]
+    if len(kept) == len(choices):
+        why = (
+            f"the largest, {_why_kept(source, choices, kept)}"
+            if kept
+            else "the source has no tensors"
+        )
+        raise DataError(f"no tensor would be {asked}: {why}")
+    # Q8_0 may stand beside experts that came quantized. A mix is defined by all of its types.
+    foreign = [name for name in kept if choices[name].kept in (ALREADY_QUANTIZED, UNDECODABLE)]
+    packs_some = any(choice.kept is None for choice in choices.values())
+    if foreign and not (packs_some and recipe.is_only_q8_0):
+        raise DataError(f"the output would not be {asked}: {_why_kept(source, choices, foreign)}")
+
+
+def shortfall_notes(recipe: Recipe, source: Source, choices: Mapping[str, Choice]) -> Iterator[str]:
+    kept = [name for name, choice in choices.items() if not _is_followed(choice)]
+    total = sum(tensor.size for tensor in source.tensors.values())
+    followed = total - sum(source.tensors[name].size for name in kept)
+    if 2 * followed < total and not source.is_converted:
+        why = _why_kept(source, choices, kept)
+        yield f"only {followed / total:.0%} of the values are {recipe.mix.name}: {why}"
+    if fallen := [c for c in choices.values() if not c.kept and c.wanted not in (None, c.type)]:
+        swaps = ", ".join(sorted({f"{choice.type} for {choice.wanted}" for choice in fallen}))
+        yield (
+            f"the rows of {counted(len(fallen), 'tensor')} are no multiple of 256, so the file is"
+            f" larger than usual: as in llama-quantize, they get {swaps}"
+        )

@@ -1,0 +1,70 @@
+"""The metadata of a model whose tensors have changed type."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from q8codec.files.gguf.metadata import Metadata, Stored, entries_of
+from q8codec.files.gguf.schema import FILE_TYPE_KEY, SPLIT_KEYS, ValueType
+from q8codec.files.gguf.writer import stored_entries
+from q8codec.files.source import Source
+from q8codec.recipes.exemptions import NAME_LEFT_ALONE, NEEDS_F32, SINGLE_ROW
+from q8codec.recipes.mixes import MIXES
+from q8codec.recipes.recipe import Choice
+from q8codec.storage.identify import Format
+
+SAFETENSORS_PREFIX = "safetensors.metadata."
+# ComfyUI's converter reshapes a tensor so that its rows are whole blocks, and leaves this key.
+ORIGINAL_SHAPE_PREFIX = "comfy.gguf.orig_shape."
+_VERSION_KEY = "general.quantization_version"
+_QUANTIZATION_VERSION = 2
+_WHOLE_FILES = {name: MIXES[name].file_type for name in ("F32", "F16", "BF16", "Q8_0")}
+_OF_SIDE_TENSORS = (SINGLE_ROW, NAME_LEFT_ALONE, NEEDS_F32)  # no file type speaks of these
+
+
+def _with_plain_bools(entry: object) -> Any:
+    """llama-quantize writes any true byte as 1, and so does decoding and building again."""
+    if isinstance(entry, Stored) and ValueType.BOOL in (entry.type, entry.item_type):
+        return entry.decode()
+    return entry
+
+
+def _file_type(source: Source, choices: Mapping[str, Choice], asked: int | None) -> int | None:
+    """The recipe's own number, unless it left most of the matrices' values in one other type.
+
+    None if no number is known to be true. llama.cpp then judges by the tensors.
+    """
+    followed, kept = 0, Counter[str]()
+    for name, (kind, reason, wanted) in choices.items():
+        if reason is None or kind == wanted:
+            followed += source.tensors[name].size
+        elif reason not in _OF_SIDE_TENSORS and len(source.tensors[name].shape) > 1:
+            kept[kind] += source.tensors[name].size
+    main_type, values = max(kept.items(), key=lambda item: item[1], default=("", 0))
+    if followed >= values:
+        return asked
+    if main_type in _WHOLE_FILES:
+        return _WHOLE_FILES[main_type]
+    # They were copied from a mix such as Q4_K_M, which only the source can name.
+    claimed = source.metadata.get(FILE_TYPE_KEY)
+    is_u32 = isinstance(claimed, int) and 0 <= claimed < 1 << 32
+    return claimed if is_u32 and claimed not in _WHOLE_FILES.values() else None
+
+
+def stamped(source: Source, choices: Mapping[str, Choice], file_type: int | None) -> Source:
+    """As llama-quantize leaves the keys: those of a split gone, and its own two at the end."""
+    if source.format == Format.GGUF or source.is_converted:
+        dropped = {_VERSION_KEY, FILE_TYPE_KEY, *SPLIT_KEYS}
+        entries = {
+            key: _with_plain_bools(value)
+            for key, value in entries_of(source.metadata).items()
+            if key not in dropped
+        }
+    else:
+        entries = {SAFETENSORS_PREFIX + key: value for key, value in source.metadata.items()}
+    entries[_VERSION_KEY] = np.uint32(_QUANTIZATION_VERSION)
+    if (number := _file_type(source, choices, file_type)) is not None:
+        entries[FILE_TYPE_KEY] = np.uint32(number)
+    return source.changed(metadata=Metadata(stored_entries(entries, source.big_endian)))

@@ -1,0 +1,134 @@
+"""Changes to a model's metadata, as `--set`, `--set-file`, `--delete` and `--override-kv` ask."""
+
+import difflib
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from q8codec.errors import DataError, naming
+from q8codec.files.gguf.fitting import KeyType, Spelled, fitted, split_type, standard_type
+from q8codec.files.gguf.metadata import Metadata, Stored, entries_of
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY, BIG, LITTLE, SPLIT_KEYS, Schema, ValueType
+from q8codec.files.gguf.standard_keys import as_listed, standard_keys
+from q8codec.files.gguf.writer import stored_entries
+from q8codec.files.source import Source, matching
+from q8codec.storage.json_files import read_utf8_text
+from q8codec.storage.stores import PathLike
+
+_TOKENS = "tokenizer.ggml.tokens"
+_TOKEN_ID = re.compile(r"tokenizer\.ggml\.\w+_token_id")
+_TEMPLATE = re.compile(r"tokenizer\.chat_template(\..+)?")
+_FILE_NAME = re.compile(r"[^{}\n]*\.(jinja2?|j2|json|txt|tmpl)", re.IGNORECASE)
+_OVERRIDE = re.compile(r"([^=]+)=(int|float|bool|str):(.*)", re.DOTALL)
+_OVERRIDE_TYPES = {"int": "U32", "float": "F32", "bool": "BOOL", "str": "STRING"}
+
+
+def _require_settable(key: str) -> None:
+    if key in SPLIT_KEYS:
+        raise DataError("it describes the shards, which --split-size (split_size=) chooses")
+    if not key or key != key.strip():
+        raise DataError("a key is not empty, and has no space around it")
+
+
+def _set(entries: dict[str, Stored], typed_key: str, value: object, schema: Schema) -> str:
+    """Gives the key, without any type that followed it."""
+    key, asked = (typed_key, None) if typed_key in entries else split_type(typed_key)
+    with naming(f"key {key!r}"):
+        _require_settable(key)
+        present = KeyType.of(entries[key]) if key in entries else None
+        if present and asked not in (None, present):
+            raise DataError(f"it is {present}; to make it {asked}, delete it too")
+        has_own_type = isinstance(value, np.generic | np.ndarray)
+        kind = present or asked or (None if has_own_type else standard_type(key))
+        entries[key] = fitted(value, kind, schema)
+    return key
+
+
+def _override(entries: dict[str, Stored], word: str, schema: Schema) -> str:
+    """As llama-quantize does, this moves the key to the end."""
+    if not (match := _OVERRIDE.fullmatch(word)):
+        raise DataError(f"{word!r:.80} is not KEY=TYPE:VALUE, with int, float, bool or str as TYPE")
+    key, tag, text = match.groups()
+    kind = KeyType(ValueType[_OVERRIDE_TYPES[tag]])
+    with naming(f"key {key!r}"):
+        _require_settable(key)
+        needed = KeyType.of(entries.pop(key)) if key in entries else standard_type(key)
+        if needed not in (None, kind):
+            raise DataError(
+                f"it is {needed}, and {tag}: would make it {kind}; --set keeps its type"
+            )
+        entries[key] = fitted(Spelled(text), kind, schema)
+    return key
+
+
+def _mistaken(template: object) -> str | None:
+    """What it is instead. llama.cpp would print any text in place of the conversation."""
+    text = str(template).strip()
+    with suppress(ValueError, RecursionError):
+        if isinstance(json.loads(text), str | dict | list):
+            return "JSON; `q8 inspect --key KEY --raw` prints a template unquoted"
+    if _FILE_NAME.fullmatch(text) or ("{" not in text and os.path.isfile(text)):
+        return "a file's name; --set-file (in Python, set_file=) reads the file"
+    return None
+
+
+def _require_usable(metadata: Metadata, changed: Sequence[str]) -> None:
+    tokens = metadata.stored.get(_TOKENS)
+    count = tokens.decode(most_items=0).stored_length if tokens and tokens.item_type else None
+    for key in metadata if _TOKENS in changed else changed:
+        with naming(f"key {key!r}"):
+            if _TEMPLATE.fullmatch(key) and key in changed and (what := _mistaken(metadata[key])):
+                raise DataError(f"the value is no chat template, but {what}")
+            if _TOKEN_ID.fullmatch(key) and count is not None:
+                token = metadata[key]
+                if not (isinstance(token, int) and 0 <= token < count):
+                    raise DataError(f"there is no token {token!r:.40}: the model has {count:,}")
+
+
+def _unknown_notes(metadata: Metadata, new_keys: Iterable[str]) -> list[str]:
+    known, notes = standard_keys(metadata.get(ARCHITECTURE_KEY)), []
+    for key in new_keys:
+        if as_listed(key) not in known:
+            others = [*known, *(other for other in metadata if other != key)]
+            near = difflib.get_close_matches(key, others, n=1, cutoff=0.8)
+            hint = f"; did you mean {near[0]!r}?" if near else ""
+            kind = KeyType.of(metadata.stored[key])
+            notes.append(f"the unusual key {key!r} is new, and is {kind}{hint}")
+    return notes
+
+
+@dataclass(frozen=True)
+class KeyChanges:
+    """Deletions go first, so a key that is both deleted and set can change its type."""
+
+    values: Mapping[str, object] | None = None
+    files: Mapping[str, PathLike] | None = None
+    deletions: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def applied_to(self, source: Source) -> Source:
+        if not self:
+            return source
+        schema = BIG if source.big_endian else LITTLE
+        entries = stored_entries(entries_of(source.metadata), source.big_endian)
+        for key in matching(self.deletions, entries, "metadata key"):
+            del entries[key]
+        settings = list((self.values or {}).items())
+        for key, path in (self.files or {}).items():
+            settings.append((key, Spelled(read_utf8_text(source.inputs.open(path)))))
+        changed = [_set(entries, key, value, schema) for key, value in settings]
+        changed += [_override(entries, word, schema) for word in self.overrides]
+        if twice := [key for number, key in enumerate(changed) if key in changed[:number]]:
+            raise DataError(f"key {twice[0]!r}: it is set more than once")
+        metadata = Metadata(entries)
+        _require_usable(metadata, changed)
+        new_keys = [key for key in changed if key not in source.metadata]
+        return source.changed(metadata=metadata, notes=_unknown_notes(metadata, new_keys))

@@ -1,0 +1,101 @@
+"""A plan says, for each tensor of an output, its name, its type and where its values come from.
+
+Quantize, dequantize, convert and edit differ only in their plans, which `streamer` carries out.
+A plan that moves values about, as a transposition does, gives its source a `Store` that does so.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from q8codec.codec.arrays import Array, Shape
+from q8codec.codec.packer import Packer, packer_for
+from q8codec.codec.threads import MEMORY_BOUND
+from q8codec.files.layout import Layout
+from q8codec.files.tensor import Piece, StoredTensor, Take, swap_bytes
+from q8codec.files.types import TensorType
+from q8codec.transforms.padding import Rows
+
+
+@dataclass(slots=True)
+class PlannedTensor:
+    """One tensor of an output. It has its source's shape."""
+
+    name: str
+    type: TensorType
+    source: StoredTensor
+    kept: str | None = None  # why it is not converted, for the summary
+    finite_only: bool = False  # refuse NaN and infinity even where the type could hold them
+    packer: Packer | None = None  # for blocks that are made anew; by default, the reference
+
+    def __post_init__(self) -> None:
+        if not self.packer and self.type != self.source.type and self.type.format:
+            self.packer = packer_for(self.type)
+
+    @property
+    def shape(self) -> Shape:
+        return self.source.shape
+
+    @property
+    def nbytes(self) -> int:
+        is_copy = self.type == self.source.type
+        return self.source.nbytes if is_copy else self.type.bytes_for(self.shape)
+
+    @property
+    def cost(self) -> int:
+        return max(self.packer.encoder.cost, MEMORY_BOUND) if self.packer else MEMORY_BOUND
+
+    @property
+    def unit(self) -> int:
+        """Every piece must be a multiple of this many values."""
+        return self.packer.unit(self.shape) if self.packer else 1
+
+    def offset_of(self, position: int) -> int:
+        return self.type.bytes_in(position)
+
+    def produce(self, piece: Piece, take: Take, big_endian: bool) -> Array:
+        """A piece's bytes in the planned type and byte order."""
+        source, kind = self.source, self.type
+        data, is_big = source.read(piece, take), source.big_endian
+        if self.finite_only and not self.packer:  # encoders refuse such values themselves
+            source.require_finite(data, piece.first)
+        if kind != source.type:
+            stored, data, is_big = data, take(kind.bytes_in(piece.size)), False
+            if self.packer:
+                run, form = source.encodable(stored, piece.first, take)
+                self.packer.pack(run, form, data, piece.first, source.shape)
+            elif kind.form:
+                source.to_floats(stored, data, kind.form, piece.first)
+            else:
+                data.view(f"i{kind.block_bytes}")[:] = source.items(stored)
+        if is_big != big_endian:
+            swap_bytes(data, kind)
+        return data
+
+
+@dataclass(slots=True, kw_only=True)
+class Trimming(PlannedTensor):
+    """A tensor whose rows lose their padding."""
+
+    rows: Rows
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.bytes_before(self.source.size)
+
+    def offset_of(self, position: int) -> int:
+        return self.rows.bytes_before(position)
+
+    def produce(self, piece: Piece, take: Take, big_endian: bool) -> Array:
+        data = PlannedTensor.produce(self, piece, take, big_endian)
+        bare = take(self.rows.bytes_in(piece))
+        for source, target in self.rows.pairs(piece.first, data, bare):
+            target[...] = source
+        return bare
+
+
+class PlannedFile(NamedTuple):
+    path: Path
+    tensors: Sequence[PlannedTensor]
+    layout: Layout
