@@ -15,7 +15,33 @@ def test_a_tensors_table(q8):
     x = normal(8, 64, dtype="f2")
     write_gguf("m", {"a": x, "b": -x})
     rows = q8("lab", "m", "--tensor", "a", "--json").json["results"]
-    assert [(row["name"], row["rmse"]) for row in rows] == [(r.name, r.rmse) for r in compare(x)]
+    expected = compare(x, types=["Q4_0", "Q4_1"])
+    assert [(row["name"], row["rmse"]) for row in rows] == [(r.name, r.rmse) for r in expected]
+
+
+@pytest.mark.parametrize(
+    ("options", "width", "types"),
+    [
+        ("", 256, "Q4_0 Q4_1 Q4_K Q6_K"),
+        ("", 40, ""),
+        ("--bits 8", 256, ""),
+        ("--bits 4 --bits 3", 256, "Q3_K Q4_0 Q4_1 Q4_K IQ4_NL IQ4_XS"),
+        ("--type all", 96, "Q4_0 Q4_1 IQ4_NL Q5_0 Q5_1"),
+        ("--bits 4 --type q6_k --type Q8_0 --type Q6_K", 256, "Q6_K"),
+    ],
+)
+def test_which_ggml_types_are_shown(q8, options, width, types):
+    np.save("x.npy", normal(2, width))
+    ran = q8("lab", "x.npy", *options.split(), "--json")
+    shown = [result["name"] for result in ran.json["results"] if result["scheme"] is None]
+    assert shown == [*types.split(), "Q8_0"]
+    assert ("not whole blocks of 256" in ran.err) == (width != 256)
+
+
+def test_a_type_that_overflows_is_left_out_unless_it_was_named(q8):
+    ran = q8("lab", "--outlier-size", 6e5)
+    assert (ran.status, "Q4_0" in ran.out, "left out Q4_0: cannot" in ran.err) == (0, False, True)
+    assert q8("lab", "--outlier-size", 6e5, "--type", "Q4_0").status == 2
 
 
 def test_a_model_is_ranked_worst_first(q8):
@@ -76,13 +102,15 @@ def test_q8_0_tensors_are_studied_but_not_ranked(q8):
     assert "Q8_0 already: 1 tensor" in ran.err
 
 
-@pytest.mark.parametrize("shape", [(50, 200), (3, 5, 40), (300,)])
+@pytest.mark.parametrize("shape", [(50, 200), (3, 5, 40), (300,), (9, 512)])
 @pytest.mark.parametrize("order", "CF")
 def test_sorting_in_place_changes_neither_the_page_nor_the_file(q8, shape, order):
     x = np.asarray(normal(*shape), order=order)
     np.save("x.npy", x)
     title = q8("lab", "x.npy", "-o", "page.html", "--trace", "0.5", "--json").json["tensor"]
-    same_page = Path("page.html").read_bytes() == render_page(x, title=title, trace="0.5").encode()
+    types = ["Q4_0", "Q4_1", "Q4_K", "Q6_K"] if shape[-1] == 512 else []
+    expected = render_page(x, types=types, title=title, trace="0.5")
+    same_page = Path("page.html").read_bytes() == expected.encode()
     assert same_page
     np.testing.assert_array_equal(np.load("x.npy"), x)
 
@@ -123,7 +151,7 @@ def test_degenerate_tensors_get_a_page(q8, values):
 
 @pytest.mark.parametrize("bits", [[8], [4, 8], [2, 3, 4, 5, 6, 7, 8, 16]])
 def test_the_page_is_under_10_mb(q8, bits):
-    np.save("x.npy", normal(450, 450))
+    np.save("x.npy", normal(400, 512))
     assert (
         q8(
             "lab", "x.npy", "-o", "page.html", *itertools.chain(*(("--bits", b) for b in bits))
@@ -141,6 +169,8 @@ def test_the_page_is_under_10_mb(q8, bits):
         ("m", "tensor 'nan'"),
         ("--range 2 1", "must be below"),
         ("--demo points --between 2 1", "must be below"),
+        ("--type Q4_K", "Q4_K cannot hold these values: rows of 96 values"),
+        ("--type Q4_K_M", "the lab's types are Q8_0, Q2_K"),
         ("--block-size 0", "block size"),
         ("--trace 0,5", "decimal number"),
         ("--trace 1e7", "cannot trace 1e7"),

@@ -1,5 +1,6 @@
 """The page, in headless Chromium with no network."""
 
+import itertools
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import pytest
 from q8codec import blocks, decode, encode
 from q8codec.lab import Scheme, apply, compare, render_page
 from q8codec.lab.focus import Focus
+from q8codec.lab.ggml_types import TYPES
 from support import normal
 
 pytestmark = pytest.mark.browser
@@ -32,7 +34,7 @@ def browser():
 def visit(browser, tmp_path):
     """Opens HTML, or else a command's lab.html. Any error or request fails the test."""
     path, troubles = tmp_path / "lab.html", []
-    page = browser.new_page(offline=True, viewport={"width": 1280, "height": 900})
+    page = browser.new_page(offline=True, viewport={"width": 1280, "height": 900}, has_touch=True)
     page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
     page.on("pageerror", lambda error: troubles.append(error))
     page.on("request", lambda r: r.url.startswith(("http", "ws")) and troubles.append(r.url))
@@ -139,7 +141,7 @@ def test_the_table_has_the_commands_digits(q8, visit):
     np.save("x.npy", normal(16, 128))  # 8.125 bits per row: a tie, which JavaScript would round up
     lines = q8("lab", "x.npy", "--percentile", 99, "-o", "lab.html").out.splitlines()[2:]
     rows = visit().locator("#schemes tbody tr").all_inner_texts()
-    assert len(rows) == len(lines) == 13
+    assert len(rows) == len(lines) == 15
     for row, line in zip(rows, lines, strict=True):
         name, rmse, _, bits, largest, snr, clamped, ratio = re.split(r"\s*?\t", row)
         *printed, _, _, printed_ratio = line.removeprefix(name).split()
@@ -220,15 +222,15 @@ def test_the_whole_page_works_by_keyboard(page):
     press("Tab", "ArrowLeft", "ArrowDown")
     assert f"Row 61, column 150: value {X[61, 150]:.9g}" in page.inner_text("#cell")
     everything = axis_range(page, "collapse")
-    press("Tab", "+", "ArrowRight")
+    press(*["Tab"] * 4, "+", "ArrowRight")
     low, high = axis_range(page, "collapse")
     assert high - low == pytest.approx(np.ptp(everything) / 2)
-    assert low + high > sum(everything)
+    assert low == pytest.approx(everything[0] + (high - low) / 5)
     press("Tab", "Tab", "Tab", "Enter")
     assert (focused(page), axis_range(page, "collapse")) == ("Show all", everything)
-    press("Tab", "0")
+    press("Tab", "Tab", "Tab", "0")
     assert np.ptp(axis_range(page, "levels", "yaxis")) > 255
-    press(*["Tab"] * 4, "2")
+    press(*["Tab"] * 6, "2")
     assert listed(page, "trace")["Value x"] == "2"
 
 
@@ -302,10 +304,147 @@ def test_schemes_compare_at_a_glance(page):
 @pytest.mark.parametrize("x", [np.zeros((2, 40)), np.ones(1), normal(32, dtype="f8") * 1e-170])
 def test_degenerate_tensors_draw_in_every_scheme(visit, x):
     schemes = [Scheme(), Scheme(mapping="offset"), Scheme(bits=16)]
-    page = visit(render_page(x, schemes))
-    for index, result in enumerate(compare(x, schemes)):
+    types = [] if x.shape[-1] % 32 else ["Q4_0", "Q4_1"]
+    page = visit(render_page(x, schemes, types=types))
+    for index, result in enumerate(compare(x, schemes, types=types)):
         page.select_option("#chosen", index=index)
         assert float(listed(page, "clip-facts")["RMSE in this group"]) == float(
             f"{result.rmse:.3g}"
         )
         assert "Code" in listed(page, "trace")
+
+
+def press_button(page, plot, label, times=1):
+    for _ in range(times):
+        page.locator(f"#{plot}-zoom").get_by_text(label).click()
+
+
+def ticks(page, plot, axis):
+    return page.locator(f"#{plot} .cartesianlayer .{axis}tick text").all_text_contents()
+
+
+def test_zooming_in_closes_on_the_data_and_on_the_traced_value(q8, visit):
+    q8("lab", "--demo", "cluster", "--trace", 11, "-o", "lab.html")
+    page = visit()
+    press_button(page, "collapse", "Zoom in", 4)
+    low, high = axis_range(page, "collapse")
+    assert -1 < low < -0.3 < 0.3 < high < 1
+    press_button(page, "collapse", "Right", 10)  # where there is nothing
+    press_button(page, "collapse", "Zoom in")
+    low, high = axis_range(page, "collapse")
+    assert any(low < dot < high for dot in page.evaluate("chosenRow().dots"))
+    press_button(page, "levels", "Show all")
+    press_button(page, "levels", "Zoom in", 6)
+    low, high = axis_range(page, "levels")
+    assert 10.5 < low < 11 < high < 11.5
+
+
+def test_a_plot_that_is_clicked_or_dragged_gets_the_keys(page):
+    for distance, plot in itertools.product([0, 80], ["errors", "collapse", "levels"]):
+        page.focus("#clip")
+        x, y = point(page, plot, *(np.mean(axis_range(page, plot, a)) for a in ("xaxis", "yaxis")))
+        drag(page, (x, y), (x + distance, y + distance))
+        page.keyboard.press("ArrowRight")
+        assert focused(page) == ("maps" if plot == "errors" else plot)
+        assert page.input_value("#clip") == "none"
+
+
+def test_axes_that_count_name_each_number_once(visit):
+    page = visit(render_page(normal(2, 3)))
+    press_button(page, "levels", "Zoom in", 4)
+    codes = [int(tick.replace("\N{MINUS SIGN}", "-")) for tick in ticks(page, "levels", "y")]
+    assert set(np.diff(codes)) == {1}
+    assert ticks(page, "errors", "x") == ["0", "1", "2"]
+    assert sorted(ticks(page, "weights", "y")) == ["0", "1"]
+
+
+@pytest.mark.parametrize("device", ["mouse", "touchscreen"])
+def test_a_click_or_a_tap_traces_that_value(page, device):
+    press = page.mouse.click if device == "mouse" else page.touchscreen.tap
+    before = axis_range(page, "levels")
+    for code in (-9, 5):
+        press(*point(page, "levels", code * 30 / 127, 0))
+        page.wait_for_timeout(400)  # or two would be a double click
+        assert listed(page, "trace")["Code"] == str(code)
+        assert listed(page, "trace")["Value x"] == page.input_value("#x")
+    assert axis_range(page, "levels") == before
+    press(*point(page, "weights", 140, 55))
+    page.get_by_text("Row 55, column 140: value").wait_for()
+
+
+def test_a_swipe_over_a_plot_scrolls_the_page(page):
+    for plot in ("levels", "collapse", "weights"):
+        ranges = [axis_range(page, plot, axis) for axis in ("xaxis", "yaxis")]
+        (x, y), top = point(page, plot, *np.mean(ranges, axis=1)), page.evaluate("scrollY")
+        send = page.context.new_cdp_session(page).send
+        for step, kind in enumerate(["touchStart", *["touchMove"] * 8, "touchEnd"]):
+            fingers = [] if kind == "touchEnd" else [{"x": x + 5 * step, "y": y + 12 * step}]
+            send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+        page.wait_for_function("top => scrollY < top - 40", arg=top, timeout=5000)
+        page.wait_for_timeout(400)  # for the page to come to rest
+        assert [axis_range(page, plot, axis) for axis in ("xaxis", "yaxis")] == ranges
+
+
+def test_the_maps_zoom_together(page):
+    def area():
+        weights, errors = (
+            [axis_range(page, plot, axis) for axis in ("xaxis", "yaxis")]
+            for plot in ("weights", "errors")
+        )
+        assert weights == errors
+        return errors
+
+    everything = area()
+    drag(page, point(page, "errors", 109.5, 49.5), point(page, "errors", 139.5, 69.5))
+    page.select_option("#chosen", label="Q8_0")
+    assert area() == [[109.5, 139.5], [69.5, 49.5]]
+    press_button(page, "maps", "Show all")
+    assert area() == everything
+    press_button(page, "maps", "Zoom in", 8)
+    assert area() == [[149.5, 150.5], [60.5, 59.5]]  # the largest magnitude
+    page.mouse.dblclick(*point(page, "weights", 150, 60))
+    page.wait_for_timeout(400)
+    assert area() == everything
+
+
+def test_a_value_beyond_the_levels_has_its_dot(page):
+    for row, value in itertools.product([0, 12], [-500, 31]):
+        page.select_option("#chosen", index=row)
+        page.fill("#x", str(value))
+        for _ in range(2):
+            low, high = axis_range(page, "levels")
+            bottom, top = axis_range(page, "levels", "yaxis")
+            assert low < value < high
+            assert bottom < np.sign(value) * 127 < top
+            press_button(page, "levels", "Show all")
+
+
+def test_a_fine_schemes_errors_show_beside_a_coarse_ones(visit):
+    page = visit(render_page(X, [Scheme(bits=4), Scheme(granularity="block")]))
+    script = (
+        """({ data: [{ z, zmin, zmax }] }) => z.flat().map((e) => (e - zmin) / (zmax - zmin))"""
+    )
+    coarse = np.median(page.locator("#errors").evaluate(script))
+    page.select_option("#chosen", index=1)
+    assert 0.15 < np.median(page.locator("#errors").evaluate(script)) < coarse - 0.3
+
+
+def test_the_maps_show_all_of_the_cluster(q8, visit):
+    q8("lab", "--demo", "cluster", "-o", "lab.html")
+    assert axis_range(visit(), "weights") == [-0.5, 99.5]
+
+
+def test_the_ggml_types_show_what_the_codec_stores(visit):
+    x = normal(3, 512)
+    x[1, 270] = 9  # the window then cuts two blocks of 256
+    page, focus = visit(render_page(x, [], types=TYPES)), Focus(x, TYPES.values())
+    for name, type in TYPES.items():
+        page.select_option("#chosen", label=name)
+        page.mouse.click(*point(page, "errors", 250, 2))
+        assert f"back {decode(encode(x, type=name))[2, 250]:.9g}" in page.inner_text("#cell")
+        for value in ("-20", "0.7", "9"):
+            page.fill("#x", value)
+            shown, steps = listed(page, "trace"), focus.trace(value, type)
+            assert int(shown["Code"]) == steps.code
+            assert float(shown["Back"]) == pytest.approx(steps.back, rel=1e-5)
+            assert shown["Shared by"] == steps.interval.replace("<=", "≤").replace("inf", "∞")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from q8codec.cli.terminal import (
     ERROR_HEADS,
@@ -14,37 +14,6 @@ from q8codec.cli.terminal import (
     table,
 )
 from q8codec.phrases import counted
-
-if TYPE_CHECKING:
-    from q8codec.lab.comparison import Comparison
-    from q8codec.lab.focus import Focus
-
-
-def facts(
-    title: str, comparison: "Comparison", focus: "Focus | None", value: str | None, collisions: bool
-) -> dict[str, Any]:
-    from q8codec.lab.views import SHOWN_COLLISIONS
-
-    report: dict[str, Any] = {
-        "tensor": title,
-        "shape": comparison.shape,
-        "results": comparison.results,
-    }
-    if focus is None:
-        return report
-    groups = [
-        (r.scheme, {"name": r.name, "group": focus.describe(r.scheme)}) for r in comparison.results
-    ]
-    if value is not None:
-        report["traces"] = [
-            group | {"trace": focus.trace(value, scheme)} for scheme, group in groups
-        ]
-    if collisions:
-        report["collisions"] = [
-            group | {"largest": focus.figures(scheme).collisions[:SHOWN_COLLISIONS]}
-            for scheme, group in groups
-        ]
-    return report
 
 
 def _ranking(ranking: list[Any], top: int) -> Iterator[str]:
@@ -65,7 +34,7 @@ def _results(report: dict[str, Any]) -> Iterator[str]:
     yield from table(rows, "<>>>>>>>")
 
 
-def _traces(traces: list[dict[str, Any]]) -> Iterator[str]:
+def _traces(traces: list[dict[str, Any]], results: list[Any]) -> Iterator[str]:
     yield f"x = {traces[0]['trace'].value!r}, in each scheme's group with the largest magnitude"
     rows = [["scheme", "step s", "x/s", "offset", "z", "raw", "code", "back", "error", "shared by"]]
     for entry in traces:
@@ -76,6 +45,11 @@ def _traces(traces: list[dict[str, Any]]) -> Iterator[str]:
     yield from table(rows, "<>>>>>>>><")
     if any("offset" in entry["name"] for entry in traces):
         yield "under the offset mapping, x/s stands for (x - min)/s"
+    if sum(result.scheme is None for result in results) > 1:
+        yield (
+            "in GGML's other types, x goes to the nearest stored level, and x/s is its place among"
+            " the codes"
+        )
 
 
 def _collisions(entries: list[dict[str, Any]]) -> Iterator[str]:
@@ -93,7 +67,7 @@ def print_report(report: dict[str, Any], top: int, as_json: bool) -> None:
     sections = {
         "ranking": lambda: _ranking(report["ranking"], top),
         "results": lambda: _results(report),
-        "traces": lambda: _traces(report["traces"]),
+        "traces": lambda: _traces(report["traces"], report["results"]),
         "collisions": lambda: _collisions(report["collisions"]),
     }
     lines = [line for key in sections if key in report for line in ("", *sections[key]())]

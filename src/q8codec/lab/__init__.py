@@ -1,4 +1,4 @@
-"""Every uniform integer scheme beside real Q8_0, on your own weights. See spec/schemes.md."""
+"""Uniform integer schemes beside the real GGML types, on your own weights. See spec/schemes.md."""
 
 from q8codec.lab.comparison import Result, compare, default_schemes
 from q8codec.lab.costs import Storage, storage

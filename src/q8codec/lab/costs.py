@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_DTYPE
+from q8codec.formats.format import BlockFormat
 from q8codec.lab.groups import group_shape
 from q8codec.lab.inputs import whole
 from q8codec.lab.scheme import Scheme
@@ -20,7 +20,7 @@ class Storage(NamedTuple):
     Attributes:
         payload_bytes: The size of the codes.
         scale_bytes: The size of the scales.
-        zero_point_bytes: The size of the zero points, or of the offset mapping's minimums.
+        zero_point_bytes: The size of the zero points, or of the minimums.
         total_bytes: The sum of those three.
         bits_per_weight: The total in bits, over the number of values.
         ratio: The size of the values as float32, over the total.
@@ -51,9 +51,13 @@ def _from_bits(values: int, payload_bits: int, scale_bits: int, zero_point_bits:
     return Storage(payload, scales, zeros, total, total * 8 / values, values * 4 / total)
 
 
-def q8_0_storage(values: int, packed_bytes: int) -> Storage:
-    scale_bytes = packed_bytes // BLOCK_BYTES * BLOCK_DTYPE["scale"].itemsize
-    return _from_bits(values, (packed_bytes - scale_bytes) * 8, scale_bytes * 8, 0)
+def block_storage(
+    values: int, blocks: int, format: BlockFormat, bits: int, minimum_bytes: int = 0
+) -> Storage:
+    """Of a GGML type. Whatever in a block is neither codes nor minimums counts as scales."""
+    payload, minimums = format.block_values * bits, minimum_bytes * 8
+    scales = format.block_bytes * 8 - payload - minimums
+    return _from_bits(values, blocks * payload, blocks * scales, blocks * minimums)
 
 
 def storage(shape: int | Sequence[int], scheme: Scheme) -> Storage:

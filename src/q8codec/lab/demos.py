@@ -29,3 +29,12 @@ def points(seed: int, low: float, high: float) -> Array:
 def cluster(seed: int, size: float) -> Array:
     """Values with a deviation of 0.1 around zero, and one of `size`."""
     return np.append(np.random.default_rng(seed).normal(0, 0.1, _POINTS - 1), size)
+
+
+def demonstration(
+    demo: str, outliers: int, outlier_size: float, between: tuple[float, float], seed: int
+) -> Array:
+    """The data that the command's options of these names ask for."""
+    if demo == "matrix":
+        return matrix(seed, outliers, outlier_size)
+    return points(seed, *between) if demo == "points" else cluster(seed, outlier_size)

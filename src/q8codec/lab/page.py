@@ -48,6 +48,7 @@ def render_page(
     values: Values,
     schemes: Iterable[Scheme] | None = None,
     *,
+    types: Iterable[str] = (),
     title: str = "Values",
     trace: float | str | Decimal | None = None,
 ) -> str:
@@ -56,6 +57,7 @@ def render_page(
     Args:
         values: Real numbers of any shape, as for `compare`.
         schemes: Up to 192 schemes to show beside Q8_0. By default, those of `default_schemes`.
+        types: More GGML types to show, as for `compare`.
         title: The page's heading, as plain text.
         trace: The value that the staircase opens on. By default, the middle value of a group.
 
@@ -70,5 +72,7 @@ def render_page(
         >>> q8codec.lab.render_page(np.eye(32), title="Identity")[:15]
         '<!doctype html>'
     """
-    comparison = Comparison(values, schemes)
-    return page_of(Views(comparison, Focus(comparison.matrix)), title, trace).decode()
+    comparison = Comparison(values, schemes, types)
+    return page_of(
+        Views(comparison, Focus(comparison.matrix, comparison.types)), title, trace
+    ).decode()

@@ -1,10 +1,11 @@
 """Where Q8_0 costs a model the most."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from q8codec.codec.arrays import Shape
 from q8codec.codec.checking import Tally, Totals, check_run
+from q8codec.codec.comparing import ErrorFigures
 from q8codec.codec.packer import packer_for
 from q8codec.errors import DataError, naming
 from q8codec.files.tensor import Piece, StoredTensor
@@ -15,30 +16,24 @@ from q8codec.transforms.padding import padded
 from q8codec.transforms.weights import open_weights
 
 
-class Ranked(NamedTuple):
-    """What Q8_0 would do to one tensor.
+@dataclass(frozen=True)
+class Ranked(ErrorFigures):
+    """What Q8_0 would do to one tensor: its `ErrorFigures`, and these.
 
     Attributes:
         name: The tensor's name.
         shape: Its shape.
-        max_error: The largest magnitude of an error.
-        rmse: The root of the mean squared error.
-        snr_db: The values' energy over the errors', in decibels. It is infinite with no error.
 
     Example:
         >>> q8codec.lab.rank_tensors("fixtures/models/tiny-f16.gguf")[0]
-        <Ranked '...' (...): RMSE ..., max error ..., SNR ... dB>
+        <Ranked '...' (...): max error ..., RMSE ..., SNR ... dB>
     """
 
     name: str
     shape: Shape
-    max_error: float
-    rmse: float
-    snr_db: float
 
     def __repr__(self) -> str:
-        errors = f"RMSE {self.rmse:.3g}, max error {self.max_error:.3g}, SNR {self.snr_db:.1f} dB"
-        return f"<Ranked {self.name!r} {self.shape}: {errors}>"
+        return f"<Ranked {self.name!r} {self.shape}: {super().__repr__()}>"
 
 
 class _Measuring(Job[Totals]):
@@ -80,7 +75,7 @@ def rank(candidates: Collection[StoredTensor]) -> list[Ranked]:
     walk(jobs, threads=None)
     pairs = zip(tensors, jobs, strict=True)
     reports = ((t, job.tally.report(t.size, job.planned - t.size)) for t, job in pairs)
-    ranked = [Ranked(t.name, t.shape, r.max_error, r.rmse, r.snr_db) for t, r in reports]
+    ranked = [Ranked(r.max_error, r.rmse, r.snr_db, t.name, t.shape) for t, r in reports]
     return sorted(ranked, key=lambda tensor: tensor.snr_db)
 
 

@@ -1,5 +1,6 @@
 """The arithmetic of single values, step by step. assets/trace.js repeats it for the page."""
 
+import bisect
 import math
 from fractions import Fraction
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from q8codec.codec.array_types import Values
 from q8codec.errors import DataError
 from q8codec.formats.q8_0.layout import MAGNITUDE_LIMIT, MAX_CODE
+from q8codec.lab.ggml_types import StoredGroup
 from q8codec.lab.grid import Grid, Q8Grid
 from q8codec.lab.groups import range_of_groups
 from q8codec.lab.inputs import Number, as_matrix, exactly
@@ -153,4 +155,28 @@ def trace_q8_0(grid: Q8Grid, value: Number) -> Trace:
         high=step * min(code + 0.5, MAX_CODE),
         includes_low=code > 0 or code == -MAX_CODE,  # ties go away from zero
         includes_high=code < 0 or code == MAX_CODE,
+    )
+
+
+def trace_stored(group: StoredGroup, value: Number) -> Trace:
+    """The value goes to the nearest stored level, and its position is its place among the codes."""
+    x = float(exactly(value, "the value to trace"))
+    levels, codes = group.steps()
+    edges = [-math.inf, *((levels[:-1] + levels[1:]) / 2).tolist(), math.inf]
+    place = bisect.bisect_right(edges, x) - 1
+    code, back = int(codes[place]), float(levels[place])
+    return Trace(
+        value=x,
+        scale=group.scale.item(),
+        zero=0,
+        position=float(np.interp(x, levels, codes)),
+        offset=code,
+        raw_code=code,
+        code=code,
+        back=back,
+        error=back - x,
+        low=edges[place],
+        high=edges[place + 1],
+        includes_low=place > 0,
+        includes_high=False,
     )

@@ -12,19 +12,19 @@ from q8codec.codec.decoding import blocks, decode
 from q8codec.codec.encoding import encode
 from q8codec.formats.q8_0.layout import BLOCK_VALUES
 from q8codec.lab.comparison import Comparison, Result
-from q8codec.lab.focus import Focus
+from q8codec.lab.focus import Focus, Quantizer, quantizer_of
+from q8codec.lab.ggml_types import GgmlType, mean_step
 from q8codec.lab.groups import Tile
-from q8codec.lab.scheme import Scheme
 from q8codec.lab.tracing import LARGEST_Q8_0_TRACE
 
 SHOWN_COLLISIONS = 5
 
-_WINDOW_ROWS, _WINDOW_COLUMNS = 40, 3 * BLOCK_VALUES
+_WINDOW_ROWS, _WINDOW_COLUMNS = 40, 4 * BLOCK_VALUES
 _DOTS = 400
 _SCHEMES_IN_FULL_DETAIL = 25  # with more, each view shrinks to keep the page's size
 _CLIPPING_PERCENTILES = 99.9, 99, 95, 90
 _OUTLIER_DEVIATIONS = 3
-_ERROR_COLOUR_PERCENTILE = 99.5  # one clamped outlier must not turn all other errors white
+_ERROR_COLOUR_PERCENTILES = 50, 99.5  # one clamped outlier must not turn all other errors white
 
 
 def _typed(array: Array, dtype: str) -> dict[str, str]:
@@ -49,7 +49,7 @@ def _window(shape: tuple[int, ...], cell: tuple[int, int], height: int) -> Tile:
 
 
 class Views:
-    """Methods take a result's scheme, where None stands for Q8_0."""
+    """It takes what it needs of the matrix at once, so that the matrix may then be sorted."""
 
     def __init__(self, comparison: Comparison, focus: Focus) -> None:
         self.comparison, self.matrix, self.focus = comparison, comparison.matrix, focus
@@ -57,47 +57,75 @@ class Views:
         self.dot_count = max(BLOCK_VALUES, int(_DOTS * detail))
         height = max(1, int(_WINDOW_ROWS * detail))
         self.window = _window(self.matrix.shape, self.focus.cell, height)
-        # A copy, since the matrix may be sorted in place before the views are drawn.
         self.window_values = self.matrix[self.window].astype(float)
+        self._stored_windows = {type: self._stored_window(type) for type in comparison.types}
 
-    def _heat(self, scheme: Scheme | None) -> dict[str, Any]:
+    def _stored_window(self, type: GgmlType) -> tuple[Array, Array, Array]:
+        """The codes, values and steps in the window, which may cut this type's blocks."""
+        (rows, columns), size = self.window, type.format.block_values
+        left, right = columns.start // size * size, blocks_in_row(columns.stop, type.format) * size
+        (codes, back, _), levels = type.quantize(self.matrix[rows, left:right])
+        inside = np.s_[:, columns.start - left : columns.stop - left]
+        return codes[inside], back[inside], mean_step(levels[inside])
+
+    def _heat(self, quantizer: Quantizer) -> dict[str, Any]:
         x = self.window_values
-        if scheme:
-            grid = self.comparison.groups[scheme].grid_over(scheme, self.window)
+        if isinstance(quantizer, GgmlType):
+            codes, back, scales = self._stored_windows[quantizer]
+        elif quantizer:
+            grid = self.comparison.groups[quantizer].grid_over(quantizer, self.window)
             (codes, back, _), scales = grid.quantize(x), np.broadcast_to(grid.scale, x.shape)
         else:
             packed = encode(x, pad=True)
             stored, back, inside = blocks(packed), decode(packed, x.shape), np.s_[:, : x.shape[1]]
             codes = stored["codes"].reshape(len(x), -1)[inside]
             scales = stored["scale"].repeat(BLOCK_VALUES, axis=1)[inside]
+        errors = abs(back - x)[back != x]
+        middle, high = np.percentile(errors if errors.size else 0, _ERROR_COLOUR_PERCENTILES)
         return {
             "code": _typed(codes, "i4"),
             "back": _typed(back, "f8"),
             "scale": _typed(scales, "f8"),
-            "high_error": np.percentile(abs(back - x), _ERROR_COLOUR_PERCENTILE, method="higher"),
+            "middle_error": float(middle),
+            "high_error": float(high),
         }
 
-    def _levels(self, scheme: Scheme | None) -> dict[str, Any]:
+    def _levels(self, quantizer: Quantizer) -> dict[str, Any]:
         """What assets/trace.js needs to follow any value that is typed."""
-        least, greatest = self.focus.grid(scheme).code_range
+        if isinstance(quantizer, GgmlType):
+            group = self.focus.stored[quantizer]
+            values, of_each = group.steps()
+            steps = {"values": values.tolist(), "codes": of_each.tolist()}
+            return steps | {
+                "least": 0,
+                "greatest": group.levels.size - 1,
+                "scale": group.scale.item(),
+            }
+        least, greatest = self.focus.grid(quantizer).code_range
         codes = {"least": least, "greatest": greatest}
-        if scheme is None:
+        if quantizer is None:
             return codes | {"largest": self.focus.q8_0_grid.largest, "limit": LARGEST_Q8_0_TRACE}
-        grid = self.focus.exact_grid(scheme)
+        grid = self.focus.exact_grid(quantizer)
         return codes | {
             "scale": _ratio(grid.scale.item()),
             "origin": _ratio(0 if grid.origin is None else grid.origin.item()),
             "zero": str(int(grid.zero.item())),
-            "ties": scheme.ties,
+            "ties": quantizer.ties,
         }
 
-    def _group_view(self, scheme: Scheme | None, dots: Array) -> dict[str, Any]:
-        grid, figures = self.focus.grid(scheme), self.focus.figures(scheme)
-        codes, back, clamped = grid.quantize(dots)
+    def _group_view(self, quantizer: Quantizer, dots: Array) -> dict[str, Any]:
+        if isinstance(quantizer, GgmlType):  # its group is so small that the dots are all of it
+            group = self.focus.stored[quantizer]
+            scale, (codes, back, clamped) = group.scale, group.rounded
+        else:
+            grid = self.focus.grid(quantizer)
+            scale, (codes, back, clamped) = grid.scale, grid.quantize(dots)
+        figures = self.focus.figures(quantizer)
         # The dots are sorted, so those of one code are neighbours.
-        height_in_stack = np.arange(1, dots.size + 1) - np.searchsorted(codes, codes)
+        _, first_of_code, code_number = np.unique(codes, return_index=True, return_inverse=True)
+        height_in_stack = np.arange(1, dots.size + 1) - first_of_code[code_number]
         return {
-            "scale": grid.scale.item(),
+            "scale": scale.item(),
             "rmse": figures.rmse,
             "clamped": figures.clamped,
             "codes_used": len(figures.collisions),
@@ -108,23 +136,24 @@ class Views:
                 "stack": _typed(height_in_stack, "i2"),
                 "clamped": _typed(clamped, "i1"),
             },
-            "levels": self._levels(scheme),
+            "levels": self._levels(quantizer),
         }
 
     def _row(self, result: Result) -> dict[str, Any]:
-        scheme, group = result.scheme, self.focus.group(result.scheme)
+        scheme, quantizer = result.scheme, quantizer_of(result)
+        group = self.focus.group(quantizer)
         dots = group.sample(self.dot_count)
         clipped = [
             replace(scheme, range=None, percentile=p) for p in _CLIPPING_PERCENTILES if scheme
         ]
-        return result._asdict() | {
+        return vars(result) | {
             "scheme": scheme and {"mapping": scheme.mapping},
             "snr_db": result.snr_db if np.isfinite(result.snr_db) else None,
             "storage": result.storage._asdict(),
-            "heat": self._heat(scheme),
-            "group": {"where": self.focus.describe(scheme), "size": group.values.size},
+            "heat": self._heat(quantizer),
+            "group": {"where": self.focus.describe(quantizer), "size": group.values.size},
             "dots": _typed(dots, "f8"),
-            "by_clipping": [self._group_view(variant, dots) for variant in (scheme, *clipped)],
+            "by_clipping": [self._group_view(variant, dots) for variant in (quantizer, *clipped)],
         }
 
     def data(self) -> dict[str, Any]:

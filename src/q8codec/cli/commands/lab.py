@@ -1,22 +1,13 @@
-"""`q8 lab`: its options, and what it works on."""
+"""`q8 lab`: its options."""
 
-import itertools
-import math
 from collections.abc import Iterable
-from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from q8codec.cli import lab_report, options
 from q8codec.cli.terminal import escaped, tell
-from q8codec.phrases import counted
-
-if TYPE_CHECKING:
-    from q8codec.codec.arrays import Array
-    from q8codec.files.tensor import StoredTensor
-    from q8codec.lab.scheme import Scheme
 
 _DEMO_OPTIONS = ("demo", "outliers", "outlier_size", "between", "seed")
 
@@ -26,34 +17,9 @@ def _any_given(names: Iterable[str]) -> bool:
     return any(origin(name) != ParameterSource.DEFAULT for name in names)
 
 
-def _values_of(tensor: "StoredTensor") -> "Array":
-    from q8codec.files.values import values_of
-
-    if tensor.type.format:
-        tell(f"note: {tensor.place} is {tensor.type} already; errors are from its decoded values")
-    return values_of(tensor)
-
-
-def _demo(
-    demo: str, outliers: int, outlier_size: float, between: tuple[float, float], seed: int
-) -> tuple[str, "Array"]:
-    from q8codec.lab import demos
-
-    if demo == "matrix":
-        return "demonstration matrix", demos.matrix(seed, outliers, outlier_size)
-    if demo == "points":
-        return "demonstration points", demos.points(seed, *between)
-    return "demonstration cluster", demos.cluster(seed, outlier_size)
-
-
-def _schemes(rows: int, bits: Any, mapping: Any, granularity: Any, **shared: Any) -> list["Scheme"]:
-    from q8codec.lab.comparison import default_granularities
-    from q8codec.lab.scheme import MAPPINGS, Scheme
-
-    # A given range is the same for every group.
-    granularity = granularity or (["tensor"] if shared["range"] else default_granularities(rows))
-    choices = dict.fromkeys(itertools.product(bits, granularity, mapping or MAPPINGS))
-    return [Scheme(bits=b, granularity=g, mapping=m, **shared) for b, g, m in choices]
+def _tell_notes(notes: list[str]) -> None:
+    for note in notes:
+        tell(f"note: {note}")
 
 
 @click.command()
@@ -78,8 +44,15 @@ def _schemes(rows: int, bits: Any, mapping: Any, granularity: Any, **shared: Any
     type=int,
     metavar="N",
     multiple=True,
-    default=[8],
     help="Use codes of 2 to 8 bits, or 16. The default is 8. May be repeated.",
+)
+@click.option(
+    "--type",
+    "types",
+    metavar="TYPE|all",
+    multiple=True,
+    help="Show this GGML type beside Q8_0, or all that the rows allow. By default they are the"
+    " types with codes of --bits, or else Q4_0, Q4_1, Q4_K and Q6_K. May be repeated.",
 )
 @click.option(
     "--mapping",
@@ -176,7 +149,7 @@ def lab(
     as_json: bool,
     **choices: Any,
 ) -> None:
-    """Compare integer schemes with Q8_0 on a tensor, or on demonstration data.
+    """Compare integer schemes with GGML's types on a tensor, or on demonstration data.
 
     SOURCE is a model or a NumPy file. Given a model alone, the command ranks its tensors by their
     Q8_0 error. Asked for more with no --tensor, it also studies the worst of them.
@@ -186,58 +159,32 @@ def lab(
         raise click.UsageError("The options for demonstration data do not go with SOURCE.")
     if name is not None and not source:
         raise click.UsageError("--tensor needs SOURCE.")
-    from q8codec.errors import naming
-    from q8codec.files.types import Q8_0
-    from q8codec.lab.comparison import Comparison
-    from q8codec.lab.focus import Focus
+    from q8codec.lab.choices import Choices
+    from q8codec.lab.demos import demonstration
     from q8codec.lab.inputs import exactly
     from q8codec.lab.page import page_of
-    from q8codec.lab.ranking import rank
-    from q8codec.lab.views import Views
-    from q8codec.storage.atomic import output_path, require_replaceable
-    from q8codec.transforms.weights import open_weights
+    from q8codec.lab.study import Study, Subject, survey
     from q8codec.writing.destination import Destination
     from q8codec.writing.write import write_bytes
 
-    # Refuse bad options before any long work.
-    _schemes(2, **choices)
+    chosen = Choices(**choices)
     if trace is not None:
-        exactly(trace, "the value to trace")
-    page_path = None if output is None else output_path(output)
+        exactly(trace, "the value to trace")  # a bad one is refused before any long work
+    page = None if output is None else Destination(output, force=force)
 
-    report: dict[str, Any] = {}
-    with nullcontext() if source is None else open_weights(source) as model:
-        inputs = list(model.inputs) if model else []
-        if page_path:
-            require_replaceable(page_path, inputs, force)
-        if model:
-            tensors = model.tensors
-            if name is None and len(tensors) == 1:
-                (name,) = tensors
-            elif name is None:
-                report["ranking"] = rank(tensors.values())
-                if packed := sum(tensor.type == Q8_0 for tensor in tensors.values()):
-                    tell(f"note: not ranked, being Q8_0 already: {counted(packed, 'tensor')}")
-                if not (page_path or trace or collisions or _any_given(choices)):
-                    lab_report.print_report(report, top, as_json)
-                    return
-                name = report["ranking"][0].name  # what else was asked for is shown on the worst
-            title, values = name, _values_of(tensors[name])
-            for file in inputs:
-                file.require_unchanged()
-        else:
-            title, values = _demo(**demo)
-    with naming(f"tensor {title!r}"):
-        comparison = Comparison(values, _schemes(math.prod(values.shape[:-1]), **choices))
-    focus = views = None
-    if page_path or trace or collisions:
-        focus = Focus(comparison.matrix)
-        views = Views(comparison, focus)
-        focus.sort_in_place(comparison.schemes)  # the values are our own copy
-    report |= lab_report.facts(title, comparison, focus, trace, collisions)
-    if page_path and views:
-        page = page_of(views, escaped(title), trace)
-        write_bytes(page, Destination(page_path, force=force))
+    if source is not None:
+        asks_for_more = bool(page or trace or collisions or _any_given(choices))
+        ranking, subject, notes = survey(source, name, asks_for_more, page)
+        _tell_notes(notes)
+    else:
+        ranking, subject = [], Subject(f"demonstration {demo['demo']}", demonstration(**demo))
+    report: dict[str, Any] = {"ranking": ranking} if ranking else {}
+    if subject:
+        study = Study(subject, chosen)
+        _tell_notes(study.notes())
+        report |= study.facts(trace, collisions)
+        if page:
+            write_bytes(page_of(study.views, escaped(subject.title), trace), page)
     lab_report.print_report(report, top, as_json)
-    if page_path:
-        tell(f"wrote {page_path}")
+    if page:
+        tell(f"wrote {page.path}")

@@ -1,5 +1,12 @@
 // "Collapse": one group's values above, and the levels that they fall to below.
 
+// The middle one of the dots in a range, or if it holds none, the dot that is nearest to it.
+function middleDot(dots, [low, high]) {
+  const inside = dots.filter((x) => low <= x && x <= high);
+  const distance = (x) => Math.abs(x - middleOf([low, high]));
+  return inside[Math.floor(inside.length / 2)] ?? dots.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+}
+
 function drawCollapse(row, view, range) {
   const [values, { code, back, stack, clamped }] = [row.dots, view.dots];
   const marker = { size: 6, opacity: 0.75, color: clamped.map((is) => (is ? WARM : ACCENT)) };
@@ -28,11 +35,11 @@ function drawCollapse(row, view, range) {
     yaxis2: axis("", {
       domain: [0.66, 1], range: [0, 1.15], fixedrange: true, showgrid: false, tickvals: [0, 1], ticktext: ["codes", "values"],
     }),
-  }, { doubleClick: false });
+  });
 
   const { where, size } = row.group;
   fillList("clip-facts", [
-    ["Step", digits(view.scale, 4)], ["RMSE in this group", digits(view.rmse)],
+    [isStored(view.levels) ? "Mean step" : "Step", digits(view.scale, 4)], ["RMSE in this group", digits(view.rmse)],
     ["Clamped", countAndShare(view.clamped, size)], ["Codes in use", whole(view.codes_used)],
   ]);
   fillList("collisions", view.collisions.map((found) => [`Code ${found.code}`, counted(found.distinct, "distinct value")]));

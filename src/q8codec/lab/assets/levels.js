@@ -3,48 +3,64 @@
 const OPENING_STEPS = 28; // hundreds of steps would look like a straight line
 const PROBES = 500; // the values that the pointer can land on
 
-// The distance between levels, and the value at the middle of each code's step.
-function stairsOf(levels) {
+// The steps from left to right: each one's code, and the values at which the next one begins.
+function stepsOf(levels) {
+  if (isStored(levels)) {
+    const { values, codes } = levels;
+    return { step: levels.scale || 1, codes, edges: edgesOf(levels), ends: [values[0], values.at(-1)] };
+  }
   const number = (fraction) => toNumber(fraction.map(BigInt));
   const [step, origin, zero] = isQ8(levels)
     ? [levels.largest / levels.greatest || 1, 0, 0]
     : [number(levels.scale), number(levels.origin), Number(levels.zero)];
   const levelOf = (code) => origin + step * (code - zero);
-  const codeAt = (x) => Math.max(levels.least, Math.min(levels.greatest, Math.round((x - origin) / step) + zero));
-  // The margin shows the clamping, which Q8_0 does not have.
-  const all = padded([levelOf(levels.least), levelOf(levels.greatest)], isQ8(levels) ? 0 : 0.06);
-  return { step, levelOf, codeAt, all };
+  const codes = Array.from({ length: levels.greatest - levels.least + 1 }, (_, i) => levels.least + i);
+  return { step, codes, edges: codes.slice(1).map((code) => levelOf(code) - step / 2), ends: [levels.least, levels.greatest].map(levelOf) };
 }
 
-// A range of a few steps around x.
+// The whole staircase, which reaches out to the traced value x. A margin shows the clamping, which
+// Q8_0 does not have.
+function extentOf(levels, x) {
+  const { ends: [low, high] } = stepsOf(levels);
+  if (x < low || x > high) return padded([Math.min(low, x), Math.max(high, x)], 0.06);
+  return padded([low, high], isQ8(levels) ? 0 : 0.06);
+}
+
+// A range of a few steps around x, or if x lies beyond them all, from it to the nearest few.
 function openingRange(levels, x) {
-  const { step, all: [low, high] } = stairsOf(levels);
+  const [{ step, ends }, all] = [stepsOf(levels), extentOf(levels, x)];
   const width = OPENING_STEPS * step;
-  if (high - low < 1.5 * width) return [low, high];
-  const start = Math.max(low, Math.min(high - width, x - width / 2));
-  return [start, start + width];
+  if (ends[1] - ends[0] < 1.5 * width) return all;
+  if (clamp(x, ends) === x) return rangeAround(x, width, all);
+  const [low, high] = rangeAround(x, width, ends);
+  return padded([Math.min(low, x), Math.max(high, x)], 0.06);
+}
+
+// Short decimals, so that the value that is shown is exactly the one that is traced.
+function probesIn([from, to]) {
+  const count = digitsFor(Math.max(Math.abs(from), Math.abs(to)), to - from) - 1;
+  return Array.from({ length: PROBES + 1 }, (_, i) => Number(digits(from + ((to - from) * i) / PROBES, count)));
 }
 
 function drawLevels(row, view, traced, range) {
   const { levels } = view;
-  const { step, levelOf, codeAt, all } = stairsOf(levels);
+  const [{ codes, edges }, steps] = [stepsOf(levels), trace(levels, traced)];
+  const all = extentOf(levels, steps?.value);
   const [from, to] = range ?? all;
-  const codes = Array.from({ length: levels.greatest - levels.least + 1 }, (_, i) => levels.least + i);
+  const codeAt = (x) => codes[countUpTo(edges, x)];
   const stairs = {
     mode: "lines", hoverinfo: "skip", line: { color: ACCENT, width: 1.8, shape: "hv" },
-    x: [all[0], ...codes.slice(1).map((code) => levelOf(code) - step / 2), all[1]], y: [...codes, levels.greatest],
+    x: [Math.min(all[0], from), ...edges, Math.max(all[1], to)], y: [...codes, codes.at(-1)],
   };
-  // Short decimals, so that the value that is shown is exactly the one that is traced.
-  const count = digitsFor(Math.max(Math.abs(from), Math.abs(to)), to - from) - 1;
-  const x = Array.from({ length: PROBES + 1 }, (_, i) => Number(digits(from + ((to - from) * i) / PROBES, count)))
-    .filter((probe) => probe >= all[0] && probe <= all[1]);
+  const x = probesIn([from, to]);
   const probes = { mode: "markers", x, y: x.map(codeAt), marker: { opacity: 0 }, hoverinfo: "none" };
-  const steps = trace(levels, traced);
   const mark = {
     mode: "markers", hoverinfo: "skip", marker: { color: WARM, size: 9 },
     x: steps ? [steps.value] : [], y: steps ? [Number(steps.code)] : [],
   };
-  const margin = 1 + (codeAt(to) - codeAt(from)) * 0.03;
+  const [least, greatest] = [from, to].map(codeAt).sort((a, b) => a - b); // under a negative scale, codes fall
+  const margin = 1 + (greatest - least) * 0.03;
+  const shownCodes = [least - margin, greatest + margin];
   draw("levels", [stairs, probes, mark], {
     hovermode: "x",
     xaxis: axis("value", {
@@ -54,11 +70,12 @@ function drawLevels(row, view, traced, range) {
         yaxis: { rangemode: "fixed", range: padded([levels.least, levels.greatest], 0.1) },
       },
     }),
-    yaxis: axis("code", { tickformat: "d", fixedrange: true, range: [codeAt(from) - margin, codeAt(to) + margin] }),
-  }, { doubleClick: false });
+    yaxis: axis("code", { fixedrange: true, range: shownCodes, ...wholeTicks(shownCodes) }),
+  });
   byId("levels-note").textContent =
-    `These are the ${whole(codes.length)} levels of ${row.group.where}, ${clippingText(row)}. ` +
-    "Type a value, or point along the staircase, to follow it to its code and back.";
+    `The ${counted(codes.length, "level")} of ${row.group.where}, ${clippingText(row)}. ` +
+    (isStored(levels) ? "A traced value goes to the nearest of them. " : "") +
+    "Type a value, or point or click along the staircase, to follow it to its code and back.";
   byId("levels-help").textContent = `Drag the strip to move along, and double-click to show it all. ${KEYS_HELP}`;
 }
 
@@ -71,12 +88,15 @@ function showTrace(row, view, text) {
   if (!steps) return fillList("trace", []);
   const level = (x) => digits(x, digitsFor(steps.back, steps.scale));
   const [left, right] = [steps.includesLow, steps.includesHigh].map((is) => (is ? "≤" : "<"));
-  fillList("trace", [
-    ["Value x", String(steps.value)],
+  const arithmetic = isStored(view.levels) ? [] : [
     ["Step s", digits(steps.scale, 4)],
     [row.scheme?.mapping === "offset" ? "(x − min) / s" : "x / s", digits(steps.position, 6)],
     ["Rounded", String(steps.offset)],
     [`Raw code (z = ${steps.zero})`, String(steps.rawCode)],
+  ];
+  fillList("trace", [
+    ["Value x", String(steps.value)],
+    ...arithmetic,
     [steps.rawCode === steps.code ? "Code" : "Code, clamped", String(steps.code)],
     ["Back", level(steps.back)],
     ["Error", (steps.error > 0 ? "+" : "") + digits(steps.error)],

@@ -10,14 +10,14 @@ const data = JSON.parse(byId("data").textContent, (_, item) => {
 // The browser keeps the choices for Back and reload, unless the file has been written again.
 const identity = JSON.stringify([data.title, data.trace, data.rows.map((row) => row.name)]);
 const choices = history.state?.identity === identity ? history.state : { identity, row: 0, clipping: 0, x: data.trace };
-let collapseRange, heatCursor;
+let collapseRange;
 
 const chosenRow = () => data.rows[choices.row];
-// Q8_0 has one view, but the clipping stays chosen for the next scheme.
+// A GGML type has one view, but the clipping stays chosen for the next scheme.
 const chosenView = () => chosenRow().by_clipping[choices.clipping] ?? chosenRow().by_clipping[0];
 
 function clippingText(row) {
-  if (!row.scheme) return "which Q8_0 never clips";
+  if (!row.scheme) return `as ${row.name} stores it`;
   if (choices.clipping) return `clipped to keep ${data.percentiles[choices.clipping - 1]}%`;
   return data.table_is_clipped ? "with the range that the table uses" : "with no clipping";
 }
@@ -29,6 +29,7 @@ function middleValue() {
 }
 
 const tracedText = () => choices.x.trim() || middleValue();
+const tracedValue = () => toNumber(parseDecimal(tracedText()) ?? parseDecimal(middleValue()));
 const showChosenTrace = () => showTrace(chosenRow(), chosenView(), tracedText());
 const showLevels = (range) => drawLevels(chosenRow(), chosenView(), tracedText(), range);
 
@@ -39,8 +40,7 @@ function showCollapse(range) {
 
 function showTracedValue() {
   byId("x").placeholder = middleValue();
-  const x = parseDecimal(tracedText()) ?? parseDecimal(middleValue());
-  showLevels(openingRange(chosenView().levels, toNumber(x)));
+  showLevels(openingRange(chosenView().levels, tracedValue()));
   showChosenTrace();
 }
 
@@ -50,7 +50,7 @@ function showAll() {
   byId("clip").disabled = !chosenRow().scheme;
   byId("clip").selectedIndex = chosenRow().scheme ? choices.clipping : 0;
   byId("x").value = choices.x;
-  drawHeat(chosenRow(), heatCursor);
+  showMaps();
   showCollapse(collapseRange);
   showTracedValue();
 }
@@ -72,6 +72,7 @@ const tableRows = data.rows.map((row, index) => {
   ];
   const tr = element("tr", ...cells.map((content) => element("td", content)));
   bar.parentNode.className = "bar";
+  tr.classList.toggle("ggml", !row.scheme);
   tr.tabIndex = 0;
   tr.onclick = () => choose({ row: index });
   onKeys(tr, { Enter: tr.onclick });
@@ -91,16 +92,22 @@ document.querySelector("#schemes tbody").append(...tableRows);
 byId("chosen").append(...data.rows.map((row) => element("option", row.name)));
 const clippings = [data.table_is_clipped ? "as in the table" : "none", ...data.percentiles.map((p) => `keep ${p}%`)];
 byId("clip").append(...clippings.map((label) => element("option", label)));
+const showMaps = controlMaps(chosenRow);
 showAll();
 
 byId("chosen").onchange = ({ target }) => choose({ row: target.selectedIndex });
 byId("clip").onchange = ({ target }) => choose({ clipping: target.selectedIndex });
 byId("x").oninput = ({ target }) => choose({ x: target.value }, showTracedValue);
-const moveCursor = (move) => () => drawHeat(chosenRow(), (heatCursor = movedCursor(heatCursor, move)));
-onKeys(byId("maps"), {
-  ArrowUp: moveCursor([-1, 0]), ArrowDown: moveCursor([1, 0]), ArrowLeft: moveCursor([0, -1]), ArrowRight: moveCursor([0, 1]),
+controlZoom("collapse", showCollapse, (range) => middleDot(chosenRow().dots, range));
+controlZoom("levels", showLevels, (range) => {
+  const x = tracedValue();
+  return clamp(x, range) === x ? x : clamp(middleOf(range), stepsOf(chosenView().levels).ends);
 });
-controlZoom("collapse", showCollapse);
-controlZoom("levels", showLevels);
+onClick(byId("levels"), (clicked) => {
+  const [from, to] = byId("levels").layout.xaxis.range;
+  const probe = probesIn([from, to])[Math.round(PROBES * clamp((clicked - from) / (to - from), [0, 1]))];
+  choose({ x: (byId("x").value = String(probe)) }, () => showLevels([from, to]));
+  showChosenTrace();
+});
 byId("levels").on("plotly_hover", ({ points }) => showTrace(chosenRow(), chosenView(), String(points[0].x)));
 byId("levels").on("plotly_unhover", showChosenTrace);

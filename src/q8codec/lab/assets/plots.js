@@ -2,19 +2,28 @@
 
 const [INK, SOFT, RULE, ACCENT, WARM] = ["#1c2430", "#5d6878", "#e9ecf1", "#2563a8", "#c2571a"];
 const KEYS_HELP = "With the plot in focus, ← and → move along it, + and − zoom, and 0 shows it all.";
+const MOST_TICKS = 9;
+const DRAG_PIXELS = 8; // from which Plotly takes a press for a drag
 
 const axis = (title, more) =>
   ({ title: { text: title, standoff: 8 }, gridcolor: RULE, zerolinecolor: RULE, automargin: true, exponentformat: "e", ...more });
 
+// Ticks for an axis that counts. Plotly's own would fall between the whole numbers of a short range.
+function wholeTicks([start, end]) {
+  const least = Math.max(1, Math.abs(end - start) / MOST_TICKS);
+  const power = 10 ** Math.floor(Math.log10(least));
+  return { tickformat: "d", tick0: 0, dtick: power * [1, 2, 5, 10].find((factor) => factor * power >= least) };
+}
+
 // Each plot takes its size from its element, so that it follows the window.
-function draw(id, traces, layout, config) {
+function draw(id, traces, layout) {
   const shared = {
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: SOFT },
     margin: { l: 48, r: 8, t: 10, b: 40 },
     hoverlabel: { bgcolor: "#fff", bordercolor: SOFT, font: { color: INK } },
     showlegend: false, autosize: true,
   };
-  Plotly.react(id, traces, { ...shared, ...layout }, { displayModeBar: false, responsive: true, showTips: false, ...config });
+  Plotly.react(id, traces, { ...shared, ...layout }, { displayModeBar: false, responsive: true, showTips: false, doubleClick: false });
 }
 
 // Calls the action for a key, and leaves every other key, and every shortcut, to the browser.
@@ -26,29 +35,75 @@ function onKeys(node, actions) {
   });
 }
 
+const clamp = (x, [low, high]) => Math.max(low, Math.min(high, x));
+const middleOf = ([low, high]) => (low + high) / 2;
+
 function padded([low, high], share) {
   const margin = (high - low || Math.abs(high) || 1) * share;
   return [low - margin, high + margin];
 }
 
-// Gives a plot's x range to `show(range)`, where no range means all of it. Plotly's own reset
-// would go back to the range of the first scheme that it drew.
-function controlZoom(id, show) {
+// A range of this width, centred on x as nearly as its bounds allow.
+function rangeAround(x, width, [low, high] = [-Infinity, Infinity]) {
+  if (width >= high - low) return [low, high];
+  const start = clamp(x - width / 2, [low, high - width]);
+  return [start, start + width];
+}
+
+// Gives the focus to `node` when it is clicked or dragged, which Plotly would prevent. Plotly would
+// also zoom by a swipe, so it sees touches only on the strip. A tap still reaches it, as a click.
+function sharePointer(node) {
+  node.addEventListener("mousedown", () => node.focus({ preventScroll: true }), { capture: true });
+  const hide = (event) => event.target.closest(".rangeslider-container") || event.stopPropagation();
+  node.addEventListener("touchstart", hide, { capture: true, passive: true });
+}
+
+// Calls `action` with the x and y that were clicked. Plotly's own event gives the point that was
+// last under the mouse, which a finger does not have.
+function onClick(plot, action) {
+  let pressed;
+  plot.addEventListener("mousedown", (event) => (pressed = event), { capture: true });
+  plot.addEventListener("click", ({ target, clientX, clientY }) => {
+    if (!target.matches(".nsewdrag") || Math.hypot(clientX - pressed.clientX, clientY - pressed.clientY) >= DRAG_PIXELS) return;
+    const box = target.getBoundingClientRect();
+    const along = ({ range: [start, end] }, share) => start + (end - start) * share;
+    action(along(plot.layout.xaxis, (clientX - box.left) / box.width), along(plot.layout.yaxis, (box.bottom - clientY) / box.height));
+  });
+}
+
+// Calls `action` when the mouse has zoomed or panned the plot.
+function onDrag(plot, action) {
+  plot.on("plotly_relayout", (changes) => Object.keys(changes).some((key) => key.includes("axis.range")) && action());
+}
+
+// Puts zooming on the keys of `node`, on its buttons, and on a double click in its plots. Plotly's
+// own reset would go back to the range of the first scheme that it drew.
+function offerZoom(node, plots, zoom, showAll, moreButtons = {}) {
+  const [zoomIn, zoomOut] = [() => zoom(0.5), () => zoom(2)];
+  onKeys(node, { "+": zoomIn, "=": zoomIn, "-": zoomOut, 0: showAll });
+  const buttons = Object.entries({ "Zoom in": zoomIn, "Zoom out": zoomOut, "Show all": showAll, ...moreButtons });
+  byId(`${node.id}-zoom`).append(...buttons.map(([label, onclick]) => Object.assign(element("button", label), { onclick })));
+  plots.forEach((plot) => plot.on("plotly_doubleclick", showAll));
+  sharePointer(node);
+}
+
+// Gives a plot's x range to `show(range)`, where no range means all of it. `subject(range)` is the
+// x that zooming in closes on.
+function controlZoom(id, show, subject) {
   const plot = byId(id);
-  const change = (factor, shift) => {
-    const [low, high] = plot.layout.xaxis.range;
-    const [middle, half] = [(low + high) / 2 + (high - low) * shift, ((high - low) / 2) * factor];
-    if (middle - half < middle + half) show([middle - half, middle + half]);
+  const shown = () => [...plot.layout.xaxis.range];
+  const showIfWide = ([low, high]) => low < high && show([low, high]);
+  const zoom = (factor) => {
+    const [low, high] = shown();
+    const x = factor < 1 ? subject([low, high]) : middleOf([low, high]);
+    const staysInside = factor < 1 && low <= x && x <= high;
+    showIfWide(rangeAround(x, (high - low) * factor, staysInside ? [low, high] : undefined));
   };
-  const [zoomIn, zoomOut, reset] = [() => change(0.5, 0), () => change(2, 0), () => show()];
-  onKeys(plot, {
-    ArrowLeft: () => change(1, -0.2), ArrowRight: () => change(1, 0.2),
-    "+": zoomIn, "=": zoomIn, "-": zoomOut, 0: reset,
-  });
-  const buttons = Object.entries({ "Zoom in": zoomIn, "Zoom out": zoomOut, "Show all": reset });
-  byId(`${id}-zoom`).append(...buttons.map(([label, onclick]) => Object.assign(element("button", label), { onclick })));
-  plot.on("plotly_doubleclick", reset);
-  plot.on("plotly_relayout", (changes) => {
-    if (Object.keys(changes).some((key) => key.startsWith("xaxis.range"))) show([...plot.layout.xaxis.range]);
-  });
+  const move = (share) => () => {
+    const [low, high] = shown();
+    showIfWide([low, high].map((end) => end + (high - low) * share));
+  };
+  onKeys(plot, { ArrowLeft: move(-0.2), ArrowRight: move(0.2) });
+  offerZoom(plot, [plot], zoom, () => show(), { Left: move(-0.2), Right: move(0.2) });
+  onDrag(plot, () => show(shown()));
 }

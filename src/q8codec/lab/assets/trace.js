@@ -72,12 +72,36 @@ function traceQ8(levels, exact) {
   };
 }
 
+// How many of these ascending numbers are at most x.
+function countUpTo(numbers, x) {
+  let [low, high] = [0, numbers.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    [low, high] = numbers[middle] <= x ? [middle + 1, high] : [low, middle];
+  }
+  return low;
+}
+
+const edgesOf = ({ values }) => values.slice(1).map((value, i) => (values[i] + value) / 2);
+
+// The other GGML types: x goes to the nearest of a group's stored levels.
+function traceStored(levels, exact) {
+  const [x, edges] = [toNumber(exact), edgesOf(levels)];
+  const place = countUpTo(edges, x);
+  const [code, back] = [levels.codes[place], levels.values[place]];
+  return {
+    scale: levels.scale, rawCode: code, code, back, error: back - x,
+    low: edges[place - 1] ?? -Infinity, includesLow: place > 0, high: edges[place] ?? Infinity, includesHigh: false,
+  };
+}
+
+const isStored = (levels) => "values" in levels;
 const isQ8 = (levels) => "largest" in levels;
 
 // The steps for the decimal in `text`, or null if it cannot be traced.
 function trace(levels, text) {
   const x = parseDecimal(text);
-  const steps = x && (isQ8(levels) ? traceQ8 : traceScheme)(levels, x);
+  const steps = x && (isQ8(levels) ? traceQ8 : isStored(levels) ? traceStored : traceScheme)(levels, x);
   return steps && { value: toNumber(x), ...steps };
 }
 
