@@ -1,0 +1,163 @@
+"""What every command that writes has in common: its options, and what it refuses."""
+
+import json
+import os
+import shutil
+import threading
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import mixes
+from q8codec import DataError, FileError, convert_model, edit_model, open_gguf, quantize_model
+from q8codec.files.tensor import PIECE_VALUES
+from q8codec.files.walk import Job, walk
+from q8codec.transforms import derived
+from support import TINY, TINY_LLAMA, TINY_Q8, normal
+
+WRITERS = [("quantize", TINY), ("dequantize", TINY_Q8), ("edit", TINY_Q8), ("convert", TINY_LLAMA)]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Path(shutil.copytree(TINY_LLAMA, tmp_path / "model"))
+
+
+@pytest.mark.parametrize(("command", "source"), WRITERS)
+def test_the_same_options(q8, command, source):
+    assert "threads must be" in q8(command, source, "o.gguf", "--threads", 0).err
+    planned = q8(command, source, "o.gguf", "--split-size", "60K", "--dry-run", "--json").json
+    assert os.listdir() == []
+    assert q8(command, source, "o.gguf", "--split-size", "60K", "--json").json == planned
+    assert len(planned["outputs"]) == len(os.listdir()) > 1
+
+
+@pytest.mark.parametrize(("command", "source"), WRITERS)
+def test_older_files_of_the_same_name_are_named(q8, command, source):
+    Path("other-00001-of-00009.gguf").touch()
+    assert "older" not in q8(command, source, "o.gguf").err
+    assert "output: o.gguf\n" in q8(command, source, "o.gguf", "--split-size", "60K", "-f").err
+    assert "output: o-00001-of-" in q8(command, source, "o.gguf", "--force").err
+
+
+@pytest.mark.parametrize("dtype", ["q8_0", "q4_0", "f16", "bf16", "f32"])
+@pytest.mark.parametrize("name", ["model.norm.weight", "model.layers.1.mlp.up_proj.weight"])
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "-infinity")])
+def test_convert_refuses_what_is_not_finite(folder, dtype, name, value, word):
+    weights = {
+        k: v.astype(ml_dtypes.bfloat16)
+        for k, v in load_file(TINY_LLAMA / "model.safetensors").items()
+    }
+    weights[name].flat[3] = value
+    save_file(weights, folder / "model.safetensors")
+    with pytest.raises(DataError, match=rf"{name}': .*{word} at index (3|\(0, 3\))"):
+        convert_model(folder, folder / "out.gguf", dtype=dtype)
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in TINY_LLAMA.glob("*.json")))
+def test_no_file_of_the_model_is_an_output(folder, name):
+    with pytest.raises(FileError, match="is the input"):
+        convert_model(folder, folder / name, force=True)
+
+
+@pytest.mark.parametrize(
+    ("option", "name"),
+    [("imatrix", "imatrix.dat"), ("tensor_type_file", "types.txt"), ("like", "like.gguf")],
+)
+def test_no_file_behind_an_option_is_an_output(tmp_path, option, name):
+    mixes.write_inputs(tmp_path, "tied")
+    source, path = tmp_path / "in.gguf", tmp_path / name
+    quantize_model(source, tmp_path / "like.gguf")
+    with pytest.raises(FileError, match="is the input"):
+        quantize_model(source, path, force=True, **{option: path})
+    summary = quantize_model(source, tmp_path / "out", **{option: path})
+    assert summary.source_bytes == source.stat().st_size
+
+
+def test_a_setting_that_is_written_to_meanwhile(folder):
+    with pytest.raises(FileError, match=r"config\.json was changed"):
+        convert_model(
+            folder, folder / "out", progress=lambda *_: os.utime(folder / "config.json", (0, 0))
+        )
+
+
+@pytest.mark.parametrize("weights", ["model.safetensors", "pytorch_model.bin"])
+def test_quantize_drops_no_layer_in_a_sub_folder(folder, weights):
+    (folder / "2_Dense").mkdir()
+    save_file({"linear.weight": normal(2, 32)}, folder / "2_Dense" / weights)
+    (folder / "modules.json").write_text(json.dumps([{"path": "2_Dense"}]))
+    with pytest.raises(FileError, match=f"name one: model.safetensors, 2_Dense/{weights}"):
+        quantize_model(folder, folder / "out")
+    quantize_model(folder / "model.safetensors", folder / "out")
+
+
+def shards(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt(), PermissionError(13, "in use")])
+@pytest.mark.parametrize("takes_effect", [False, True])
+def test_shards_are_replaced_all_or_none(tmp_path, monkeypatch, stop, takes_effect):
+    """Each renaming in turn is the one that fails."""
+
+    def write(name):
+        out = tmp_path / "o.gguf"
+        return edit_model(TINY_Q8, out, set={"general.name": name}, split_size="40K", force=True)
+
+    first = write("old").outputs[0]
+    old, replace = shards(tmp_path), os.replace
+    for failing in range(2 * len(old)):
+        left = [failing]
+
+        def failing_replace(*paths, left=left):
+            left[0] -= 1
+            if left[0] != -1 or takes_effect:
+                replace(*paths)
+            if left[0] == -1:
+                raise stop
+
+        monkeypatch.setattr(os, "replace", failing_replace)
+        with pytest.raises((KeyboardInterrupt, FileError)):
+            write("new")
+        assert shards(tmp_path) == old
+    monkeypatch.undo()
+    write("new")
+    with open_gguf(first) as model:
+        assert (model.metadata["general.name"], shards(tmp_path).keys()) == ("new", old.keys())
+
+
+def test_no_mixture_of_shards_has_a_first_one(tmp_path, monkeypatch):
+    """What a kill or a power cut would leave, after each renaming."""
+    out, options = tmp_path / "o.gguf", {"split_size": "40K", "force": True}
+    outputs = edit_model(TINY_Q8, out, **options).outputs
+    old, replace, states = [path.stat().st_ino for path in outputs], os.replace, []
+
+    def watched(*paths):
+        replace(*paths)
+        pairs = zip(outputs, old, strict=True)
+        states.append([path.stat().st_ino == was if path.exists() else None for path, was in pairs])
+
+    monkeypatch.setattr(os, "replace", watched)
+    edit_model(TINY_Q8, out, **options)
+    assert [state[0] for state in states[:-1]] == [None] * (2 * len(outputs) - 1)
+    assert states[-1] == [False] * len(outputs)
+
+
+def test_tensors_that_are_read_in_order_still_share_the_threads():
+    """Each job waits for the other to be at work, which one thread could never be."""
+    both = threading.Barrier(2, timeout=60)
+
+    class Meeting(Job):
+        def work(self, piece, scratch):
+            both.wait()
+            return threading.get_ident()
+
+        def record(self, piece, thread):
+            threads.append(thread)
+
+    matrix, threads = derived.constant("a", np.zeros((2, PIECE_VALUES))), []
+    walk([Meeting(derived.transposed(matrix)) for _ in range(2)], threads=2)
+    assert threads[0] == threads[1] != threads[2] == threads[3]
