@@ -87,6 +87,7 @@ def test_a_bad_config(folder, changes, words):
         ("smollm3", {"no_rope_layers": [1] * 12}),
         ("smollm3", {"attention_bias": True}),
         ("mixtral", {"num_experts_per_tok": 13}),
+        ("qwen2", {"rope_theta": None, "rope_scaling": YARN}),
         ("qwen2", {"hidden_size": 64, "head_dim": 32}),
         ("qwen3", {"attention_bias": True}),
         ("qwen3-moe", {"norm_topk_prob": False}),

@@ -55,7 +55,8 @@ def rope_settings(config: Config, layer_type: str = _FULL) -> Config:
         "max_position_embeddings": config.get("max_position_embeddings"),
     }
     # transformers 5 lets rope_scaling replace all of rope_parameters, the trained base too.
-    if old and layer_type == _FULL and new.get("rope_theta") not in (None, settings["rope_theta"]):
+    is_hidden = new.get("rope_theta") not in (None, settings.get("rope_theta"))
+    if old and layer_type == _FULL and is_hidden:
         config.refuse(
             "rope_scaling",
             "it hides the rope_theta in rope_parameters; move its settings into rope_parameters",
