@@ -19,7 +19,7 @@ def configure(folder, changes, name="config.json"):
 
 
 @contextmanager
-def editing_weights(folder):
+def editing_weights(folder, metadata=None):
     weights = load_file(folder / "model.safetensors")
     yield weights
-    save_file(weights, folder / "model.safetensors")
+    save_file(weights, folder / "model.safetensors", metadata)

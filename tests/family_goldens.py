@@ -49,6 +49,13 @@ GOLDENS = {
 }
 
 
+def small_case(name, changes=None):
+    case, changes = CASES[name], changes or GOLDENS[name]
+    if "text_config" in case.settings:
+        changes = {"text_config": case.settings["text_config"] | changes}
+    return case._replace(settings=case.settings | changes)
+
+
 def read(name):
     return json.loads((FOLDER / f"{name}.json").read_bytes())
 
@@ -67,6 +74,10 @@ def write_model(name, golden, folder):
     weights = {tensor: _weights(tensor, shape) for tensor, shape in golden["shapes"].items()}
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     return folder
+
+
+def small_model(name, parent):
+    return write_model(name, read(name), parent / name)
 
 
 def contents(path):

@@ -7,10 +7,13 @@ import pytest
 
 import q8codec
 from checkpoints import REMOVE, TINY_LLAMA, TINY_LLAMA_Q8, configure, editing_weights
+from family_goldens import contents, small_model
+from fuzz_imatrix import dat_bytes
 from gguf_contents import model_keys, tensors_of
 from q8codec import DataError, convert_model
 from seeded_models import pooled
 from support import normal, python
+from tokenizer_folders import editing
 
 
 def converted(folder, **options):
@@ -79,12 +82,22 @@ def test_shards(tmp_path):
         assert model.tensors.keys() == tensors_of(TINY_LLAMA_Q8).keys()
 
 
-def test_an_existing_file_needs_force_and_the_weights_are_never_replaced(q8, folder):
+def test_an_existing_file_needs_force(q8, folder):
     (folder / "out.gguf").write_text("mine")
     assert q8("convert", folder, folder / "out.gguf").status == 2
     assert (folder / "out.gguf").read_text() == "mine"
     assert q8("convert", folder, folder / "out.gguf", "--force").status == 0
-    assert q8("convert", folder, folder / "model.safetensors", "--force").status == 2
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "config.json", "README.md", "weights"])
+def test_a_file_that_was_read_is_never_replaced(q8, folder, name):
+    """The weights have no suffix here, since theirs would be refused for another reason."""
+    (folder / "model.safetensors").rename(folder / "weights")
+    (folder / "README.md").write_text("# Mine")
+    before = (folder / name).read_bytes()
+    refused = q8("convert", folder / "weights", folder / name, "--force")
+    assert (refused.status, (folder / name).read_bytes()) == (2, before)
+    assert "input" in refused.err
 
 
 def test_progress_ends_at_its_total(tmp_path):
@@ -118,6 +131,101 @@ def test_a_leftover_buffer_is_noted_and_left_out(folder, tmp_path):
     assert "left out rope frequencies" in note
 
 
+CACHE_ONLY = [
+    None,
+    {"quant_method": "compressed-tensors", "kv_cache_scheme": {"num_bits": 8, "type": "float"}},
+    {"quant_method": "modelopt", "quant_algo": None, "kv_cache_quant_algo": "FP8"},
+    {"quant_method": "quark", "kv_cache_quant_config": {"*k_proj": {"weight": None}}},
+]
+
+
+@pytest.mark.parametrize("scheme", CACHE_ONLY)
+def test_scales_of_the_cache_beside_wide_weights_are_left_out(folder, tmp_path, scheme):
+    expected = converted(folder)
+    configure(folder, {"quantization_config": scheme})
+    with editing_weights(folder) as weights:
+        for end in ("k_scale", "v_proj.v_scale", "k_zero_point", "k_proj.output_scale"):
+            weights[f"model.layers.0.self_attn.{end}"] = normal(1)
+    assert converted(folder) == expected
+    (note,) = convert_model(folder, tmp_path / "noted").notes
+    assert "left out scales" in note
+
+
+def test_the_weights_are_those_that_the_config_names(folder):
+    usual, before = converted(folder), (folder / "model.safetensors").read_bytes()
+    with editing_weights(folder) as weights:
+        weights["model.norm.weight"] *= 2
+    tuned = converted(folder)
+    (folder / "model.safetensors").rename(folder / "tuned.safetensors")
+    (folder / "model.safetensors").write_bytes(before)
+    assert converted(folder) == usual != tuned
+    configure(folder, {"transformers_weights": "tuned.safetensors"})
+    assert converted(folder) == tuned
+    assert q8codec.verify_model(folder.parent / "out.gguf", folder).ok
+
+
+def test_mlx_saves_a_llama_as_transformers_does(folder):
+    expected = converted(folder)
+    with editing_weights(folder, {"format": "mlx"}):
+        pass
+    assert converted(folder) == expected
+
+
+def test_the_note_on_a_shortened_context_gives_the_option_that_lifts_it(q8, folder, tmp_path):
+    mistral = {"model_type": "mistral", "architectures": ["MistralForCausalLM"]}
+    configure(folder, mistral | {"sliding_window": 48})
+    (note,) = convert_model(folder, tmp_path / "cut.gguf").notes
+    assert model_keys(tmp_path / "cut.gguf")["context_length"] == 48
+    assert q8("convert", folder, "whole.gguf", *note[note.index("--set") :].split()).status == 0
+    assert model_keys(tmp_path / "whole.gguf")["context_length"] == 256
+
+
+def test_longrope_gets_a_note_on_the_size_of_the_context(tmp_path):
+    folder = small_model("phi3-longrope", tmp_path)
+    (note,) = convert_model(folder, tmp_path / "out").notes
+    assert "--ctx-size 256" in note
+
+
+@pytest.mark.parametrize("name", ["gemma3-vision", "gemma4", "qwen3.5"])
+def test_settings_beside_text_config_are_ignored_as_in_transformers(tmp_path, name):
+    folder = small_model(name, tmp_path)
+    stray = {"sliding_window": 4, "rope_theta": 50, "final_logit_softcapping": 1, "rms_norm_eps": 1}
+    with editing(folder / "config.json") as config:
+        for key in stray:
+            config["text_config"].pop(key, None)
+    expected = converted(folder)
+    configure(folder, stray)
+    assert converted(folder) == expected
+
+
+def test_no_draft_gives_the_model_without_its_draft_layer(q8, tmp_path):
+    folder = small_model("qwen3.5", tmp_path)
+    assert "--no-draft" in " ".join(convert_model(folder, tmp_path / "with.gguf").notes)
+    notes = q8("convert", folder, "without.gguf", "--no-draft", "--json").json["notes"]
+    assert "left out the draft layer" in " ".join(notes)
+    assert q8codec.verify_model(tmp_path / "without.gguf", folder).ok
+    with editing_weights(folder) as weights:
+        for name in [name for name in weights if name.startswith("mtp.")]:
+            del weights[name]
+    assert converted(folder) == (tmp_path / "without.gguf").read_bytes()
+
+
+@pytest.mark.parametrize("dtype", ["q8_0", "q4_0"])
+def test_an_importance_matrix_of_joined_tensors_weights_their_parts(tmp_path, dtype):
+    folder, path = small_model("qwen3.5", tmp_path), tmp_path / "imatrix.dat"
+
+    def weighted_by(*names):
+        sums = np.exp(2 * normal(64))
+        entries = {f"blk.{layer}.{name}.weight": sums for layer in range(3) for name in names}
+        path.write_bytes(dat_bytes(entries | {"blk.3.ffn_up.weight": sums}))
+        converted(folder, dtype=dtype, imatrix=path)
+        return contents(tmp_path / "out.gguf")["digests"]
+
+    joined = weighted_by("attn_qkv_gate", "ssm_beta_alpha")
+    assert joined == weighted_by("attn_qkv", "attn_gate", "ssm_beta", "ssm_alpha")
+    assert joined != weighted_by("attn_qkv", "ssm_beta", "ssm_alpha")
+
+
 def test_tied_weights_saved_under_the_other_name(folder):
     expected = converted(folder)
     with editing_weights(folder) as weights:
@@ -146,10 +254,12 @@ def test_a_pooled_model_needs_no_output_layer_whatever_its_class(folder, tmp_pat
 
 def test_sampling_defaults_and_the_name(folder, tmp_path):
     settings = {"temperature": 0.5, "top_k": 20, "top_p": 1, "repetition_penalty": None}
-    configure(folder, settings, "generation_config.json")
+    configure(folder, settings | {"suppress_tokens": [7, 9]}, "generation_config.json")
     converted(folder)
     with q8codec.open_gguf(tmp_path / "out.gguf") as model:
         found = {k: (v, v.type.name) for k, v in model.metadata.items() if "sampling" in k}
+        suppressed = model.metadata["tokenizer.ggml.suppress_tokens"]
+        assert (suppressed, suppressed.type.name) == ([7, 9], "I32")
         assert model.metadata["general.name"] == "tiny-llama"
     assert found == {
         "general.sampling.top_k": (20, "I32"),

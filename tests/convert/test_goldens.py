@@ -17,7 +17,7 @@ def test_every_family_has_a_golden():
 @pytest.mark.parametrize("name", GOLDENS)
 def test_the_file_is_the_golden(name, tmp_path):
     golden = family_goldens.read(name)
-    convert_model(family_goldens.write_model(name, golden, tmp_path / name), tmp_path / "out.gguf")
+    convert_model(family_goldens.small_model(name, tmp_path), tmp_path / "out.gguf")
     found = family_goldens.contents(tmp_path / "out.gguf")
     assert found["digests"] == golden["digests"]
     assert found["keys"] == golden["keys"]

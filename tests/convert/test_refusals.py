@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from checkpoints import REMOVE, TINY_LLAMA, configure, editing_weights
+from family_goldens import small_model
 from q8codec import DataError, Q8Error, convert_model
 from q8codec.convert.description import describe_model
 from q8codec.convert.families import FAMILIES
@@ -51,6 +52,7 @@ def keys_of(config, folder):
         ({"model_type": REMOVE}, ["model type null", "LlamaForCausalLM"]),
         ({"architectures": ["LlamaForSequenceClassification"]}, ["SequenceClassification"]),
         ({"rope_scaling": {"type": "ntk"}}, ['rope_type is "ntk"', "llama3"]),
+        ({"configuration_files": ["config.5.0.0.json"]}, ["configuration_files"]),
         ({"hidden_act": "relu"}, ['hidden_act is "relu"', '"silu"']),
         ({"num_hidden_layers": 3}, ["no tensor 'layers.2."]),
         ({"num_hidden_layers": 1}, ["no place for tensor 'model.layers.1.", "8 more"]),
@@ -165,6 +167,25 @@ def test_a_bad_tensor(folder, name, values, words):
     with editing_weights(folder) as weights:
         weights[name] = values
     assert words in refusal(folder)
+
+
+@pytest.mark.parametrize("name", ["other.safetensors", "../model.safetensors", "config.json", [1]])
+def test_weights_that_the_config_names_and_the_folder_lacks(folder, name):
+    configure(folder, {"transformers_weights": name})
+    assert "transformers_weights" in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "transposed"),
+    [("qwen3.5", "conv1d.weight"), ("qwen3.5", "no tensor"), ("gpt2", "c_attn.weight")],
+)
+def test_weights_in_mlxs_layout(tmp_path, name, transposed):
+    """Qwen3.5's norms have their 1 added too, which no shape shows."""
+    folder = small_model(name, tmp_path)
+    with editing_weights(folder, {"format": "mlx"}) as weights:
+        for tensor in [tensor for tensor in weights if tensor.endswith(transposed)]:
+            weights[tensor] = weights[tensor].swapaxes(-1, -2).copy()
+    assert "was saved by MLX" in refusal(folder)
 
 
 def test_a_value_that_float16_cannot_hold(folder):

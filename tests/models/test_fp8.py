@@ -109,6 +109,8 @@ def test_convert_scales_before_it_reorders_rows(tmp_path):
             codes[name] = (codes[name] * 20).astype(E4M3)
             codes[f"{name}_scale_inv"] = scale = scales(shape[0] // 8, shape[1] // 32)
             values[name] = codes[name].astype(np.float32) * spread(scale, (8, 32), shape)
+        for end in ("k_proj.output_scale", "prob_output_scale"):  # as Quark saves the cache's
+            codes[f"model.layers.0.self_attn.{end}"] = scales(1)
     for folder in (narrow, wide):
         q8codec.convert_model(folder, folder / "out")
     assert (narrow / "out").read_bytes() == (wide / "out").read_bytes()

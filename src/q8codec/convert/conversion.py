@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from q8codec.convert.card import read_card
 from q8codec.convert.config import Config
 from q8codec.convert.description import Description, describe_model, refuse_adapter
 from q8codec.convert.families.common import is_headless
 from q8codec.convert.family import Family
 from q8codec.convert.metadata import hyperparameters, sampling_defaults, shortened_context
-from q8codec.convert.tensors import has_draft_layer, renamed
+from q8codec.convert.rope import longest_short_text
+from q8codec.convert.size import size_label
+from q8codec.convert.tensors import blaming_mlx, has_draft_layer, renamed
 from q8codec.errors import DataError
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY
 from q8codec.files.opening import closing_on_error
@@ -19,17 +22,29 @@ from q8codec.transforms.weights import open_weights
 
 
 def _notes(family: Family, config: Config, keys: Mapping[str, Any]) -> Iterator[str]:
+    prefix = family.architecture
     if window := shortened_context(family, config):
+        whole = config.count("max_position_embeddings")
         yield (
-            f"the context length is {window:,}, not {config.count('max_position_embeddings'):,}:"
-            " past that the model slides a window, and llama.cpp does not for this family"
+            f"the context length is {window:,}, not {whole:,}: past that the model slides a window,"
+            " and llama.cpp does not for this family. To allow longer texts all the same, give"
+            f" `q8 convert` or `q8 edit` --set {prefix}.context_length={whole}"
+        )
+    if longest := longest_short_text(family, config):
+        yield (
+            f"for texts of up to {longest:,} tokens, run llama.cpp with --ctx-size {longest}:"
+            " with a larger context it uses the rope that the model keeps for longer texts"
+        )
+    if config.get("draft_layers"):
+        yield (
+            "the last layer is a draft layer, for speculative decoding. Older llama.cpp, such as"
+            " b8224, cannot load it; --no-draft (in Python, draft=False) leaves it out"
         )
     if config.get("auto_map"):
         yield (
             "config.json names code of the model's own (auto_map), which was not read: the file"
             f" computes what transformers' built-in {config.get('model_type')} model does"
         )
-    prefix = family.architecture
     is_encoder = keys.get(f"{prefix}.attention.causal") is False
     if (is_encoder or is_headless(config)) and f"{prefix}.pooling_type" not in keys:
         yield (
@@ -49,12 +64,12 @@ def converted(checkpoint: Source, described: Description, *, draft: bool = True)
         refuse_adapter(checkpoint.place)
     config = config.changed({"draft_layers": int(draft and has_draft_layer(family, checkpoint))})
     keys = hyperparameters(family, config)
-    return renamed(family, config, checkpoint).changed(
-        metadata=keys, notes=_notes(family, config, keys), is_converted=True
-    )
+    with blaming_mlx(family, checkpoint):
+        model = renamed(family, config, checkpoint)
+    return model.changed(metadata=keys, notes=_notes(family, config, keys), is_converted=True)
 
 
-def open_converted(location: Location) -> Source:
+def open_converted(location: Location, *, draft: bool = True) -> Source:
     """Whatever the small files can refuse is refused before the weights are downloaded."""
     with closing_on_error(location):
         described = describe_model(location)
@@ -62,5 +77,8 @@ def open_converted(location: Location) -> Source:
         general = {ARCHITECTURE_KEY: described.family.architecture, "general.type": "model"}
         general |= sampling_defaults(location.folder)
         tokenizer = described.tokenizer_keys()
-        model = converted(open_weights(location), described)
-        return model.changed(metadata={**general, **model.metadata, **tokenizer})
+        model = converted(open_weights(location), described, draft=draft)
+        card = read_card(location.folder)
+        general["general.size_label"] = size_label(location.folder.title, model.tensors)
+        keys = {**general, **card.keys, **model.metadata, **tokenizer}
+        return model.changed(metadata=keys, notes=card.notes)

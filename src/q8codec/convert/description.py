@@ -14,8 +14,6 @@ from q8codec.storage.json_files import read_json
 from q8codec.storage.locating import Location
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
-# A model with vision keeps the rest of its text model's settings in `text_config`.
-_DECIDED_OUTSIDE = ("model_type", "architectures", "tie_word_embeddings")
 
 
 class Description(NamedTuple):
@@ -45,9 +43,7 @@ def refuse_adapter(place: object) -> NoReturn:
 
 def _read_settings(folder: Folder, place: object) -> Config:
     if folder.expects(CONFIG):
-        outer = Config(read_json(folder.open(CONFIG)))
-        decided = {key: outer.get(key) for key in _DECIDED_OUTSIDE if outer.get(key) is not None}
-        return Config({**outer.values, **outer.section("text_config"), **decided})
+        return Config(read_json(folder.open(CONFIG)))
     if folder.expects(ADAPTER_CONFIG):
         refuse_adapter(place)
     raise FileError(
@@ -78,11 +74,5 @@ def describe_model(location: Location) -> Description:
     refuse_quantized_config(folder, location.place)
     settings = _read_settings(folder, location.place)
     family = _family_of(settings)
-    # Whether there is a draft layer is for the weights to say.
-    config = Config({**settings.values, "draft_layers": 0}, family.defaults)
-    family.layers(config)  # bounds their number, before any check loops over them
-    for key, allowed in family.requires.items():
-        config.require(key, *allowed)
-    for check in family.checks:
-        check(config)
+    config = family.settings(settings)
     return Description(location, family, config.changed({"pooling_type": pooling_type(folder)}))

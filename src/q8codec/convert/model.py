@@ -22,6 +22,7 @@ def convert_model(
     dest: PathLike,
     *,
     dtype: str = "q8_0",
+    draft: bool = True,
     method: Method | None = None,
     imatrix: PathLike | None = None,
     keep: str | Iterable[str] = (),
@@ -49,6 +50,7 @@ def convert_model(
         dest: The file to write. It appears only when it is complete.
         dtype: The type of the matrices: q8_0, bf16, f16, f32, or a mix such as q4_k_m, as for
             `quantize_model`.
+        draft: Keep Qwen3.5's layer for speculative decoding, which older llama.cpp cannot load.
         method: "reference", the default, gives llama.cpp's bytes, and "refined" gives less error.
         imatrix: A file from llama-imatrix, as for `quantize_model`.
         keep: Shell-style patterns of tensors to leave in their source's type. They match the
@@ -101,5 +103,5 @@ def convert_model(
         pure=pure,
         overrides=overrides,
     )
-    with open_converted(locate(source)) as model:
+    with open_converted(locate(source), draft=draft) as model:
         return write_by_recipe(model, recipe, keys, destination)

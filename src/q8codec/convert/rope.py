@@ -176,6 +176,15 @@ def rope_of(family: Family, config: Config) -> Rope:
     return Rope({"rope.freq_base": rope.number("rope_theta", least=1), **keys}, tensors)
 
 
+def longest_short_text(family: Family, config: Config) -> int | None:
+    """LongRoPE has two sets of factors. llama.cpp picks by its context's size, not the text's."""
+    rope = rope_of(family, config)
+    if "rope_factors_short.weight" not in rope.tensors:
+        return None
+    longest: int = rope.keys["rope.scaling.original_context_length"]
+    return longest if longest < config.count("max_position_embeddings") else None
+
+
 def sliding_rope_base(config: Config) -> float:
     rope = rope_settings(config, _SLIDING)
     rope.require("rope_type", "default")

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from q8codec.convert.config import OTHER_CONVERTER, Config
 from q8codec.convert.family import Family, Weight
@@ -12,10 +13,15 @@ from q8codec.files.source import Source, Tensors, left_out_notes
 from q8codec.files.tensor import StoredTensor
 from q8codec.phrases import some_of
 from q8codec.transforms import derived
+from q8codec.transforms.fp8 import FOR_ACTIVATIONS, UNUSED_SCALES
 
 # What the classes of transformers put before the names of the model that they wrap.
 _WRAPPERS = re.compile(r"^((model|language_model|transformer|bert)\.)+")
-_LEFT_OUT = {"rope frequencies, which llama.cpp makes itself": r"rotary_emb\.inv_freq$"}
+_LEFT_OUT = {
+    "rope frequencies, which llama.cpp makes itself": r"rotary_emb\.inv_freq$",
+    # Beside wider weights, only a family's table can tell that these are no weights of the model.
+    UNUSED_SCALES: f"({'|'.join(map(re.escape, FOR_ACTIVATIONS))})$",
+}
 _DRAFT = {"the draft layer": r"^mtp\."}
 _EXPERT = "{expert}"
 
@@ -90,6 +96,24 @@ def _tables(family: Family, config: Config) -> Iterator[tuple[Sequence[Weight], 
         yield _prefixed(family.layer_weights, f"blk.{number}.", source), layer
     if config.get("draft_layers"):
         yield _prefixed(family.draft_weights, f"blk.{len(layers)}.", ""), config
+
+
+@contextmanager
+def blaming_mlx(family: Family, source: Source) -> Iterator[None]:
+    """MLX renames, transposes or changes the tensors of some families as it saves them."""
+    is_mlx = source.metadata.get("format") == "mlx"
+    refusal = (
+        f"{source.place} was saved by MLX, which lays out this family's weights in its own way;"
+        " start from the model as transformers saves it"
+    )
+    if is_mlx and family.changed_by_mlx:
+        raise DataError(refusal)
+    try:
+        yield
+    except DataError as error:
+        if is_mlx:
+            raise DataError(f"{refusal} ({error})") from None
+        raise
 
 
 def has_draft_layer(family: Family, source: Source) -> bool:

@@ -105,7 +105,10 @@ def _leaves_weights_as_floats(settings: dict[str, Any]) -> bool:
         )
     if method == "quark":
         weights = [group.get("weight") for group in _objects(settings)]
-        return any(isinstance(w, dict) and "fp8" in str(w.get("dtype")) for w in weights)
+        is_fp8 = any(isinstance(w, dict) and "fp8" in str(w.get("dtype")) for w in weights)
+        return is_fp8 or bool(settings.get("kv_cache_quant_config") and not any(weights))
+    if method == "modelopt" and settings.get("quant_algo") is None:
+        return bool(settings.get("kv_cache_quant_algo") or settings.get("kv_cache_scheme"))
     return "fp8" in method or str(settings.get("quant_algo")).lower().startswith("fp8")
 
 

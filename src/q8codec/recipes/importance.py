@@ -13,7 +13,7 @@ from q8codec.codec.importance import Importance, importance_for, require_importa
 from q8codec.codec.packer import Packer, packer_for
 from q8codec.errors import DataError, naming
 from q8codec.files.gguf.metadata import entries_of
-from q8codec.files.gguf.schema import IMATRIX_PREFIX, bytes_of
+from q8codec.files.gguf.schema import IMATRIX_PREFIX, JOINED_TENSORS, bytes_of
 from q8codec.files.imatrix import Entry, ImportanceMatrix
 from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
@@ -61,10 +61,24 @@ def _fits(entry: Entry, tensor: StoredTensor) -> bool:
     return sums.size == math.prod(shape[:-2] + shape[-1:]) and has_rows
 
 
-def _matched_entries(matrix: ImportanceMatrix, tensors: _Tensors, output: str) -> dict[str, Entry]:
+def _in_models_layout(entries: Mapping[str, Entry], tensors: _Tensors) -> dict[str, Entry]:
+    """Tensors that some files join have one input, so an entry serves them joined or apart."""
+    laid_out = dict(entries)
+    for name in [name for name in entries if name not in tensors]:
+        layer = f"blk.{layer_of(name)}."
+        for whole, parts in JOINED_TENSORS.items():
+            group = [layer + end for end in (whole, *parts)]
+            if name in group and (present := [other for other in group if other in tensors]):
+                laid_out |= dict.fromkeys(present, laid_out.pop(name))
+    return laid_out
+
+
+def _matched_entries(
+    entries: Mapping[str, Entry], tensors: _Tensors, output: str
+) -> dict[str, Entry]:
     """The entry of each tensor that has one. Refuses entries that do not fit the model."""
     matched = {}
-    for measured, entry in matrix.entries.items():
+    for measured, entry in entries.items():
         # Only products are measured, so either name stands for the output layer, tied or not.
         name = output if measured in (EMBEDDING, _OUTPUT) else measured
         if name not in tensors:
@@ -149,9 +163,10 @@ class Weighing:
 
     def __init__(self, matrix: ImportanceMatrix, source: Source, packed: Set[str]) -> None:
         self._matrix, self._tensors = matrix, source.tensors
+        self._entries = _in_models_layout(matrix.entries, source.tensors)
         self._output = _OUTPUT if _OUTPUT in source.tensors else EMBEDDING
         with naming(matrix.file.path):
-            matched = _matched_entries(matrix, source.tensors, self._output)
+            matched = _matched_entries(self._entries, source.tensors, self._output)
             _require_same_depth(matched, source.tensors, packed)
             self._telling = {name: e for name, e in matched.items() if _says_something(name, e)}
             if packed.isdisjoint(self._telling):
@@ -181,7 +196,7 @@ class Weighing:
 
     def _measured(self, name: str) -> Importance | None:
         """As llama-quantize finds them: under the tensor's own name, even if they are zeros."""
-        entry = self._matrix.entries.get(name)
+        entry = self._entries.get(name)
         return self._from(entry, name) if entry and _fits(entry, self._tensors[name]) else None
 
     def _for_refining(self, name: str) -> Importance | None:

@@ -11,6 +11,7 @@ from q8codec.errors import FileError
 from q8codec.phrases import some_of
 from q8codec.storage.folders import Folder
 from q8codec.storage.identify import OLDER_THAN_GGUF, Format, describe
+from q8codec.storage.json_files import read_json
 from q8codec.storage.shards import is_index_name, read_index, series_of
 from q8codec.storage.stores import InputFile
 
@@ -24,6 +25,7 @@ _ENDINGS = {
 _USUAL_STEMS = ("model", "diffusion_pytorch_model")
 _NOT_A_VARIANT = re.compile(r"[-_]\d+-of-\d+|\.(safetensors|index|json)\b")
 _ADAPTER, _ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
+_CONFIG = "config.json"
 _PIPELINE_CONFIGS = ("model_index.json", "modular_model_index.json")
 # A projector, a draft head or an importance matrix. `m-IQ4_XS-imatrix.gguf` is a model.
 _ACCESSORY = re.compile(r"(.*mmproj|(mtp|dflash|dspark|eagle3)-|(?!.*q\d_).*imatrix).*\.gguf", re.I)
@@ -108,6 +110,23 @@ def _usual_models(folder: Folder, models: list[str]) -> list[str]:
     return chosen
 
 
+def _named_by_config(folder: Folder, models: list[str]) -> list[str]:
+    """config.json can send transformers to another file than the usual one."""
+    if not (Format.SAFETENSORS in map(_format_of, models) and folder.has(_CONFIG)):
+        return []
+    file = folder.open(_CONFIG)
+    try:
+        name = read_json(file).get("transformers_weights")
+    except FileError:  # whoever needs the config reports that
+        return []
+    if name is None:
+        return []
+    if name not in folder.listing.files or _format_of(name) != Format.SAFETENSORS:
+        situation = f"lacks the safetensors {name!r:.80}, its {_CONFIG}'s transformers_weights"
+        raise _name_one(folder, situation, models)
+    return [name]
+
+
 def _all_parts(ending: str) -> str:
     """A shell pattern for the parts in order. A plain `*` would put part 10 before part 2."""
     if counted := re.fullmatch(r"(\D+)[1-9]\d*(-?of-?([1-9]\d+))", ending, re.I):
@@ -155,7 +174,7 @@ def _no_model(folder: Folder, formats: Collection[Format]) -> FileError:
 def _candidates(folder: Folder, formats: Collection[Format]) -> list[str]:
     files = folder.listing.files
     models = _models(files, {Format.SAFETENSORS, Format.GGUF}.intersection(formats))
-    if usual := _usual_models(folder, models):
+    if usual := _named_by_config(folder, models) or _usual_models(folder, models):
         # transformers would apply this adapter, so the weights alone may not be what is meant.
         return [*usual, _ADAPTER] if _ADAPTER in models and _ADAPTER_CONFIG in files else usual
     if models == [_ADAPTER]:

@@ -26,10 +26,12 @@ _USUAL_TILE = (128, 128)
 # In place of "weight": the names of transformers and DeepSeek, vLLM, Mistral and ComfyUI.
 # All are multipliers, "inv" too.
 _SCALE_NAMES = ("weight_scale_inv", "weight_scale", "qscale_weight", "scale_weight")
-# These tell an FP8 kernel how to round activations, which nothing rounds to FP8 any more.
-_FOR_ACTIVATIONS = (
+# These tell an FP8 kernel how to round activations and the KV cache, which llama.cpp does not.
+FOR_ACTIVATIONS = (
     ".input_scale", ".input_scale_ub", "activation_scale", ".qscale_act", ".scale_input",
-    ".q_scale", ".k_scale", ".v_scale", ".kv_scale", "scaled_fp8", ".comfy_quant",
+    ".q_scale", ".k_scale", ".v_scale", ".kv_scale", ".prob_scale", "scaled_fp8", ".comfy_quant",
+    "_proj.output_scale", ".prob_output_scale",
+    ".input_zero_point", ".q_zero_point", ".k_zero_point", ".v_zero_point",
 )  # fmt: skip
 UNUSED_SCALES = "scales for FP8 activations, which are not weights"
 
@@ -140,7 +142,7 @@ def apply_scales(model: Source) -> Source:
     if not narrow:
         return model
     stated = _tiles_in(read_optional_json(model.folder, "config.json"))
-    left_out = {name: UNUSED_SCALES for name in model.tensors if name.endswith(_FOR_ACTIVATIONS)}
+    left_out = {name: UNUSED_SCALES for name in model.tensors if name.endswith(FOR_ACTIVATIONS)}
     tensors = Tensors({name: t for name, t in model.tensors.items() if name not in left_out})
     for weight in narrow:
         if weight.name not in left_out:

@@ -20,6 +20,13 @@ from q8codec.cli.terminal import progress_bar
     metavar="TYPE",
     help="The type of the matrices: q8_0, a mix such as q4_k_m or q6_k, bf16, f16 or f32.",
 )
+@click.option(
+    "--no-draft",
+    "draft",
+    flag_value=False,
+    default=True,
+    help="Leave out Qwen3.5's layer for speculative decoding, which older llama.cpp cannot load.",
+)
 @options.recipe
 @options.writing_a_model
 def convert(source: str, dest: str | None, as_json: bool, **settings: Any) -> None:

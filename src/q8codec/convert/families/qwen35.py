@@ -12,6 +12,7 @@ from q8codec.convert.families.common import HIDDEN, WIDE, matrix, norm
 from q8codec.convert.family import Family, Weight, only
 from q8codec.convert.rope import rope_settings, rotated_size
 from q8codec.convert.steps import plus_one
+from q8codec.files.gguf.schema import JOINED_TENSORS
 from q8codec.files.tensor import StoredTensor
 from q8codec.transforms import derived
 
@@ -173,10 +174,7 @@ QWEN35 = Family(
     draft_weights=_draft(common.feed_forward()),
     left_out={"the vision model": r"^visual\."},
     changed_by_mlx=True,  # it adds the norms' 1
-    joined_elsewhere={
-        "attn_qkv_gate.weight": ("attn_qkv.weight", "attn_gate.weight"),
-        "ssm_beta_alpha.weight": ("ssm_beta.weight", "ssm_alpha.weight"),
-    },
+    joined_elsewhere=JOINED_TENSORS,
 )
 
 QWEN35_MOE = replace(

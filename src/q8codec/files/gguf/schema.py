@@ -21,6 +21,11 @@ ALIGNMENT_KEY = "general.alignment"
 ARCHITECTURE_KEY = "general.architecture"
 FILE_TYPE_KEY = "general.file_type"
 IMATRIX_PREFIX = "quantize.imatrix."  # of the keys that say which importance matrix was used
+# Pairs of a layer's tensors that newer versions of llama.cpp's converter join into one.
+JOINED_TENSORS = {
+    "attn_qkv_gate.weight": ("attn_qkv.weight", "attn_gate.weight"),
+    "ssm_beta_alpha.weight": ("ssm_beta.weight", "ssm_alpha.weight"),
+}
 SPLIT_NUMBER, SPLIT_COUNT, SPLIT_TENSORS = "split.no", "split.count", "split.tensors.count"
 SPLIT_KEYS = (SPLIT_NUMBER, SPLIT_COUNT, SPLIT_TENSORS)
 
