@@ -82,13 +82,6 @@ def test_other_rope_settings_fail(folder, converted):
     assert "rope_freqs.weight" in failure
 
 
-def test_a_key_on_which_converters_disagree_is_listed(converted):
-    other = rewritten(converted, {"tokenizer.ggml.clean_spaces": True, "general.name": "Mine"})
-    report = verify_model(other, TINY_LLAMA)
-    assert report.ok
-    assert any(note.endswith("otherwise: tokenizer.ggml.clean_spaces") for note in report.notes)
-
-
 def with_tokenizer(kind, folder, **settings):
     config = (folder / "config.json").read_bytes()
     tiny(kind, folder, **settings)

@@ -1,6 +1,6 @@
 """A Hugging Face checkpoint as llama.cpp would run it: with its names, keys and tokenizer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from q8codec.convert.card import read_card
@@ -53,7 +53,7 @@ def _notes(family: Family, config: Config, keys: Mapping[str, Any]) -> Iterator[
         )
 
 
-def converted(checkpoint: Source, described: Description, *, draft: bool = True) -> Source:
+def _network(checkpoint: Source, described: Description, *, draft: bool) -> Source:
     """With llama.cpp's tensors and hyperparameters, and none of the checkpoint's own keys."""
     _, family, config = described
     if checkpoint.format != Format.SAFETENSORS:
@@ -69,16 +69,29 @@ def converted(checkpoint: Source, described: Description, *, draft: bool = True)
     return model.changed(metadata=keys, notes=_notes(family, config, keys), is_converted=True)
 
 
+def converted(
+    described: Description,
+    open_checkpoint: Callable[[], Source],
+    *,
+    draft: bool = True,
+    with_tokenizer: bool = True,
+) -> Source:
+    """What `convert` writes, and so what `verify` expects.
+
+    Whatever the small files can refuse is refused before the weights are downloaded.
+    """
+    hyperparameters(described.family, described.config)
+    general = {ARCHITECTURE_KEY: described.family.architecture, "general.type": "model"}
+    folder = described.location.folder
+    general |= sampling_defaults(folder)
+    tokenizer = described.tokenizer_keys() if with_tokenizer else {}
+    model = _network(open_checkpoint(), described, draft=draft)
+    card = read_card(folder)
+    general["general.size_label"] = size_label(folder.title, model.tensors)
+    keys = {**general, **card.keys, **model.metadata, **tokenizer}
+    return model.changed(metadata=keys, notes=card.notes)
+
+
 def open_converted(location: Location, *, draft: bool = True) -> Source:
-    """Whatever the small files can refuse is refused before the weights are downloaded."""
     with closing_on_error(location):
-        described = describe_model(location)
-        hyperparameters(described.family, described.config)
-        general = {ARCHITECTURE_KEY: described.family.architecture, "general.type": "model"}
-        general |= sampling_defaults(location.folder)
-        tokenizer = described.tokenizer_keys()
-        model = converted(open_weights(location), described, draft=draft)
-        card = read_card(location.folder)
-        general["general.size_label"] = size_label(location.folder.title, model.tensors)
-        keys = {**general, **card.keys, **model.metadata, **tokenizer}
-        return model.changed(metadata=keys, notes=card.notes)
+        return converted(describe_model(location), lambda: open_weights(location), draft=draft)

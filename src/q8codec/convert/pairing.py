@@ -4,15 +4,14 @@ The GGUF may come from llama.cpp's converter, which spells a few things in its o
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import replace
 
 from q8codec.convert.comparable import comparable_hyperparameters, comparable_tokenizer
 from q8codec.convert.conversion import converted
 from q8codec.convert.description import CONFIG, describe_model
 from q8codec.convert.family import Family
-from q8codec.errors import Q8Error
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY
-from q8codec.files.source import Source
+from q8codec.files.source import Source, Tensors
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import F16
 from q8codec.storage.locating import Location
@@ -22,14 +21,6 @@ from q8codec.transforms import derived
 # checkpoint in float16. Both errors are relative.
 _BY_FORMULA, _FORMULA_ERROR = ("rope_freqs.weight", "ssm_a"), 1e-5
 _FLOAT16_ERROR = 2.0**-10
-
-
-class Converted(NamedTuple):
-    tensors: dict[str, StoredTensor]  # all that the GGUF must hold
-    tolerances: dict[str, float]
-    metadata: dict[str, Any]  # keys that the GGUF must have, with these values
-    undecided: set[str]  # its keys that the source does not decide; any other is one too many
-    notes: list[str]
 
 
 def is_conversion(gguf: Source, model: Source) -> bool:
@@ -60,29 +51,31 @@ def _tolerances(tensors: Mapping[str, StoredTensor], source: Source) -> dict[str
     return found
 
 
-def as_converted(gguf: Source, model: Source) -> Converted:
-    """What a sound conversion of `model` holds.
+def as_converted(
+    gguf: Source, checkpoint: Source, *, with_tokenizer: bool
+) -> tuple[Source, dict[str, float]]:
+    """What a sound conversion holds, and the relative error allowed in each computed tensor.
 
     Raises:
-        Q8Error: `convert_model` would refuse the model, for a reason other than its tokenizer.
+        Q8Error: `convert_model` would refuse the checkpoint.
     """
-    source = describe_model(Location(model.folder, None, model.place))
-    family, theirs = source.family, gguf.metadata
-    has_draft = f"{family.architecture}.nextn_predict_layers" in theirs
-    conversion = converted(model, source, draft=has_draft)
-    tensors, config = dict(conversion.tensors), source.config
-    tolerances = _tolerances(tensors, model)
-    notes = [note for note in conversion.notes if note.startswith("left out")]
+    described = describe_model(Location(checkpoint.folder, None, checkpoint.place))
+    family = described.family
+    has_draft = f"{family.architecture}.nextn_predict_layers" in gguf.metadata
+    model = converted(described, lambda: checkpoint, draft=has_draft, with_tokenizer=with_tokenizer)
+    tensors = Tensors(model.tensors)
+    tolerances = _tolerances(tensors, checkpoint)
     _join_as_in(gguf, family, tensors)
 
-    keys = conversion.metadata
-    metadata, undecided = comparable_hyperparameters(family, config, keys, theirs)
-    try:
-        tokenizer, differing = comparable_tokenizer(source.tokenizer_keys(), theirs)
-    except Q8Error as error:
-        notes.append(f"the tokenizer was not compared: {error}")
-    else:
-        metadata |= tokenizer
-        if differing:
-            notes.append(f"`q8 convert` would write these keys otherwise: {', '.join(differing)}")
-    return Converted(tensors, tolerances, metadata, undecided - metadata.keys(), notes)
+    keys, undecided = comparable_hyperparameters(
+        family,
+        described.config,
+        {k: v for k, v in model.metadata.items() if k.startswith(family.architecture + ".")},
+        gguf.metadata,
+    )
+    if with_tokenizer:
+        keys |= comparable_tokenizer(model.metadata, gguf.metadata)[0]
+    keys |= {key: gguf.metadata[key] for key in undecided - keys.keys()}
+    # The other notes are advice for whoever runs the model.
+    notes = [note for note in model.notes if note.startswith("left out")]
+    return replace(model, tensors=tensors, metadata=keys, notes=notes), tolerances

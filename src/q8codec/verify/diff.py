@@ -3,16 +3,20 @@
 import math
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from q8codec.codec.arrays import Array
 from q8codec.codec.comparing import ErrorSums, compare_runs
 from q8codec.errors import DataError, naming
+from q8codec.files.gguf.metadata import entries_of
 from q8codec.files.gguf.schema import SPLIT_KEYS
+from q8codec.files.source import Source
 from q8codec.files.tensor import Piece, StoredTensor, swap_bytes
 from q8codec.files.types import BF16, F16, F32
 from q8codec.files.walk import Progress, Scratch, walk
+from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike
 from q8codec.transforms.weights import open_weights
 from q8codec.verify.diff_report import DiffReport, KindTotal, TensorDiff
@@ -23,6 +27,7 @@ from q8codec.verify.examination import (
     same_bytes,
 )
 from q8codec.verify.holes import trailing_notes
+from q8codec.verify.metadata import as_entries, key_changes
 from q8codec.verify.pairing import Pairing, pair_models
 
 _SUMMED_AT_ONCE = 1024  # values; few enough to add in float32
@@ -111,7 +116,7 @@ class _Remainder(_Comparison):
 
 
 def _why_not_comparable(pairing: Pairing, name: str) -> str | None:
-    a, b = pairing.old.tensors[name], pairing.new.tensors[name]
+    a, b = pairing.expected.tensors[name], pairing.actual.tensors[name]
     if not pairing.shapes_agree(name):
         return "the shapes differ"
     if a.type == b.type and a.nbytes == b.nbytes:
@@ -130,7 +135,9 @@ def _measure(
         if reason := _why_not_comparable(pairing, name):
             found[name] = reason
         else:
-            comparisons[name] = _Comparison(pairing.new.tensors[name], pairing.old.tensors[name])
+            comparisons[name] = _Comparison(
+                pairing.actual.tensors[name], pairing.expected.tensors[name]
+            )
     walk(list(comparisons.values()), threads, progress)
     changed = {name: each for name, each in comparisons.items() if each.differs}
     rest = {n: _Remainder(c) for n, c in changed.items() if c.same_pieces and not c.failure}
@@ -145,7 +152,7 @@ def _worst_first(item: TensorDiff | KindTotal) -> float:
 def _report(pairing: Pairing, measured: dict[str, ErrorSums | str], notes: list[str]) -> DiffReport:
     tensors, by_kind, total = [], dict[str, list[ErrorSums]](), ErrorSums()
     for name, sums in measured.items():
-        a, b = pairing.old.tensors[name], pairing.new.tensors[name]
+        a, b = pairing.expected.tensors[name], pairing.actual.tensors[name]
         types, shapes = (a.type.name, b.type.name), (a.shape, b.shape)
         if isinstance(sums, str):
             tensors.append(TensorDiff(name, types, shapes, None, sums))
@@ -159,7 +166,8 @@ def _report(pairing: Pairing, measured: dict[str, ErrorSums | str], notes: list[
             together.add(part)
         total.add(together)
         kinds.append(KindTotal(kind, len(parts), together.count, together.figures()))
-    changes = [change for change in pairing.key_changes() if change.key not in SPLIT_KEYS]
+    old, new = (as_entries(entries_of(m.metadata)) for m in (pairing.expected, pairing.actual))
+    changes = [change for change in key_changes(old, new) if change.key not in SPLIT_KEYS]
     return DiffReport(
         same=not (changes or tensors or pairing.removed or pairing.added),
         metadata=changes,
@@ -171,6 +179,14 @@ def _report(pairing: Pairing, measured: dict[str, ErrorSums | str], notes: list[
         total=total.figures() if kinds else None,
         notes=pairing.notes + notes,
     )
+
+
+def _paired(a: Source, b: Source) -> Pairing:
+    """Either may be the Hugging Face model."""
+    if a.format != Format.GGUF or b.format != Format.SAFETENSORS:
+        return pair_models(a, b)
+    backwards = pair_models(b, a)
+    return replace(backwards, expected=backwards.actual, actual=backwards.expected)
 
 
 def diff_models(
@@ -202,7 +218,7 @@ def diff_models(
         (False, 14, 45)
     """
     with open_weights(a) as old, open_weights(b) as new:
-        pairing = pair_models(old, new)
+        pairing = _paired(old, new)
         measured = _measure(pairing, threads, progress)
         old.inputs.require_unchanged()
         new.inputs.require_unchanged()

@@ -15,16 +15,16 @@ from q8codec.files.source import Source
 from q8codec.files.walk import Progress, walk
 from q8codec.models.raw import is_a_container
 from q8codec.phrases import some_of
-from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX
 from q8codec.storage.folders import LocalFolder
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import InputFile, PathLike
 from q8codec.transforms.weights import open_weights
 from q8codec.verify import tensors
 from q8codec.verify.bare import as_bare_blocks
+from q8codec.verify.contradictions import contradictions
 from q8codec.verify.holes import find_zeros, trailing_notes
-from q8codec.verify.metadata import is_cut_at_nul, is_stamp
-from q8codec.verify.pairing import Pairing, pair_models
+from q8codec.verify.keys import judge_keys
+from q8codec.verify.pairing import pair_models
 from q8codec.verify.report import TensorReport, VerifyReport
 
 NOT_GGUF = "bare blocks are not a GGUF file"
@@ -65,38 +65,18 @@ def _alone(model: Source, threads: int | None, progress: Progress | None) -> _Fi
     return found
 
 
-def _compare_keys(pairing: Pairing, found: _Findings) -> None:
-    """Every key should be a copy of a GGUF source's, or what a Hugging Face source decides."""
-    old, new = pairing.old.entries, pairing.new.entries
-    changes = pairing.key_changes()
-    for change in changes:
-        key, reshaped = change.key, change.key.removeprefix(ORIGINAL_SHAPE_PREFIX)
-        records_the_sources_shape = (
-            change.change == "added"
-            and reshaped != key
-            and reshaped in pairing.old.tensors
-            and pairing.new.shapes.get(reshaped) == pairing.old.tensors[reshaped].shape
-        )
-        if is_stamp(key) or records_the_sources_shape:
-            found.notes.append(str(change))
-        elif change.change == "changed" and is_cut_at_nul(old[key], new[key]):
-            found.notes.append(f"{change}; llama-quantize cuts text at a NUL")
-        else:
-            found.failures.append(str(change))
-    found.matching_keys = len(old.keys() - {change.key for change in changes})
-
-
 def _against(
     model: Source, source: Source, threads: int | None, progress: Progress | None
 ) -> _Findings:
     pairing = pair_models(source, model)
-    old, new = pairing
+    old, new = pairing.expected, pairing.actual
     if old.tensors and not pairing.shared:
         raise DataError(
             f"{model.place} and {source.place} share no tensor name; if a converter renamed"
             " them, give its unquantized GGUF as the source, or the folder with config.json"
         )
-    weighted = any(key.startswith(IMATRIX_PREFIX) for key in new.entries)
+    keys = judge_keys(pairing)
+    weighted = any(key.startswith(IMATRIX_PREFIX) for key in new.metadata)
     keep = min(BLOCKS_TO_KEEP, _BLOCKS_TO_KEEP_IN_ALL // max(len(new.tensors), 1))
 
     def plan(name: str) -> tensors.Verification[Any] | TensorReport:
@@ -106,7 +86,7 @@ def _against(
         if not pairing.shapes_agree(name):
             detail = f"the shape is {tensor.shape}, the source's {origin.shape}"
             return tensors.report_on(tensor, "failed", detail)
-        tolerance = old.tolerances.get(name, 0)
+        tolerance = pairing.tolerances.get(name, 0)
         return tensors.against(
             tensor, origin, tolerance=tolerance, weighted=weighted, blocks_to_keep=keep
         )
@@ -115,8 +95,9 @@ def _against(
         _reports(list(map(plan, new.tensors)), threads, progress), notes=pairing.notes
     )
     found.failures += [f"tensor {name!r} of the source is missing" for name in pairing.removed]
-    if source.format == Format.GGUF or old.is_converted:
-        _compare_keys(pairing, found)
+    found.failures += keys.failures
+    found.notes += keys.notes
+    found.matching_keys = keys.matching
     return found
 
 
@@ -125,6 +106,7 @@ def _verdict(
 ) -> VerifyReport:
     failed = [each for each in found.tensors if each.status in ("failed", "unchecked")]
     failures = [f"tensor {each.name!r}: {each.detail}" for each in failed] + found.failures
+    failures += contradictions(model)
     inexact = [each.name for each in found.tensors if each.status in _SOUND_BUT_INEXACT]
     is_exact = not (failures or inexact) if has_source else None
     if exact and inexact:
