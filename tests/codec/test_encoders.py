@@ -74,9 +74,9 @@ def test_the_bytes_are_llama_cpps_unless_it_cannot_hold_the_values(name, weighte
 
 
 @pytest.mark.llama
-@pytest.mark.parametrize("name", ["Q2_K", "Q4_K", "Q5_K", "Q4_1"])
-def test_factors_that_overflow_and_roundings_that_wrap_are_llama_cpps(name):
-    """Both need a nearly constant group in which one or two values matter, and are rare then."""
+@pytest.mark.parametrize("name", ["Q2_K", "Q4_K", "Q5_K"])
+def test_factors_that_overflow_their_fields_are_llama_cpps(name):
+    """A nearly constant group in which one or two values matter can get a negative scale."""
     x = normal(512, 24, 1) + np.ldexp(
         normal(512, 24, 32, seed=1), -(np.arange(512) % 24)[:, None, None]
     )
@@ -84,6 +84,16 @@ def test_factors_that_overflow_and_roundings_that_wrap_are_llama_cpps(name):
     importance = np.exp(normal(768, seed=2)) * (normal(768, seed=3) > 1.5)
     expected = llama_cpp.encode(x, name, importance)
     assert encode(x, type=name, importance=importance).tobytes() == expected.tobytes()
+
+
+@pytest.mark.llama
+def test_roundings_that_wrap_are_llama_cpps():
+    """A line through the few values that matter puts the others millions of steps away."""
+    x, matters = normal(512, 768), normal(768, seed=3) > 1.5
+    x = np.where(matters, np.ldexp(x, -(np.arange(512) % 26)[:, None]) - 1, -2 - np.abs(x))
+    importance = np.exp(normal(768, seed=2)) * np.where(matters, 1, 1e-15)
+    expected = llama_cpp.encode(x, "Q4_1", importance)
+    assert encode(x, type="Q4_1", importance=importance).tobytes() == expected.tobytes()
 
 
 @each_type

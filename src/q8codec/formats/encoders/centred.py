@@ -14,7 +14,7 @@ from q8codec.formats.encoders.rounding import (
     quick_level,
     zero_where,
 )
-from q8codec.jit.series import Series
+from q8codec.jit.strands import Strands
 from q8codec.jit.vector import BOOL, F32, I32, Vec
 
 _TENTHS = 9  # the peak is tried at levels up to this many tenths either side of -reach
@@ -36,7 +36,7 @@ class Sums(NamedTuple):
 class BestScale:
     """The best of the levels tried so far. A greater merit means a smaller error."""
 
-    def __init__(self, x: Series) -> None:
+    def __init__(self, x: Strands) -> None:
         self.scale, self._merit = x.variable(), x.variable()
 
     def consider(self, sums: Sums, is_first: Vec | None = None) -> Vec:
@@ -50,7 +50,7 @@ class BestScale:
         return better
 
 
-def level_sums(weights: Series, weighted: Series, level_of: Callable[[Vec], Vec]) -> Sums:
+def level_sums(weights: Strands, weighted: Strands, level_of: Callable[[Vec], Vec]) -> Sums:
     """`weighted` holds each weight times its value."""
     cross, square = weights.variable(), weights.variable()
     with weights.loop() as i:
@@ -66,7 +66,7 @@ def tenths_tried(trial: Vec, most: int) -> Vec:
     return zero_where(trial.equals(0), tenths).to(F32) * 0.1
 
 
-def search_scale(x: Series, weights: Series, reach: int, codes: Series) -> Vec:
+def search_scale(x: Strands, weights: Strands, reach: int, codes: Strands) -> Vec:
     """ggml's make_qx_quants: try nineteen multipliers."""
     program, top = x.program, peak(x)
     weighted = x.another().fill(lambda i: weights[i] * x[i])
@@ -88,7 +88,7 @@ def search_scale(x: Series, weights: Series, reach: int, codes: Series) -> Vec:
     )
 
 
-def _unless_negligible(top: Vec, scale: Vec, codes: Series, code: Callable[[Vec], Vec]) -> Vec:
+def _unless_negligible(top: Vec, scale: Vec, codes: Strands, code: Callable[[Vec], Vec]) -> Vec:
     negligible = abs(top) < NEGLIGIBLE
     kept = zero_where(negligible, top.view(I32).like(-1))
     codes.fill(lambda i: code(i) & kept)
@@ -96,9 +96,9 @@ def _unless_negligible(top: Vec, scale: Vec, codes: Series, code: Callable[[Vec]
 
 
 def descend(
-    x: Series,
-    weights: Series,
-    levels: Series,
+    x: Strands,
+    weights: Strands,
+    levels: Strands,
     start: Sums,
     level_near: Callable[[Vec], Vec],
     may_move: Callable[[Sums, Sums], Vec],
@@ -130,7 +130,7 @@ def descend(
     return Sums(cross.value, square.value).scale()
 
 
-def descend_to_scale(x: Series, reach: int, codes: Series) -> Vec:
+def descend_to_scale(x: Strands, reach: int, codes: Strands) -> Vec:
     """ggml's make_q3_quants: put the peak at -reach, then move single levels."""
     top, weights = peak(x), x.map(lambda value: value * value)
     multiplier = -reach / top

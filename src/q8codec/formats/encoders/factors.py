@@ -6,20 +6,20 @@ A group's scale can be negative, and its byte then exceeds `top`.
 
 from q8codec.formats.encoders.centred import descend, level_sums, tenths_tried
 from q8codec.formats.encoders.rounding import NEGLIGIBLE, nearest, zero_where
-from q8codec.jit.series import Series
+from q8codec.jit.strands import Strands
 from q8codec.jit.vector import F32, Vec
 
 _TENTHS = 4  # the greatest is tried at factors up to this many tenths either side of `top`
 
 
-def _greatest(x: Series) -> Vec:
+def _greatest(x: Strands) -> Vec:
     greatest = x.variable()
     with x.loop() as i:
         greatest.value = x[i].at_least(greatest.value)
     return greatest.value
 
 
-def round_factors(x: Series, top: int, factors: Series) -> Vec:
+def round_factors(x: Strands, top: int, factors: Strands) -> Vec:
     """The greatest gets the factor `top`."""
     greatest = _greatest(x)
     multiplier = (greatest > 0).where(top / greatest, 0)
@@ -27,7 +27,7 @@ def round_factors(x: Series, top: int, factors: Series) -> Vec:
     return greatest / top
 
 
-def search_factors(x: Series, weights: Series, top: int, factors: Series) -> Vec:
+def search_factors(x: Strands, weights: Strands, top: int, factors: Strands) -> Vec:
     """ggml's make_qp_quants: try nine multipliers, then move single factors."""
     program, greatest = x.program, _greatest(x)
 

@@ -8,13 +8,13 @@ from q8codec.formats.encoders.tile import Tile
 from q8codec.formats.encoders.uneven import nearest_code, search_uneven_scale
 from q8codec.formats.encoders.weights import block_spread, scaled_importances, squares
 from q8codec.formats.writer import BlockWriter, pack
-from q8codec.jit.series import Series
+from q8codec.jit.strands import Strands
 from q8codec.jit.vector import F32, I32, Vec
 
 _GROUP = 32
 
 
-def _group_scales(tile: Tile) -> Series:
+def _group_scales(tile: Tile) -> Strands:
     values = tile.values
     if tile.is_weighted:
         weights_of = scaled_importances(tile, _GROUP, block_spread(tile, 2))

@@ -30,8 +30,8 @@ from q8codec.formats.encoders.weights import (
     squares,
 )
 from q8codec.formats.writer import BlockWriter, pack
-from q8codec.jit.series import Series
 from q8codec.jit.shuffles import concatenated
+from q8codec.jit.strands import Strands
 from q8codec.jit.vector import F32, I32, Vec
 
 _BLOCK = 256
@@ -56,17 +56,17 @@ def _round_centred(tile: Tile, scale: Vec, reach: int, factor: Callable[[Vec], V
         )
 
 
-def _centred_scales(tile: Tile, search: Callable[[Vec, Series, Series], Vec]) -> Series:
+def _centred_scales(tile: Tile, search: Callable[[Vec, Strands, Strands], Vec]) -> Strands:
     """Each group's scale, from `search(group, values, codes)`."""
     scales = tile.values.another(length=_BLOCK // _SMALL_GROUP)
     with scales.loop() as group:
-        x, codes = (series.part(group, _SMALL_GROUP) for series in (tile.values, tile.codes))
+        x, codes = (strands.part(group, _SMALL_GROUP) for strands in (tile.values, tile.codes))
         scales[group] = search(group, x, codes)
         tile.require_finite(scales[group])
     return scales
 
 
-def _q3_k_scale(tile: Tile, factors: Series) -> Vec:
+def _q3_k_scale(tile: Tile, factors: Strands) -> Vec:
     scales = _centred_scales(tile, lambda group, x, codes: descend_to_scale(x, 4, codes))
     top = peak(scales)
     multiplier, is_zero = -32 / top, top.equals(0)
@@ -76,11 +76,11 @@ def _q3_k_scale(tile: Tile, factors: Series) -> Vec:
     return zero_where(is_zero, 1 / multiplier)
 
 
-def _weighted_q3_k_scale(tile: Tile, factors: Series) -> Vec:
+def _weighted_q3_k_scale(tile: Tile, factors: Strands) -> Vec:
     weights_of = scaled_importances(tile, _SMALL_GROUP, block_spread(tile, 2))
     totals = factors.another(F32)
 
-    def search(group: Vec, x: Series, codes: Series) -> Vec:
+    def search(group: Vec, x: Strands, codes: Strands) -> Vec:
         weights = weights_of(group)
         totals[group] = weights.total(lambda i: weights[i])
         return search_scale(x, weights, 4, codes)
@@ -119,7 +119,7 @@ class _WithMinimums(NamedTuple):
     plain_weights: Callable[[Tile, int], WeightsOf]  # these two are for use without importances
     plain_sweep: Sweep
     # Without importances and with them: how factors that are too large end up in their fields.
-    cuts: tuple[Callable[[Series], None], Callable[[Series], None]]
+    cuts: tuple[Callable[[Strands], None], Callable[[Strands], None]]
 
     def choose(self, tile: Tile) -> None:
         size, groups = self.size, _BLOCK // self.size
@@ -161,18 +161,18 @@ class _WithMinimums(NamedTuple):
             _round_again(tile, size, group, step, code)
 
 
-def _saturate(factors: Series) -> None:
+def _saturate(factors: Strands) -> None:
     factors.fill(lambda i: factors[i].minimum(63))
 
 
-def _spill_into_minimums(factors: Series) -> None:
+def _spill_into_minimums(factors: Strands) -> None:
     """A group's two factors share a byte, so the high bits of the first run into the second."""
     for_scale, for_minimum = factors.part(0, 16), factors.part(1, 16)
     for_minimum.fill(lambda i: (for_minimum[i] | for_scale[i] >> 4) & 15)
     for_scale.fill(lambda i: for_scale[i] & 15)
 
 
-def _spill_into_last_groups(factors: Series) -> None:
+def _spill_into_last_groups(factors: Strands) -> None:
     """The high bits of the first four groups' factors run into those of the last four."""
     with factors.program.loop(2) as half, factors.program.loop(4) as i:
         eight = factors.part(half, 8)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from q8codec.formats.encoder import Encoder
-from q8codec.formats.encoders.tile import Importances, Pack, Source, Tile
+from q8codec.formats.encoders.tile import ImportanceRow, Operands, Pack, Tile
 from q8codec.formats.floats import Float
 from q8codec.formats.format import BlockFormat
 from q8codec.jit.kernel import kernel
@@ -25,10 +25,10 @@ class Steps(NamedTuple):
     registers: int = 4
 
 
-def _encode(program: Program, steps: Steps, source: Source, packed: Address) -> None:
+def _encode(program: Program, steps: Steps, operands: Operands, packed: Address) -> None:
     lanes = steps.registers * program.target.float_lanes
-    with program.loop(source.blocks, lanes) as first:
-        tile = Tile(program, steps.format, source, first, lanes)
+    with program.loop(operands.blocks, lanes) as first:
+        tile = Tile(program, steps.format, operands, first, lanes)
         steps.choose(tile)
         tile.write(packed, steps.pack)
 
@@ -38,7 +38,7 @@ def encode_plain(
     program: Program, values: Address, packed: Address, blocks: Int64, *, steps: Steps, form: Float
 ) -> None:
     """Stops at the first block that it refuses."""
-    _encode(program, steps, Source(values, form, blocks, None), packed)
+    _encode(program, steps, Operands(values, form, blocks, None), packed)
 
 
 @kernel
@@ -46,7 +46,7 @@ def encode_fused(
     program: Program, values: Address, packed: Address, blocks: Int64, *, steps: Steps, form: Float
 ) -> None:
     with program.fusing():
-        _encode(program, steps, Source(values, form, blocks, None), packed)
+        _encode(program, steps, Operands(values, form, blocks, None), packed)
 
 
 @kernel
@@ -63,8 +63,8 @@ def encode_weighted(
     form: Float,
 ) -> None:
     """Stops at the first block that it refuses."""
-    source = Source(values, form, blocks, Importances(importances, row_blocks, first_block))
-    _encode(program, steps, source, packed)
+    operands = Operands(values, form, blocks, ImportanceRow(importances, row_blocks, first_block))
+    _encode(program, steps, operands, packed)
 
 
 def _as_float32(importance: NDArray[Any]) -> NDArray[np.float32]:

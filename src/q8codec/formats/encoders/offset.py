@@ -11,7 +11,7 @@ from q8codec.formats.encoders.rounding import (
     zero_unless_finite,
     zero_where,
 )
-from q8codec.jit.series import Series
+from q8codec.jit.strands import Strands
 from q8codec.jit.vector import F32, Vec
 
 
@@ -34,7 +34,7 @@ class Line(NamedTuple):
     minimum: Vec
 
 
-def search_line(x: Series, weights: Series, top: int, sweep: Sweep, codes: Series) -> Line:
+def search_line(x: Strands, weights: Strands, top: int, sweep: Sweep, codes: Strands) -> Line:
     """ggml's make_qkx2_quants and make_qkx3_quants. Leaves the levels in `codes`."""
     program, levels = x.program, x.another()
     least, greatest = least_and_greatest(x)
@@ -59,6 +59,7 @@ def search_line(x: Series, weights: Series, top: int, sweep: Sweep, codes: Serie
                 for total, term in zip(sums, terms, strict=True):
                     total.value += term
 
+        # A line through a few close values can put the least so far off that ggml's rounding wraps.
         wraps = (abs(multiplier * (least - origin)) > ROUNDING_REACH).any()
         with program.either(wraps) as (rarely, usually):
             with rarely:

@@ -2,7 +2,7 @@
 
 from q8codec.formats.floats import FP32_INFINITY, float_bits, magnitude_bits
 from q8codec.jit.program import Program
-from q8codec.jit.series import Series
+from q8codec.jit.strands import Strands
 from q8codec.jit.vector import F32, I32, Vec
 
 NEGLIGIBLE = 1e-15  # a group whose magnitudes are all under this counts as zeros
@@ -49,7 +49,7 @@ def inverse(x: Vec) -> Vec:
     return zero_where(x.equals(0), 1 / x)
 
 
-def peak(x: Series) -> Vec:
+def peak(x: Strands) -> Vec:
     """The first item of the greatest magnitude, with its sign."""
     magnitude, found = x.variable(), x.variable()
     with x.loop() as i:
@@ -59,7 +59,7 @@ def peak(x: Series) -> Vec:
     return found.value
 
 
-def least_and_greatest(x: Series) -> tuple[Vec, Vec]:
+def least_and_greatest(x: Strands) -> tuple[Vec, Vec]:
     least, greatest = x.program.variable(x[0]), x.program.variable(x[0])
     with x.loop() as i:
         least.value = x[i].at_most(least.value)

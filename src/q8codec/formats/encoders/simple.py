@@ -16,11 +16,11 @@ from q8codec.formats.encoders.rounding import (
 from q8codec.formats.encoders.tile import Tile
 from q8codec.formats.encoders.weights import row_spread, scaled_importances
 from q8codec.formats.writer import BlockWriter, pack
-from q8codec.jit.series import Series
+from q8codec.jit.strands import Strands
 from q8codec.jit.vector import I32, Vec
 
 
-def _weights(tile: Tile) -> Series:
+def _weights(tile: Tile) -> Strands:
     return scaled_importances(tile, tile.values.length, row_spread(tile))(0)
 
 

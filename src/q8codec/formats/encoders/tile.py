@@ -17,7 +17,7 @@ from q8codec.formats.floats import (
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.writer import BlockWriter
 from q8codec.jit.program import Address, Program, Table
-from q8codec.jit.series import Series
+from q8codec.jit.strands import Strands
 from q8codec.jit.vector import I8, I32, I64, Kind, Vec, joined, lane_numbers
 
 # No type can hold a value this large, and below it no sum of ggml's own weights overflows.
@@ -28,7 +28,7 @@ _PREFETCH_BYTES = 8192
 Pack: TypeAlias = Callable[..., None]
 
 
-class Importances(NamedTuple):
+class ImportanceRow(NamedTuple):
     """A row of float32 importances, and where in a row the kernel's first block is."""
 
     start: Address
@@ -36,13 +36,13 @@ class Importances(NamedTuple):
     first_block: Vec
 
 
-class Source(NamedTuple):
+class Operands(NamedTuple):
     """What a kernel encodes."""
 
     start: Address
     form: Float
     blocks: Vec
-    importances: Importances | None
+    importances: ImportanceRow | None
 
 
 class Tile:
@@ -53,28 +53,28 @@ class Tile:
     """
 
     def __init__(
-        self, program: Program, format: BlockFormat, source: Source, first: Vec, lanes: int
+        self, program: Program, format: BlockFormat, operands: Operands, first: Vec, lanes: int
     ) -> None:
-        self.program, self.is_weighted = program, source.importances is not None
-        self._format, self.source, self.first = format, source, first
-        self._count = (source.blocks - first).minimum(lanes)
+        self.program, self.is_weighted = program, operands.importances is not None
+        self._format, self.operands, self.first = format, operands, first
+        self._count = (operands.blocks - first).minimum(lanes)
         self._scales: dict[str, Table] = {}
-        self.values = Series.empty(program, format.block_values, lanes)
+        self.values = Strands.empty(program, format.block_values, lanes)
         self.codes = self.values.another(I32)
-        self.factors: Series | None = None
+        self.factors: Strands | None = None
 
-        block_bytes = format.block_values * source.form.size
+        block_bytes = format.block_values * operands.form.size
         blocks = lane_numbers(program.builder, lanes).to(I64).minimum(self._count - 1)
         ahead = max(_PREFETCH_BYTES, lanes * block_bytes)
-        start = source.start + first * block_bytes
-        self.gather(self.values, start, blocks * block_bytes, source.form, ahead)
+        start = operands.start + first * block_bytes
+        self.gather(self.values, start, blocks * block_bytes, operands.form, ahead)
         largest = program.variable(program.constant(I32, 0, lanes))
         with self.values.loop() as i:
             largest.value = largest.value.maximum(magnitude_bits(self.values[i]))
         self._fault = program.variable((largest.value >= float_bits(_MAGNITUDE_LIMIT)).to(I32))
 
     def gather(
-        self, target: Series, start: Address, offsets: Vec, form: Float, ahead: int = 0
+        self, target: Strands, start: Address, offsets: Vec, form: Float, ahead: int = 0
     ) -> None:
         """Fill each lane from its offset. With `ahead`, prefetch what lies that much further on."""
         table = self.program.table(offsets)

@@ -5,7 +5,7 @@ from q8codec.formats.encoders.centred import BestScale, Sums
 from q8codec.formats.encoders.rounding import NEGLIGIBLE, peak, zero_where
 from q8codec.jit.lookup import look_up_bytes
 from q8codec.jit.program import Program
-from q8codec.jit.series import Series
+from q8codec.jit.strands import Strands
 from q8codec.jit.vector import F32, I8, I32, Vec
 
 _LEVELS = codebook("iq4_nl").ravel().tolist()
@@ -32,7 +32,7 @@ def nearest_code(program: Program, position: Vec) -> Vec:
     return _nearest(program, position)[0]
 
 
-def search_uneven_scale(x: Series, weights: Series) -> Vec:
+def search_uneven_scale(x: Strands, weights: Strands) -> Vec:
     """The search in ggml's quantize_row_iq4_nl_impl."""
     program, top, best = x.program, peak(x), BestScale(x)
 

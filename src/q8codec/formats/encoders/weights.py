@@ -6,14 +6,14 @@ from typing import TypeAlias
 from q8codec.formats.encoders.tile import Tile
 from q8codec.formats.floats import FLOAT32
 from q8codec.jit.program import Table
-from q8codec.jit.series import ITEM_BYTES, Series
+from q8codec.jit.strands import ITEM_BYTES, Strands
 from q8codec.jit.vector import F32, I64, Vec, lane_numbers
 
 # Given the number of a group within its block, the weights of its values.
-WeightsOf: TypeAlias = Callable[[Vec | int], Series]
+WeightsOf: TypeAlias = Callable[[Vec | int], Strands]
 
 
-def _sum_of_squares(x: Series) -> Vec:
+def _sum_of_squares(x: Strands) -> Vec:
     return x.total(lambda i: x[i] * x[i])
 
 
@@ -28,7 +28,7 @@ def magnitudes(tile: Tile, size: int) -> WeightsOf:
 def raised_magnitudes(tile: Tile, size: int) -> WeightsOf:
     """Each magnitude plus its group's root mean square."""
 
-    def of_group(group: Vec | int) -> Series:
+    def of_group(group: Vec | int) -> Strands:
         x = tile.values.part(group, size)
         root_mean_square = (_sum_of_squares(x) / size).sqrt()
         return x.map(lambda value: root_mean_square + abs(value))
@@ -37,12 +37,12 @@ def raised_magnitudes(tile: Tile, size: int) -> WeightsOf:
 
 
 def importances(tile: Tile, size: int) -> WeightsOf:
-    assert tile.source.importances
-    start, row_blocks, first_block = tile.source.importances
+    assert tile.operands.importances
+    start, row_blocks, first_block = tile.operands.importances
     places = tile.for_each_lane(I64, lambda block: (first_block + block) % row_blocks)
     offsets = places * (tile.values.length * FLOAT32.size)
 
-    def of_group(group: Vec | int) -> Series:
+    def of_group(group: Vec | int) -> Strands:
         found = tile.values.another(length=size)
         tile.gather(found, start + group * (size * FLOAT32.size), offsets, FLOAT32)
         return found
@@ -54,7 +54,7 @@ def scaled_importances(tile: Tile, size: int, spread: Vec) -> WeightsOf:
     """importance * sqrt(spread + value * value)"""
     importances_of = importances(tile, size)
 
-    def of_group(group: Vec | int) -> Series:
+    def of_group(group: Vec | int) -> Strands:
         x, found = tile.values.part(group, size), importances_of(group)
         return found.fill(lambda i: found[i] * (spread + x[i] * x[i]).sqrt())
 
@@ -68,20 +68,23 @@ def block_spread(tile: Tile, multiple: int) -> Vec:
 
 def row_spread(tile: Tile) -> Vec:
     """The mean square of the row that each block is in. The kernel must be given whole rows."""
-    program, source, lanes = tile.program, tile.source, tile.values.lanes
-    assert source.importances
-    row_blocks, block_bytes = source.importances.row_blocks, tile.values.length * source.form.size
+    program, operands, lanes = tile.program, tile.operands, tile.values.lanes
+    assert operands.importances
+    row_blocks, block_bytes = (
+        operands.importances.row_blocks,
+        tile.values.length * operands.form.size,
+    )
     # These sums too run in order, so each lane takes a row. They last until those rows are done.
     means = Table(program.scratch(lanes * ITEM_BYTES), F32)
     with program.when((tile.first % (row_blocks * lanes)).equals(0), rarely=False):
-        rows = ((source.blocks - tile.first) / row_blocks).minimum(lanes)
-        x = Series.empty(program, tile.values.length, program.target.float_lanes)
+        rows = ((operands.blocks - tile.first) / row_blocks).minimum(lanes)
+        x = Strands.empty(program, tile.values.length, program.target.float_lanes)
         with program.loop(rows, x.lanes) as first_row:
             numbers = (lane_numbers(program.builder, x.lanes).to(I64) + first_row).minimum(rows - 1)
             offsets, total = numbers * (row_blocks * block_bytes), x.variable()
             with program.loop(row_blocks) as block:
-                start = source.start + (tile.first + block) * block_bytes
-                tile.gather(x, start, offsets, source.form)
+                start = operands.start + (tile.first + block) * block_bytes
+                tile.gather(x, start, offsets, operands.form)
                 with x.loop() as i:
                     total.value += x[i] * x[i]
             means.put(first_row, total.value / (row_blocks * x.length).to(F32))

@@ -1,4 +1,4 @@
-"""Sequences of numbers side by side, one to a lane, so that scalar steps run on many at once."""
+"""Strands: a sequence of numbers in each lane, so that scalar steps run on many at once."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -13,8 +13,8 @@ ITEM_BYTES = 4
 
 
 @dataclass(frozen=True)
-class Series:
-    """`length` vectors of 32-bit items on the stack. `series[i]` is item i of every lane."""
+class Strands:
+    """`length` vectors of 32-bit items on the stack. `strands[i]` is item i of every lane."""
 
     program: Program
     home: Address
@@ -27,7 +27,7 @@ class Series:
         return cls(program, program.scratch(length * lanes * ITEM_BYTES), length, lanes, kind)
 
     def another(self, kind: Kind = F32, length: int | None = None) -> Self:
-        """An empty series with as many lanes, and by default as many items."""
+        """Empty strands with as many lanes, and by default as many items."""
         return self.empty(self.program, length or self.length, self.lanes, kind)
 
     def address(self, item: Vec | int, lane: Vec | int = 0) -> Address:
@@ -52,7 +52,7 @@ class Series:
         return self
 
     def map(self, function: Callable[[Vec], Vec]) -> Self:
-        """A new series of floats."""
+        """New strands of floats."""
         return self.another().fill(lambda i: function(self[i]))
 
     def variable(self, initial: float = 0.0) -> Variable:
@@ -67,7 +67,7 @@ class Series:
         return total.value
 
     def gather(self, load: Callable[[Vec, Vec, int], Vec]) -> None:
-        """Fill the series a square at a time. `load(lane, first, count)` gives a lane's items."""
+        """Fill the strands a square at a time. `load(lane, first, count)` gives a lane's items."""
         side = self.program.target.float_lanes
         with self.program.loop(self.lanes, side) as lane, self.program.loop(self.length, side) as i:
             square = transposed([load(lane + k, i, side) for k in range(side)])
