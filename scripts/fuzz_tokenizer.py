@@ -89,7 +89,7 @@ def exercise(edits, folders, scratch):
             )
         except Q8Error:
             return False
-    keys = plain(keys)
+    keys = plain(keys.metadata)
     assert len(set(keys["tokens"])) == len(keys["token_type"]) == 320
     assert all(0 <= id < 320 for key, id in keys.items() if key.endswith("_id"))
     return True

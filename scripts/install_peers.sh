@@ -4,14 +4,19 @@
 #
 #   llama/   llama.cpp b9222 from conda-forge: the oracle for bytes. It uses no AVX, so it is no
 #            peer for speed.
+#   older/   llama.cpp b8224 from conda-forge, for the programs that have not caught up
 #   newer/   the source of the newer llama.cpp that llama-cpp-python ships, with its converter
 #   native/  that source compiled for this CPU: the peer for speed, and the oracle for newer types
 set -euo pipefail
 peers=${Q8_PEERS:-$HOME/.cache/q8-peers}
 
-if [ ! -x "$peers/llama/bin/llama-quantize" ]; then
-  micromamba create --yes --quiet --prefix "$peers/llama" --channel conda-forge llama.cpp=9222
-fi
+from_conda_forge() {
+  if [ ! -x "$peers/$1/bin/llama-quantize" ]; then
+    micromamba create --yes --quiet --prefix "$peers/$1" --channel conda-forge "llama.cpp=$2"
+  fi
+}
+from_conda_forge llama 9222
+from_conda_forge older 8224
 
 if [ ! -d "$peers/newer" ]; then
   work=$(mktemp -d -p "$peers")

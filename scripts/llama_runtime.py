@@ -4,26 +4,31 @@
         print(model.text(model.generate(model.tokenize("The capital of France is"), 8)))
 
 `build` is "newer" (compiled by install_peers.sh) or "b9222". One process can use both.
+`opened` also takes "b8224".
 """
 
 import ctypes
 import functools
+import multiprocessing
 import os
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from ctypes import POINTER, c_bool, c_char_p, c_float, c_int32, c_size_t, c_void_p
+from multiprocessing.managers import BaseManager
 
 import numpy as np
 
 from llama_cpp import installed
 
-BUILDS = {"b9222": "llama/lib/libllama.so", "newer": "native/bin/libllama.so"}
+LIBRARIES = {"b8224": "older/lib", "b9222": "llama/lib", "newer": "native/bin"}
+BUILDS = ("b9222", "newer")  # which know every family
+OLDER = "b8224"
 POOLING_OF_THE_FILE, NO_POOLING = -1, 0
 FLOAT32 = 0
 FRAMING = ("bos", "eos", "sep")
 WARNING = 3  # ggml's log level
 
 # The members of llama.h's two structures of parameters, up to the last one that is set here.
-# A name that ends in + is only in the newer build, and one that ends in - only in b9222.
+# A name that ends in + is only in the newer build, and one that ends in - only in the other two.
 MODEL_PARAMETERS = (
     (c_void_p, "devices tensor_buft_overrides"),
     (c_int32, "n_gpu_layers split_mode load_mode+ lazy_mode+ main_gpu"),
@@ -45,6 +50,7 @@ CONTEXT_PARAMETERS = (
     (c_void_p, "abort_callback abort_callback_data"),
     (c_bool, "embeddings"),
 )
+AFTER_OLDER = ("n_rs_seq", "ctx_type")
 
 
 class _Batch(ctypes.Structure):
@@ -60,7 +66,7 @@ def _parameters(members, build):
         (name.rstrip("+-"), kind)
         for kind, names in members
         for name in names.split()
-        if not name.endswith(absent)
+        if not name.endswith(absent) and not (build == OLDER and name in AFTER_OLDER)
     ]
     later_members = ("rest", ctypes.c_char * 256)  # which keep llama.cpp's defaults
     return type("Parameters", (ctypes.Structure,), {"_fields_": [*fields, later_members]})
@@ -77,7 +83,7 @@ def _log(level, text, _):
 
 @functools.cache
 def _library(build):
-    llama = ctypes.CDLL(str(installed(BUILDS[build])))
+    llama = ctypes.CDLL(str(installed(f"{LIBRARIES[build]}/libllama.so")))
     of_model = _parameters(MODEL_PARAMETERS, build)
     of_context = _parameters(CONTEXT_PARAMETERS, build)
     handle, floats = c_void_p, POINTER(c_float)
@@ -135,6 +141,9 @@ class Model:
         return self
 
     def __exit__(self, *_):
+        self.close()
+
+    def close(self):
         self._llama.llama_model_free(self._model)
 
     def tokenize(self, text, *, add_special=True, parse_special=True):
@@ -234,3 +243,23 @@ class Model:
 
 def _copy(floats, *shape):
     return np.ctypeslib.as_array(floats, shape).copy()
+
+
+class _OlderProcess(BaseManager):
+    """b8224's libraries have the names of b9222's, so one process would mix them up."""
+
+
+_OlderProcess.register("Model", Model)
+
+
+@functools.cache
+def _older_process():
+    process = _OlderProcess(ctx=multiprocessing.get_context("spawn"))
+    process.start()
+    return process
+
+
+def opened(path, *, build, **options):
+    """A `Model` for a `with` block, in any build. In b8224 it has its methods only."""
+    open_model = _older_process().Model if build == OLDER else Model
+    return closing(open_model(path, build=build, **options))

@@ -43,10 +43,18 @@ def editing(path):
     write_json(path, content)
 
 
-def metadata_of(folder, architecture="llama", **arguments):
+def _converted(folder, architecture, **arguments):
     config = json.loads((folder / "config.json").read_bytes())
     arguments = {"vocabulary_size": config["vocab_size"], "config": config} | arguments
     return tokenizer_metadata(LocalFolder(folder), architecture=architecture, **arguments)
+
+
+def metadata_of(folder, architecture="llama", **arguments):
+    return _converted(folder, architecture, **arguments).metadata
+
+
+def notes_of(folder, architecture="llama", **arguments):
+    return _converted(folder, architecture, **arguments).notes
 
 
 def plain(metadata):
@@ -252,21 +260,21 @@ def _llama2(
 ):
     real = _vocabulary("llama-spm")
     tokenizer = byte_fallback(real.tokens, merges_by_score(real.tokens, real.scores), prefix)
-    settings = LLAMA_ROLES | settings
+    settings = LLAMA_ROLES | {"around": "<s> $A"} | settings
     if phi3:
         markers = _vocabulary("phi-3").of_type(CONTROL)[3:]
         tokenizer.add_special_tokens(["<|endoftext|>"])
         tokenizer.add_special_tokens([AddedToken(text, rstrip=True) for text in markers])
         tokenizer.add_tokens([AddedToken("</s>", rstrip=True, normalized=False)])
         settings = settings | {"eos_token": "<|endoftext|>", "size": 32064}
-    save(folder, tokenizer, around="<s> $A", **settings)
+    save(folder, tokenizer, **settings)
     write_pieces(folder, real.tokens, real.scores, real.types)
     for name in {"tokenizer.json", "tokenizer.model"} - set(files):
         (folder / name).unlink()
     return folder
 
 
-def _gemma(folder, version):
+def _gemma(folder, version, pieces=True):
     """Gemma 3 has Gemma 4's vocabulary but for its markers, and lists white space as added."""
     real = _vocabulary("gemma-4")
     tokenizer = byte_fallback(real.tokens, real.merges, "never")
@@ -284,7 +292,8 @@ def _gemma(folder, version):
             for token, kind in zip(real.tokens, real.types, strict=True)
         ]
         scores = [-float(id) * (kind == NORMAL) for id, kind in enumerate(types)]
-        write_pieces(folder, real.tokens, scores, types, prefix=False)
+        if pieces:
+            write_pieces(folder, real.tokens, scores, types, prefix=False)
     roles = {f"{role}_token": f"<{role}>" for role in ("bos", "eos", "unk", "pad")}
     extra = {"extra_special_tokens": real.of_type(CONTROL)[4:]}
     return save(folder, tokenizer, around="<bos> $A", size=len(real.tokens), **roles, **extra)
@@ -300,13 +309,18 @@ def _with(write, *arguments, **keywords):
     return lambda folder: write(folder, *arguments, **keywords)
 
 
+CHAT = "{{ bos_token }} [INST]"
 # Mistral's, Tekken's, Phi-4's and Qwen3.5's vocabularies are not among llama.cpp's files, so
 # their steps run over the nearest vocabulary that is.
 FAMILIES = {
     "llama-2": Family(_llama2, recorded="llama-spm"),
     "llama-2-model": Family(_with(_llama2, files=["tokenizer.model"]), recorded="llama-spm"),
     "llama-2-json": Family(_with(_llama2, files=["tokenizer.json"]), recorded="llama-spm"),
-    "mistral": Family(_with(_llama2, "first", chat_template="{{ bos_token }} [INST]")),
+    "mistral": Family(_with(_llama2, "first", chat_template=CHAT)),
+    "phi-3.5": Family(
+        _with(_llama2, "first", ["tokenizer.json"], phi3=True, around="$A", chat_template=CHAT),
+        "phi3",
+    ),
     "mistral-base": Family(_with(_llama2, "first"), recorded="llama-spm"),
     "phi-3": Family(_with(_llama2, phi3=True), "phi3", "phi-3"),
     "llama-3": Family(_with(_llama3, ignore_merges=True), recorded="llama-bpe"),
@@ -317,6 +331,7 @@ FAMILIES = {
     "qwen2": Family(_with(_qwen, "QWEN2"), "qwen2", "qwen2"),
     "qwen3.5": Family(_with(_qwen, "QWEN35"), "qwen35", "qwen35"),
     "gemma-3": Family(_with(_gemma, 3), "gemma3"),
+    "gemma-3-json": Family(_with(_gemma, 3, pieces=False), "gemma3"),
     "gemma-4": Family(_with(_gemma, 4), "gemma4", "gemma-4"),
 }
 

@@ -62,7 +62,7 @@ def ours(root, name, dtype):
 
 
 def run(path, build, name, tokens=TOKENS, **options):
-    with llama_runtime.Model(path, build=build) as model:
+    with llama_runtime.opened(path, build=build) as model:
         return model.embeddings(tokens) if CASES[name].pooling else model.logits(tokens, **options)
 
 
@@ -144,6 +144,32 @@ def test_longrope_past_the_original_context(root, name, build):
     tokens = TOKENS * 8
     expected = seeded_models.run_in_transformers(root / name, tokens)
     assert relative_error(run(ours(root, name, "f32"), build, name, tokens), expected) < 1e-4
+
+
+# b8224 has no Gemma 4, no draft layers, no LongRoPE in a Llama, and one period for Gemma 3.
+NEWER_THAN_B8224 = ("qwen3.5", "qwen3.5-moe", "llama-longrope", "gemma3-period")
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if name not in NEWER_THAN_B8224 and "gemma4" not in name]
+)
+def test_an_older_llama_cpp_computes_the_same(root, name):
+    older, usual = (run(ours(root, name, "f32"), build, name) for build in ("b8224", "b9222"))
+    assert relative_error(older, usual) < 2e-5
+
+
+# Its loader passes over the settings that the other cases have, whichever converter wrote them.
+@pytest.mark.parametrize(
+    "name", ["llama", "mistral-window", "qwen2", "qwen3.5", "qwen3.5-moe", "phi3"]
+)
+def test_transformers_loads_the_same_model_from_the_file(root, name):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    file = ours(root, name, "f32").name
+    model = AutoModelForCausalLM.from_pretrained(root, gguf_file=file, dtype=torch.float32)
+    found = model(torch.tensor([TOKENS])).logits[0].detach().numpy()
+    assert relative_error(found, seeded_models.run_in_transformers(root / name, TOKENS)) < 2e-5
 
 
 def test_a_window_that_llama_cpp_ignores_matters_only_past_the_context_length(root):

@@ -4,6 +4,7 @@ import base64
 import os
 import random
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -13,10 +14,11 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizers import AddedToken
 
 import fuzz_tokenizer
-from q8codec import DamagedFileError, DataError, FileError
+from q8codec import DamagedFileError, DataError, FileError, convert_model
 from q8codec.files.gguf.metadata import stored, stored_strings
 from q8codec.files.gguf.schema import LITTLE, ValueType
 from q8codec.storage import json_files
+from support import ROOT
 from tokenizer_folders import (
     BYTE,
     CONTROL,
@@ -28,6 +30,7 @@ from tokenizer_folders import (
     character_map,
     editing,
     metadata_of,
+    notes_of,
     plain,
     tiny,
     write_json,
@@ -64,7 +67,7 @@ def test_each_key_has_the_type_that_llama_cpp_reads(kind, tmp_path):
         elif name.endswith(("_id", "_count")):
             assert entry.type == ValueType.U32
         else:
-            is_text = name in ("model", "pre", "metaspace.prepend_scheme")
+            is_text = name in ("model", "pre")
             assert entry.type == (ValueType.STRING if is_text else ValueType.BOOL)
 
 
@@ -134,6 +137,22 @@ def test_the_files_of_an_early_transformers_4(tmp_path):
     assert keys["token_type"][291:294] == [CONTROL, USER_DEFINED, UNUSED]
 
 
+@pytest.mark.parametrize(
+    "settings", [{"image_token": "hello"}, {"model_specific_special_tokens": {"a": "hello"}}]
+)
+def test_a_token_of_the_models_own_role_is_special(settings, tmp_path):
+    with editing(tiny("byte-level", tmp_path) / "tokenizer_config.json") as config:
+        config |= settings
+    assert types_of(keys_of(tmp_path))["hello"] == CONTROL
+
+
+def test_a_mentioned_token_keeps_its_flags(tmp_path):
+    mention = {"content": "word", "lstrip": True}
+    change(tiny("byte-level", tmp_path) / "tokenizer_config.json", "pad_token", mention)
+    with pytest.raises(DataError, match="no lstrip"):
+        metadata_of(tmp_path)
+
+
 def test_a_token_that_only_the_settings_mention_gets_the_next_id(tmp_path):
     change(tiny("byte-level", tmp_path) / "tokenizer_config.json", "pad_token", "[new]")
     keys = keys_of(tmp_path)
@@ -170,6 +189,43 @@ def test_ids_come_from_the_configs_where_the_tokenizer_names_none(tmp_path):
 def test_gemma_4_always_starts_with_bos(tmp_path):
     keys = keys_of(tiny("never", tmp_path, around="$A"), architecture="gemma4")
     assert (keys["model"], keys["add_bos_token"]) == ("gemma4", True)
+    change(tmp_path / "tokenizer.json", "model.vocab.a\n", 300)
+    with pytest.raises(DataError, match="joins a line break"):
+        metadata_of(tmp_path, "gemma4")
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "prefixes"),
+    [
+        ("first", {"chat_template": "chat"}, False),
+        ("first", {"chat_template": "chat", "around": "$A"}, False),
+        ("first", {"added": ["<|user|>"]}, False),
+        ("first", {"pad_token": "<pad>"}, True),
+        ("never", {}, False),
+        ("tokenizer.model", {"chat_template": "chat", "legacy": False}, False),
+        ("tokenizer.model", {"chat_template": "chat", "legacy": True}, True),
+    ],
+)
+def test_any_other_sentencepiece_tokenizer_is_llamas(kind, settings, prefixes, tmp_path):
+    keys = keys_of(tiny(kind, tmp_path, **settings))
+    assert (keys["model"], keys["add_space_prefix"], "merges" in keys) == ("llama", prefixes, False)
+
+
+def test_bert_tokenizer_lowercases_unless_its_settings_say_not(tmp_path):
+    tiny("wordpiece", tmp_path, tokenizer_class="BertTokenizer")
+    change(tmp_path / "tokenizer.json", "normalizer.lowercase", False)
+    with pytest.raises(DataError, match="the default of do_lower_case"):
+        metadata_of(tmp_path)
+    change(tmp_path / "tokenizer_config.json", "do_lower_case", False)
+    assert keys_of(tmp_path)["normalizer.lowercase"] is False
+
+
+def test_fix_mistral_regex_counts_only_for_a_large_vocabulary(tmp_path):
+    assert keys_of(tiny("byte-level", tmp_path, fix_mistral_regex=True))["pre"] == "gpt-2"
+    with editing(tmp_path / "tokenizer.json") as content:
+        content["model"]["vocab"] |= {str(id): id for id in range(262, 100_002)}
+    with pytest.raises(DataError, match="fix_mistral_regex in tokenizer_config"):
+        metadata_of(tmp_path, vocabulary_size=100_002)
 
 
 @pytest.mark.parametrize(
@@ -194,11 +250,56 @@ def test_a_pair_that_llama_server_cannot_write_matters_only_to_a_reranker(pair, 
         metadata_of(tmp_path, "bert", ranks_pairs=True)
 
 
+def test_robertas_class_frames_a_text_that_tokenizer_json_does_not(tmp_path):
+    assert not keys_of(tiny("roberta", tmp_path, around="$A"), architecture="bert")["add_bos_token"]
+    change(tmp_path / "tokenizer_config.json", "tokenizer_class", "RobertaTokenizerFast")
+    with pytest.raises(DataError, match="transformers 5 puts both"):
+        metadata_of(tmp_path, "bert")
+
+
 def test_a_character_map_that_keeps_line_breaks(tmp_path):
     kept = base64.b64encode(character_map("nfkc")).decode()
     change(tiny("unigram", tmp_path) / "tokenizer.json", "normalizer.precompiled_charsmap", kept)
     with pytest.raises(DataError, match="ends a word only at a space"):
         metadata_of(tmp_path)
+
+
+@pytest.mark.parametrize("kind", TINY_KINDS)
+def test_most_tokenizers_need_no_note(kind, tmp_path):
+    assert notes_of(tiny(kind, tmp_path)) == []
+
+
+@pytest.mark.parametrize("setting", ["lowercase", "strip_accents"])
+def test_the_note_on_a_cased_bert_names_the_llama_cpp_that_it_needs(setting, tmp_path):
+    change(tiny("wordpiece", tmp_path) / "tokenizer.json", f"normalizer.{setting}", False)
+    [note] = notes_of(tmp_path, "bert")
+    assert "pull request 24371" in note
+
+
+def test_the_note_on_a_space_at_the_end(tmp_path):
+    with editing(tiny("unigram", tmp_path) / "tokenizer.json") as content:
+        one_space = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
+        steps = [content["normalizer"], one_space]
+        content["normalizer"] = {"type": "Sequence", "normalizers": steps}
+        content["pre_tokenizer"] = content["pre_tokenizer"]["pretokenizers"][1]
+    assert "strip each text" in notes_of(tmp_path, "bert")[0]
+    change(tmp_path / "tokenizer_config.json", "tokenizer_class", "XLMRobertaTokenizer")
+    assert notes_of(tmp_path, "bert") == []
+
+
+def test_the_note_on_steps_that_transformers_5_replaces(tmp_path):
+    tiny("always", tmp_path, tokenizer_class="LlamaTokenizer", chat_template="chat")
+    assert "Version 5 puts none" in notes_of(tmp_path, config={"model_type": "llama"})[0]
+    assert notes_of(tmp_path, config={"model_type": "phi3"}) == []
+
+
+def test_the_summary_says_how_plain_text_differs_for_a_chat_model(tmp_path):
+    folder = shutil.copytree(ROOT / "fixtures/convert/tiny-llama", tmp_path / "model")
+    config = (folder / "config.json").read_bytes()
+    tiny("first", folder, chat_template="chat")
+    (folder / "config.json").write_bytes(config)
+    [note] = convert_model(folder, tmp_path / "model.gguf").notes
+    assert "Start any other text with a space" in note
 
 
 def templates_of(folder):
@@ -239,6 +340,8 @@ def test_files_saved_on_windows(encoding, tmp_path):
 
 JSON, CONFIG = "tokenizer.json", "tokenizer_config.json"
 SPLIT = {"type": "Split", "pattern": {"Regex": r"\d+"}, "behavior": "Isolated"}
+REPLACE = {"type": "Replace", "pattern": {"String": "a"}, "content": "b"}
+STRIP = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
 REFUSED_CHANGES = [
     ("byte-level", JSON, "normalizer", {"type": "NFKC"}, "NFKC + Split("),
     ("byte-level", JSON, "pre_tokenizer", SPLIT, r"d+) + BPE'"),
@@ -250,6 +353,9 @@ REFUSED_CHANGES = [
     ("byte-level", JSON, "post_processor", {"type": "Mine"}, "post_processor 'Mine'"),
     ("byte-level", CONFIG, "add_prefix_space", True, "add_prefix_space in tokenizer_config"),
     ("byte-level", CONFIG, "auto_map", {"AutoTokenizer": ["a.B", None]}, "never run"),
+    ("byte-level", JSON, "decoder", REPLACE, "decoder does \"Replace('a', 'b')"),
+    ("byte-level", CONFIG, "split_special_tokens", True, "spell out special tokens"),
+    ("byte-level", CONFIG, "fast_tokenizer_files", ["tokenizer.4.0.json"], "replaces a part"),
     ("byte-level", CONFIG, "eos_token", None, "no token that ends a text"),
     ("byte-level", CONFIG, "chat_template", {"a-b": "x", "a.b": "y"}, "'a.b' needs a short name"),
     ("byte-level", CONFIG, "chat_template", "a\0b", "holds a NUL"),
@@ -259,7 +365,8 @@ REFUSED_CHANGES = [
     ("byte-level", "generation_config.json", "eos_token_id", [1, 2, 3], "[1, 2, 3] all end"),
     ("first", JSON, "pre_tokenizer.split", True, "first, split)"),
     ("first", JSON, "model.byte_fallback", False, "first) + BPE"),
-    ("first", JSON, "model.vocab.a\n", 300, "joins a line break"),
+    ("first", JSON, "decoder.decoders.2", REPLACE, "ByteFallback + Replace('a', 'b')"),
+    ("first", JSON, "decoder.decoders.2", STRIP, "ByteFallback + Strip(' ', start 1)"),
     ("always", JSON, "model.vocab.lo", 300, "lacks a merge that makes 'lo'"),
     ("always", JSON, f"model.vocab.{'é' * 513}", 300, "limit of 512 characters"),
     ("always", JSON, "post_processor.special_tokens.<s>.ids", [1, 1], "several tokens before"),
@@ -270,6 +377,7 @@ REFUSED_CHANGES = [
     ("unigram", JSON, "model.vocab.9.0", "?", "has no token '▁'"),
     ("unigram", CONFIG, "add_prefix_space", False, "add_prefix_space in tokenizer_config"),
     ("wordpiece", JSON, "normalizer.handle_chinese_chars", False, "no handle_chinese_chars"),
+    ("wordpiece", JSON, "model.max_input_chars_per_word", 5, "(max_input_chars_per_word"),
     ("wordpiece", JSON, "post_processor", None, "always puts a token such as [CLS]"),
     ("wordpiece", CONFIG, "do_lower_case", False, "do_lower_case in tokenizer_config"),
 ]

@@ -13,7 +13,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers
 
 import q8codec
 from awkward_text import mixtures
-from llama_runtime import BUILDS, Model
+from llama_runtime import BUILDS, OLDER, opened
 from q8codec.convert.comparable import comparable_tokenizer
 from q8codec.convert.tokenizer.special import KNOWN_ENDS
 from support import ROOT
@@ -42,7 +42,9 @@ ON_THE_HUB = {
 }
 ENCODERS = ("minilm", "bert-cased", "roberta", "xlm-roberta", "multilingual-minilm")
 EVERY_FAMILY = [*FAMILIES, *(pytest.param(name, marks=pytest.mark.download) for name in ON_THE_HUB)]
-NEWER_ONLY = ("mistral", "o200k-whole-words", "bert-cased")
+EVERY_BUILD = (OLDER, *BUILDS)
+FEWER_BUILDS = {"gemma-4": BUILDS, "o200k-whole-words": ["newer"], "bert-cased": ["newer"]}
+NO_SPACE_AT_THE_START = ("mistral", "phi-3.5")
 WIDE_SPACES = ("\u00a0", "\u3000", "\u2028")
 
 
@@ -77,7 +79,7 @@ def vocabulary_file(folder, architecture="llama", name="model"):
 
 
 def loaded(folder, architecture="llama", build="newer", name="model"):
-    return Model(vocabulary_file(folder, architecture, name), build=build, vocabulary_only=True)
+    return opened(vocabulary_file(folder, architecture, name), build=build, vocabulary_only=True)
 
 
 def own_tokenizer(folder, *, pieces=False):
@@ -103,11 +105,13 @@ def disagreements(model, encode, texts):
 def test_awkward_text_gives_the_ids_of_the_models_own_tokenizer(name, folder_of):
     folder = folder_of(name)
     encode, added = own_tokenizer(folder, pieces=name == "mistral-base")
-    without = {"phi-3": WIDE_SPACES, "roberta": ["<mask>"]}.get(name, ())
+    without = {"phi-3": WIDE_SPACES, "phi-3.5": WIDE_SPACES, "roberta": ["<mask>"]}.get(name, ())
     texts = mixtures(1000, added, without=without)
     texts += [blank * count + "a" for blank in " \n\t" for count in range(70)]
+    if name in NO_SPACE_AT_THE_START:  # so these are chats, which start with a special token
+        texts = [added[-1] + text for text in texts]
     recorded = FAMILIES[name].recorded if name in FAMILIES else None
-    for build in ["newer"] if name in NEWER_ONLY else BUILDS:
+    for build in FEWER_BUILDS.get(name, EVERY_BUILD):
         with loaded(folder, architecture_of(name), build) as model:
             assert disagreements(model, encode, texts) == []
             for text, ids in recorded_tokens(recorded) if recorded else ():
@@ -126,7 +130,8 @@ def test_awkward_text_gives_the_ids_of_the_models_own_tokenizer(name, folder_of)
         ("tekken", "newer", "\u043d\u0430\u0414\u043e"),
         ("phi-4-mini", "newer", "\u043d\u0430\u0414\u043e"),
         ("gemma-3", "newer", "a▁▁b"),
-        ("mistral", "b9222", "Hello"),
+        ("mistral", "newer", "Hello"),
+        ("mistral-base", "newer", "</s>Hello"),
         pytest.param("minilm", "newer", "한국어", marks=pytest.mark.download),
         pytest.param("minilm", "newer", "a" * 101, marks=pytest.mark.download),
         pytest.param("roberta", "newer", "a <mask>", marks=pytest.mark.download),
@@ -187,11 +192,31 @@ def test_xlm_robertas_steps_as_transformers_4_saved_them(marked, tmp_path):
         assert disagreements(model, encode, mixtures(300, ["word", "<mask>"])) == []
 
 
-def test_mistrals_chat_is_right_in_the_older_build_too(folder_of):
-    encode, _ = own_tokenizer(folder_of("mistral"))
-    chat = "<s> [INST] Hi [/INST] Hello</s>[INST] More [/INST]"
-    with loaded(folder_of("mistral"), build="b9222") as model:
-        assert model.tokenize(chat) == encode(chat)
+@pytest.mark.parametrize("name", NO_SPACE_AT_THE_START)
+def test_plain_text_is_right_if_it_starts_with_a_space(name, folder_of):
+    encode, _ = own_tokenizer(folder_of(name))
+    texts = [text for text in mixtures(200) if text and text[0] != " "]
+    with loaded(folder_of(name), architecture_of(name)) as model:
+        assert [model.tokenize(f" {text}") for text in texts] == list(map(encode, texts))
+
+
+@pytest.mark.torch
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize(
+    "name", ["mistral", "phi-3.5", "gemma-3-json", "llama-3", "qwen2", "qwen3.5"]
+)
+def test_transformers_reads_the_same_tokenizer_from_the_file(name, folder_of, tmp_path):
+    from transformers import TokenizersBackend
+
+    architecture, path = architecture_of(name), tmp_path / "vocabulary.gguf"
+    keys = metadata_of(folder_of(name), architecture)
+    q8codec.write_gguf(path, {}, {"general.architecture": architecture} | keys)
+    theirs = TokenizersBackend.from_pretrained(tmp_path, gguf_file=path.name)
+    encode, added = own_tokenizer(folder_of(name))
+    texts = ["Hello world", "It's 12345 naïve\n\n  中文 🦙"]
+    if architecture != "phi3":  # for which it puts a space there, whatever the file says
+        texts.append(f"a{added[1]}b")
+    assert [theirs.encode(text) for text in texts] == list(map(encode, texts))
 
 
 @pytest.mark.torch
@@ -224,6 +249,8 @@ def test_a_fine_tune_as_transformers_saves_it(name, tokenizer_class, settings, f
     with editing(tmp_path / "config.json") as config:
         config["vocab_size"] = len(tokenizer) + 5
     texts = mixtures(500, added, without=WIDE_SPACES if name == "phi-3" else ())
+    if name == "llama-2-model":  # only a chat is exact, which starts with a special token
+        texts = [added[0] + text for text in texts]
     with loaded(tmp_path, architecture_of(name)) as model:
         assert disagreements(model, tokenizer.encode, texts) == []
         assert (model.chat_template(), model.chat_template("tool_use")) == ("a\n", "b")
@@ -243,7 +270,7 @@ def test_tekken_ignores_a_leftover_add_prefix_space(folder_of, tmp_path):
         assert disagreements(model, tokenizer.encode, mixtures(100)) == []
 
 
-@pytest.mark.parametrize("kind", sorted(set(TINY_KINDS) - {"where-missing"}))
+@pytest.mark.parametrize("kind", sorted(set(TINY_KINDS) - {"first", "where-missing"}))
 def test_tiny_tokenizers(kind, tmp_path):
     encode, added = own_tokenizer(tiny(kind, tmp_path))
     with loaded(tmp_path) as model:
@@ -256,8 +283,9 @@ def test_added_words(kind, tmp_path):
     words = ["he", "▁hello", "中文", "é", "a b", "word"]
     tiny(kind, tmp_path, added=[AddedToken(text, normalized=False) for text in words])
     encode, _ = own_tokenizer(tmp_path)
+    texts = ["<s>" * (kind == "first") + text for text in mixtures(300, words[2:])]
     with loaded(tmp_path) as model:
-        assert disagreements(model, encode, mixtures(300, words[2:])) == []
+        assert disagreements(model, encode, texts) == []
 
 
 def test_a_space_where_one_is_missing_differs_only_before_a_space(tmp_path):

@@ -84,12 +84,12 @@ def converted(
     general = {ARCHITECTURE_KEY: described.family.architecture, "general.type": "model"}
     folder = described.location.folder
     general |= sampling_defaults(folder)
-    tokenizer = described.tokenizer_keys() if with_tokenizer else {}
+    tokenizer, notes = described.tokenizer_keys() if with_tokenizer else ({}, [])
     model = _network(open_checkpoint(), described, draft=draft)
     card = read_card(folder)
     general["general.size_label"] = size_label(folder.title, model.tensors)
     keys = {**general, **card.keys, **model.metadata, **tokenizer}
-    return model.changed(metadata=keys, notes=card.notes)
+    return model.changed(metadata=keys, notes=[*notes, *card.notes])
 
 
 def open_converted(location: Location, *, draft: bool = True) -> Source:

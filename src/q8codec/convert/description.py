@@ -1,12 +1,12 @@
 """A Hugging Face model apart from its weights: its family, its settings and its tokenizer."""
 
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from q8codec.convert.config import OTHER_CONVERTER, Config, shown
 from q8codec.convert.families import BY_MODEL_TYPE
 from q8codec.convert.family import Family
 from q8codec.convert.pooling import pooling_type, require_same_case
-from q8codec.convert.tokenizer import tokenizer_metadata
+from q8codec.convert.tokenizer import TokenizerKeys, tokenizer_metadata
 from q8codec.errors import DataError, FileError
 from q8codec.files.quantized import refuse_quantized_config
 from q8codec.storage.folders import Folder
@@ -21,7 +21,7 @@ class Description(NamedTuple):
     family: Family
     config: Config
 
-    def tokenizer_keys(self) -> dict[str, Any]:
+    def tokenizer_keys(self) -> TokenizerKeys:
         """With `general.name`, which bears on how llama.cpp tokenizes."""
         keys = tokenizer_metadata(
             self.location.folder,
@@ -30,7 +30,7 @@ class Description(NamedTuple):
             architecture=self.family.architecture,
             name=self.location.folder.title,
         )
-        require_same_case(self.location.folder, keys)
+        require_same_case(self.location.folder, keys.metadata)
         return keys
 
 

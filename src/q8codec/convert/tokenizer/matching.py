@@ -8,8 +8,8 @@ if the chat template puts white space beside it.
 import re
 from typing import NoReturn
 
+from q8codec.convert.tokenizer.gathering import Tokenizer
 from q8codec.convert.tokenizer.pipelines import Prefix
-from q8codec.convert.tokenizer.source import Source
 from q8codec.errors import DataError
 
 MARKER = r"(<[^<>]+>|\[[^\[\]]+\])"
@@ -26,27 +26,27 @@ _JOIN = r"""(?:['"]\s*(?:[+~]|-?\}\}\{\{-?)\s*['"]|['"]\s*\}\}(?= \S))?"""
 _BLANK = r"(?:\s|\\[nrt])"
 
 
-def strips_like_phi3(source: Source) -> bool:
+def strips_like_phi3(tokenizer: Tokenizer) -> bool:
     """llama.cpp fails to load a file of Phi-3's name that lacks one of its four tokens."""
-    has_its_tokens = all(source.id_of(text) is not None for text in (*PHI3_EXCEPTIONS, "</s>"))
-    return has_its_tokens and any(token.rstrip for token in source.added.values())
+    has_its_tokens = all(tokenizer.id_of(text) is not None for text in (*PHI3_EXCEPTIONS, "</s>"))
+    return has_its_tokens and any(token.rstrip for token in tokenizer.added.values())
 
 
-def name_for_llama_cpp(name: str, source: Source) -> str:
+def name_for_llama_cpp(name: str, tokenizer: Tokenizer) -> str:
     """The model's name, changed if it would make llama.cpp strip the wrong white space."""
-    if strips_like_phi3(source):
+    if strips_like_phi3(tokenizer):
         return name if PHI3_NAME.search(name) else f"{name} (Phi-3)".lstrip()
     return MODERN_BERT_NAME.sub(r"\1 \2", PHI3_NAME.sub(r"\1 \2", name))
 
 
-def require_same_matches(source: Source) -> None:
-    like_phi3, chat = strips_like_phi3(source), _chat_text(source)
+def require_same_matches(tokenizer: Tokenizer) -> None:
+    like_phi3, chat = strips_like_phi3(tokenizer), _chat_text(tokenizer)
     after_blank = set(re.findall(f"{_BLANK}{_JOIN}{MARKER}", chat))
     before_blank = set(re.findall(f"{MARKER}(?={_JOIN}{_BLANK})", chat))
     before_space = set(re.findall(f"{MARKER}(?={_JOIN} )", chat))
     in_chat = set(re.findall(MARKER, chat))
-    pipeline = source.pipeline
-    for text, token in source.added.items():
+    pipeline = tokenizer.pipeline
+    for text, token in tokenizer.added.items():
         is_marker = re.fullmatch(MARKER, text) is not None
         will_strip = like_phi3 and text not in PHI3_EXCEPTIONS
         if token.single_word:
@@ -64,17 +64,17 @@ def require_same_matches(source: Source) -> None:
         if pipeline.prefix is Prefix.WHERE_MISSING and (is_word or text in before_space):
             _refuse(text, "it would put a second space after it, unlike prepend_scheme 'always'")
         # Many early files say "normalized" of <s>, </s> and padding, to no purpose.
-        is_new = source.json is not None and text not in source.ids
+        is_new = tokenizer.json is not None and text not in tokenizer.ids
         is_in_use = is_word or (is_new and (text in in_chat or not token.special))
         if pipeline.prefix is Prefix.ALWAYS and token.normalized and is_in_use:
             _refuse(text, "it would put a space after it, as if normalized were false")
 
 
-def _chat_text(source: Source) -> str:
+def _chat_text(tokenizer: Tokenizer) -> str:
     """The templates, with the text of the tokens that they name by a variable."""
-    chat = "\0".join(source.templates.values())
+    chat = "\0".join(tokenizer.templates.values())
     for role in ("bos", "eos"):
-        text = source.role_text(role)
+        text = tokenizer.role_text(role)
         if text and len(text) <= LONGEST_MARKER:
             chat = chat.replace(f"{role}_token", f"'{text}'")
     return chat

@@ -1,10 +1,10 @@
 """BPE's merges: checked, and written as llama.cpp's list of them or as its scores."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import chain
 
 import msgspec
+import numpy as np
 
 from q8codec.convert.tokenizer.reading import parsing
 from q8codec.errors import DamagedFileError, DataError
@@ -43,27 +43,46 @@ def _checked(merges: list[str], ids: Mapping[str, int]) -> list[str]:
     return merges
 
 
-def scores_from_merges(merges: Iterable[str], ids: Mapping[str, int]) -> dict[str, float]:
-    """The scores that these merges were made from, up to their order.
+def scores_from_merges(
+    merges: Iterable[str], ids: Mapping[str, int], added: Container[str]
+) -> np.ndarray:
+    """By id, the scores that these merges were made from, up to their order.
 
     SentencePiece joins whichever neighbours make the token of the highest score. transformers
     turns that into one merge for each way to cut each token in two, sorted by score.
     """
-    ranks: dict[str, list[int]] = defaultdict(list)
-    for rank, merge in enumerate(dict.fromkeys(merges)):
-        ranks[merge.replace(" ", "")].append(rank)
-    for token in ids:
+    # As numbers, for half a million strings would take 100 MiB: the token's id, and the cut.
+    cuts = np.fromiter(
+        (ids[merge.replace(" ", "")] << 32 | merge.index(" ") for merge in merges), np.int64
+    )
+    _, without_repeats = np.unique(cuts, return_index=True)
+    made = cuts[np.sort(without_repeats)] >> 32  # the id that each merge makes
+    size = max(ids.values()) + 1
+    _require_every_cut(ids, added, np.bincount(made, minlength=size).tolist())
+
+    # Tokens whose merges are interleaved had the same score, so the score falls only where
+    # every token so far has had its last merge.
+    ranks, last_rank = np.arange(len(made)), np.zeros(size, np.int64)
+    np.maximum.at(last_rank, made, ranks)
+    falls_after = np.maximum.accumulate(last_rank[made]) == ranks
+    scores = np.zeros(size, np.float32)
+    scores[made] = -1 - (np.cumsum(falls_after) - falls_after)
+    return scores
+
+
+def _require_every_cut(ids: Mapping[str, int], added: Container[str], merges: list[int]) -> None:
+    """`merges` counts, by id, those that make each token."""
+    ordinary = {token for token in ids if token not in added}
+    for token, id in ids.items():
+        if token in added:
+            continue
         if len(token) > LONGEST_PIECE:
             raise DataError(f"{token!r:.40} is longer than the limit of {LONGEST_PIECE} characters")
-        cuts = sum(token[:at] in ids and token[at:] in ids for at in range(1, len(token)))
-        if cuts > len(ranks.get(token, ())):
+        cuts = [
+            at for at in range(1, len(token)) if token[at:] in ordinary and token[:at] in ordinary
+        ]
+        if len(cuts) > merges[id]:
             raise DataError(
                 f"tokenizer.json lacks a merge that makes {token!r:.80}, and llama.cpp would make "
                 "it all the same. Put the model's tokenizer.model in the folder"
             )
-    scores, score, end = {}, 0, -1
-    for token, own in ranks.items():
-        if own[0] > end:  # tokens whose merges are interleaved had the same score
-            score -= 1
-        scores[token], end = float(score), max(end, own[-1])
-    return scores

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from q8codec.convert.tokenizer.schema import Model, Step, TokenizerJson
+from q8codec.convert.tokenizer.schema import LONGEST_WORD, Model, Step, TokenizerJson
 from q8codec.errors import DataError
 
 SPACE = "▁"  # how SentencePiece writes a space
@@ -39,6 +39,7 @@ class Pipeline(NamedTuple):
     composes: bool = False  # to Unicode's NFC
     lowercases: bool = False
     strips_accents: bool = False
+    keeps_last_space: bool = False  # as a token, though it drops others
 
 
 def _split(*alternatives: str) -> str:
@@ -115,16 +116,28 @@ PIPELINES: dict[tuple[str, ...], Pipeline] = {
     ),
     # XLM-RoBERTa, as different versions of transformers save it. Version 5 loads each as the first.
     ("Precompiled", "WhitespaceSplit", *_SCORED_WORDS): _XLM_ROBERTA,
-    ("Precompiled", "Replace( {2,}, ' ')", *_SCORED_WORDS): _XLM_ROBERTA,
+    ("Precompiled", "Replace( {2,}, ' ')", *_SCORED_WORDS): _XLM_ROBERTA._replace(
+        keeps_last_space=True
+    ),
     ("Precompiled", "Strip(right)", f"Replace( {{2,}}, '{SPACE}')", *_SCORED_WORDS): _XLM_ROBERTA,
 }
 
+# The decoders that give the text which llama.cpp prints, but for a space at its start.
+_UNMARK_SPACES = (f"Replace('{SPACE}', ' ')", "ByteFallback", "Fuse")
+_METASPACE = (f"Metaspace('{SPACE}')",)
+DECODERS: dict[Kind, list[tuple[str, ...]]] = {
+    Kind.BYTE_LEVEL: [("ByteLevel",)],
+    Kind.SENTENCEPIECE: [_UNMARK_SPACES, (*_UNMARK_SPACES, "Strip(' ', start 1)"), _METASPACE],
+    Kind.WORDPIECE: [("WordPiece",)],
+    Kind.UNIGRAM: [_METASPACE],
+}
 
-def recognise(tokenizer: TokenizerJson) -> Pipeline:
+
+def recognise(json: TokenizerJson) -> Pipeline:
     steps = (
-        *_describe(tokenizer.normalizer),
-        *_describe(tokenizer.pre_tokenizer),
-        _describe_model(tokenizer.model),
+        *_describe(json.normalizer),
+        *_describe(json.pre_tokenizer),
+        _describe_model(json.model),
     )
     if steps not in PIPELINES:
         raise DataError(
@@ -133,6 +146,16 @@ def recognise(tokenizer: TokenizerJson) -> Pipeline:
             "trained with it, or try llama.cpp's convert_hf_to_gguf.py"
         )
     return PIPELINES[steps]
+
+
+def require_usual_decoder(decoder: Step | None, kind: Kind) -> None:
+    steps = tuple(_describe_decoder(decoder)) if decoder else ()
+    if steps and steps not in DECODERS[kind]:
+        raise DataError(
+            f"tokenizer.json's decoder does {' + '.join(steps)!r:.300}, and llama.cpp would print "
+            f"replies by {' + '.join(DECODERS[kind][0])!r}. Use that decoder, and do the rest to "
+            "each reply yourself"
+        )
 
 
 def _call(name: str, *details: object) -> str:
@@ -185,6 +208,23 @@ def _describe(step: Step | None) -> Iterator[str]:
             yield step.type
 
 
+def _describe_decoder(step: Step) -> Iterator[str]:
+    """Some decoders have the name of another step, and other settings that count."""
+    match step.type:
+        case "Sequence":
+            for inner in step.decoders:
+                yield from _describe_decoder(inner)
+        case "Strip":
+            ends = (step.start and f"start {step.start}", step.stop and f"stop {step.stop}")
+            yield _call(step.type, repr(step.content), *ends)
+        case "Metaspace":
+            yield _call(step.type, repr(step.replacement))
+        case "Replace":
+            yield from _describe(step)
+        case _:
+            yield step.type
+
+
 def _describe_model(model: Model) -> str:
     if isinstance(model.vocab, list):
         return _call(
@@ -197,6 +237,7 @@ def _describe_model(model: Model) -> str:
         model.byte_fallback and "byte_fallback",
         model.ignore_merges and "ignore_merges",
         model.dropout and "dropout",
+        model.max_input_chars_per_word < LONGEST_WORD and "max_input_chars_per_word",
         prefix and f"prefix {prefix!r}",
         suffix and f"suffix {suffix!r}",
     )

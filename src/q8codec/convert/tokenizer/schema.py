@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
 
+LONGEST_WORD = 100  # BERT takes a longer word as unknown
+
 TokenId = Annotated[int, Meta(ge=0)]
 Score = Annotated[float, Meta(ge=-1e38, le=1e38)]  # GGUF holds it as float32
 
@@ -31,11 +33,12 @@ class AddedToken(Struct):
 
 
 class Step(Struct):
-    """A normalizer or a pre-tokenizer. Each type uses a few of the fields."""
+    """A normalizer, a pre-tokenizer or a decoder. Each type uses a few of the fields."""
 
     type: str
     normalizers: "list[Step]" = []
     pretokenizers: "list[Step]" = []
+    decoders: "list[Step]" = []
     pattern: dict[str, str] = {}
     behavior: str = ""
     invert: bool = False
@@ -53,6 +56,8 @@ class Step(Struct):
     strip_accents: bool | None = None
     strip_left: bool = False
     strip_right: bool = False
+    start: int = 0
+    stop: int = 0
     precompiled_charsmap: bytes | None = None
 
 
@@ -87,6 +92,7 @@ class Model(Struct):
     end_of_word_suffix: str | None = None
     byte_fallback: bool = False
     ignore_merges: bool = False
+    max_input_chars_per_word: int = LONGEST_WORD
 
 
 class TokenizerJson(Struct):
@@ -95,6 +101,7 @@ class TokenizerJson(Struct):
     normalizer: Step | None = None
     pre_tokenizer: Step | None = None
     post_processor: PostProcessor | None = None
+    decoder: Step | None = None
 
 
 class NamedTemplate(Struct):
@@ -117,10 +124,12 @@ class TokenizerConfig(Struct):
     mask_token: Mention = None
     additional_special_tokens: list[Mention] | None = None
     extra_special_tokens: list[Mention] | dict[str, Mention] | None = None
+    model_specific_special_tokens: dict[str, Mention] | None = None
     added_tokens_decoder: dict[str, AddedToken] | None = None
     add_bos_token: bool | None = None
     add_eos_token: bool | None = None
     add_prefix_space: bool | None = None
+    legacy: bool | None = None
     do_lower_case: bool | None = None
     strip_accents: bool | None = None
     tokenize_chinese_chars: bool | None = None
@@ -128,11 +137,19 @@ class TokenizerConfig(Struct):
     chat_template: str | list[NamedTemplate] | dict[str, str] | None = None
     tokenizer_class: str | None = None
     auto_map: dict[str, Any] | list[Any] | None = None
+    split_special_tokens: bool | None = None
+    fix_mistral_regex: bool | None = None
+    fast_tokenizer_files: Any = None
+    init_inputs: Any = None
+    vocab: Any = None
+    merges: Any = None
+    gguf_file: Any = None
 
 
 class ModelConfig(Struct):
     """config.json and generation_config.json. Some give -1 for a token that they lack."""
 
+    model_type: str | None = None
     bos_token_id: int | None = None
     eos_token_id: int | list[int] | None = None
     pad_token_id: int | None = None

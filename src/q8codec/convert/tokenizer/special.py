@@ -3,9 +3,9 @@
 from typing import Any
 
 from q8codec.convert.tokenizer.framing import frame
+from q8codec.convert.tokenizer.gathering import Tokenizer
 from q8codec.convert.tokenizer.pipelines import Kind
 from q8codec.convert.tokenizer.schema import ModelConfig
-from q8codec.convert.tokenizer.source import Source
 from q8codec.errors import DamagedFileError, DataError
 
 KEYS = {
@@ -18,6 +18,7 @@ KEYS = {
     "pad": "padding_token_id",
     "mask": "mask_token_id",
 }
+FRAMING_CLASSES = ("Bert", "Roberta", "XLMRoberta")  # whatever the post-processor says
 # llama.cpp ends a reply at these without being told.
 KNOWN_ENDS = (
     "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>",
@@ -26,7 +27,12 @@ KNOWN_ENDS = (
 
 
 def special_keys(
-    source: Source, size: int, model: ModelConfig, generation: ModelConfig, *, is_encoder: bool
+    tokenizer: Tokenizer,
+    size: int,
+    model: ModelConfig,
+    generation: ModelConfig,
+    *,
+    is_encoder: bool,
 ) -> dict[str, Any]:
     """The keys under `tokenizer.ggml.` that name tokens by id."""
 
@@ -34,69 +40,75 @@ def special_keys(
         listed = ids if isinstance(ids, list) else [ids]
         return [id for id in listed if id is not None and 0 <= id < size]
 
-    named = {role: source.role(role) for role in ("bos", "eos", "unk", "sep", "pad", "mask")}
+    named = {role: tokenizer.role(role) for role in ("bos", "eos", "unk", "sep", "pad", "mask")}
     if is_encoder:
-        named |= _usual_roles(source)
+        named |= _usual_roles(tokenizer)
     ids = {role: id for role, id in named.items() if id is not None and id < size}
     ends = usable(ids.get("eos")) + (usable(generation.eos_token_id) or usable(model.eos_token_id))
-    before, after = _around_text(source)
+    before, after = _around_text(tokenizer)
     for role, around in (("bos", before), ("eos", after)):
         if around:
-            ids[role] = _role_of_added(source, role, around, size)
+            ids[role] = _role_of_added(tokenizer, role, around, size)
     if "bos" not in ids:
-        _require_no_bos_in_templates(source)
+        _require_no_bos_in_templates(tokenizer)
     fallbacks = {"bos": usable(model.bos_token_id), "eos": ends, "pad": usable(model.pad_token_id)}
     ids = {role: found[0] for role, found in fallbacks.items() if found} | ids
 
     keys: dict[str, Any] = {"add_bos_token": bool(before), "add_eos_token": bool(after)}
-    if source.pipeline.kind is Kind.WORDPIECE:
-        ids |= _wordpiece_roles(source, before, after)
+    if tokenizer.pipeline.kind is Kind.WORDPIECE:
+        ids |= _wordpiece_roles(tokenizer, before, after)
     else:
-        ids |= _further_ends(source, ends, ids.get("eos"))
-    if source.pipeline.kind is Kind.UNIGRAM:
-        ids |= _unigram_roles(source)
+        ids |= _further_ends(tokenizer, ends, ids.get("eos"))
+    if tokenizer.pipeline.kind is Kind.UNIGRAM:
+        ids |= _unigram_roles(tokenizer)
     if suppressed := usable(generation.suppress_tokens):
         keys["suppress_tokens"] = suppressed
     return keys | {KEYS[role]: id for role, id in ids.items()}
 
 
 def encoder_keys(
-    source: Source, size: int, model: ModelConfig, *, ranks_pairs: bool
+    tokenizer: Tokenizer, size: int, model: ModelConfig, *, ranks_pairs: bool
 ) -> dict[str, Any]:
     """The further keys of a model that llama.cpp runs as BERT."""
-    separator = _second_separator(source, size, ranks_pairs=ranks_pairs)
+    is_framed = (tokenizer.config.tokenizer_class or "Bert").startswith(FRAMING_CLASSES)
+    if is_framed and not all(_around_text(tokenizer)):
+        raise DataError(
+            "tokenizer.json puts no token before or after a text, but transformers 5 puts both for "
+            "this model. Save the tokenizer again with the version that trained the model"
+        )
+    separator = _second_separator(tokenizer, size, ranks_pairs=ranks_pairs)
     keys = {"add_sep_token": separator is not None, "token_type_count": model.type_vocab_size}
     if separator is not None:
         keys[KEYS["sep"]] = separator
-        if source.pipeline.name == "gpt-2":  # the same steps, under the name that RoBERTa has
+        if tokenizer.pipeline.name == "gpt-2":  # the same steps, under the name that RoBERTa has
             return keys | {"pre": "roberta-bpe"}
     return keys
 
 
-def _require_no_bos_in_templates(source: Source) -> None:
+def _require_no_bos_in_templates(tokenizer: Tokenizer) -> None:
     """llama.cpp always has a BOS token: the one in config.json, or else an ordinary one."""
     # These two classes have one of their own where the settings name none.
-    has_default = (source.config.tokenizer_class or "").startswith(("GPT2", "Llama"))
-    if not has_default and any("bos_token" in text for text in source.templates.values()):
+    has_default = (tokenizer.config.tokenizer_class or "").startswith(("GPT2", "Llama"))
+    if not has_default and any("bos_token" in text for text in tokenizer.templates.values()):
         raise DataError(
             "the chat template uses bos_token, but the tokenizer names none: transformers prints "
             "nothing there, and llama.cpp would print a token. Remove it from the template"
         )
 
 
-def _around_text(source: Source) -> tuple[list[int], list[int]]:
+def _around_text(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
     """The ids that the tokenizer puts before and after a text."""
-    if source.json:  # transformers 5 then ignores add_bos_token and add_eos_token
-        before, after = frame(source.json.post_processor, texts=1)
+    if tokenizer.json:  # transformers 5 then ignores add_bos_token and add_eos_token
+        before, after = frame(tokenizer.json.post_processor, texts=1)
         return before, after
-    bos, eos, config = source.role("bos"), source.role("eos"), source.config
+    bos, eos, config = tokenizer.role("bos"), tokenizer.role("eos"), tokenizer.config
     return (
         [bos] if bos is not None and config.add_bos_token is not False else [],
         [eos] if eos is not None and config.add_eos_token else [],
     )
 
 
-def _role_of_added(source: Source, role: str, added: list[int], size: int) -> int:
+def _role_of_added(tokenizer: Tokenizer, role: str, added: list[int], size: int) -> int:
     """llama.cpp adds only the BOS and EOS tokens, so what the tokenizer adds takes that role."""
     side = "before" if role == "bos" else "after"
     if len(added) > 1:
@@ -109,7 +121,7 @@ def _role_of_added(source: Source, role: str, added: list[int], size: int) -> in
             f"the tokenizer puts id {added[0]:,} {side} each text, but the embedding has only "
             f"{size:,} rows. Use the tokenizer that the model was trained with"
         )
-    named, templates = source.role(role), source.templates.values()
+    named, templates = tokenizer.role(role), tokenizer.templates.values()
     if named not in (None, added[0]) and any(f"{role}_token" in text for text in templates):
         raise DataError(
             f"the tokenizer puts id {added[0]:,} {side} each text, but the chat template's "
@@ -119,9 +131,9 @@ def _role_of_added(source: Source, role: str, added: list[int], size: int) -> in
     return added[0]
 
 
-def _wordpiece_roles(source: Source, before: list[int], after: list[int]) -> dict[str, int]:
-    assert source.json
-    unknown = source.id_of(source.json.model.unk_token or "")
+def _wordpiece_roles(tokenizer: Tokenizer, before: list[int], after: list[int]) -> dict[str, int]:
+    assert tokenizer.json
+    unknown = tokenizer.id_of(tokenizer.json.model.unk_token or "")
     if not (before and after) or unknown is None:
         raise DataError(
             "llama.cpp's WordPiece needs an unknown token, and always puts a token such as [CLS] "
@@ -130,31 +142,31 @@ def _wordpiece_roles(source: Source, before: list[int], after: list[int]) -> dic
     return {"sep": after[0], "unk": unknown}
 
 
-def _unigram_roles(source: Source) -> dict[str, int]:
-    assert source.json
-    unknown = source.json.model.unk_id
-    if unknown is None or unknown >= len(source.ids):
+def _unigram_roles(tokenizer: Tokenizer) -> dict[str, int]:
+    assert tokenizer.json
+    unknown = tokenizer.json.model.unk_id
+    if unknown is None or unknown >= len(tokenizer.ids):
         raise DamagedFileError(f"tokenizer.json's unk_id, {unknown}, is not in its vocab")
     return {"unk": unknown}
 
 
-def _usual_roles(source: Source) -> dict[str, int | None]:
+def _usual_roles(tokenizer: Tokenizer) -> dict[str, int | None]:
     """Where the settings name none, BERT's and RoBERTa's tokenizer classes take these."""
-    is_bert = source.pipeline.kind is Kind.WORDPIECE
+    is_bert = tokenizer.pipeline.kind is Kind.WORDPIECE
     return {
-        role: source.id_of(f"[{role.upper()}]" if is_bert else f"<{role}>")
+        role: tokenizer.id_of(f"[{role.upper()}]" if is_bert else f"<{role}>")
         for role in ("unk", "pad", "mask")
-        if source.role(role) is None
+        if tokenizer.role(role) is None
     }
 
 
-def _second_separator(source: Source, size: int, *, ranks_pairs: bool) -> int | None:
+def _second_separator(tokenizer: Tokenizer, size: int, *, ranks_pairs: bool) -> int | None:
     """llama-server writes a pair as BOS, text, EOS, perhaps a separator, text, EOS."""
-    before, after = _around_text(source)
-    first, between, last = frame(source.json.post_processor if source.json else None, texts=2)
+    before, after = _around_text(tokenizer)
+    first, between, last = frame(tokenizer.json.post_processor if tokenizer.json else None, texts=2)
     further = between[len(after) :]
     fits = len(further) <= 1 and all(id < size for id in further)
-    if source.pipeline.kind is Kind.WORDPIECE:  # its separator also ends each single text
+    if tokenizer.pipeline.kind is Kind.WORDPIECE:  # its separator also ends each single text
         fits = further in ([], after)
     if fits and (first, between, last) == (before, after + further, after):
         return further[0] if further else None
@@ -166,14 +178,14 @@ def _second_separator(source: Source, size: int, *, ranks_pairs: bool) -> int | 
     return None
 
 
-def _further_ends(source: Source, ends: list[int], eos: int | None) -> dict[str, int]:
+def _further_ends(tokenizer: Tokenizer, ends: list[int], eos: int | None) -> dict[str, int]:
     """GGUF has two more keys for tokens that end a reply."""
     if eos is None:
         raise DataError(
             "the model names no token that ends a text, and llama.cpp would take an ordinary one. "
             "Set eos_token in tokenizer_config.json"
         )
-    covered = {eos, *map(source.id_of, KNOWN_ENDS)}
+    covered = {eos, *map(tokenizer.id_of, KNOWN_ENDS)}
     further = [id for id in dict.fromkeys(ends) if id not in covered]
     if len(further) > 2:
         raise DataError(

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from q8codec.convert.tokenizer.pieces import Pieces
 from q8codec.convert.tokenizer.pipelines import Kind, Pipeline, Prefix, recognise
-from q8codec.convert.tokenizer.reading import read_large_json, read_settings
+from q8codec.convert.tokenizer.reading import checked, read_large_json, read_settings
 from q8codec.convert.tokenizer.schema import (
     AddedToken,
     Mention,
@@ -16,15 +16,22 @@ from q8codec.convert.tokenizer.schema import (
     TokenizerJson,
     TokenType,
 )
+from q8codec.convert.tokenizer.settings import require_agreement, require_plain_settings
 from q8codec.convert.tokenizer.templates import read_templates
 from q8codec.errors import DamagedFileError, DataError, FileError
 from q8codec.storage.folders import Folder
+from q8codec.storage.json_files import read_optional_json
 
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
+_OTHER_MENTIONS = (
+    "model_specific_special_tokens",
+    "additional_special_tokens",
+    "extra_special_tokens",
+)
 
 
 @dataclass
-class Source:
+class Tokenizer:
     pipeline: Pipeline
     ids: dict[str, int]  # the vocabulary without the added tokens
     added: dict[str, AddedToken]
@@ -45,60 +52,66 @@ class Source:
         return self.id_of(text) if text else None
 
 
-def read_source(folder: Folder) -> Source:
+def read_tokenizer(folder: Folder) -> Tokenizer:
     config = _read_config(folder)
     if folder.expects("tokenizer.json"):
-        source = _from_json(folder, config)
+        tokenizer = _from_json(folder, config)
     elif folder.expects("tokenizer.model"):
-        source = _from_pieces(Pieces(folder.open("tokenizer.model")), config)
+        tokenizer = _from_pieces(Pieces(folder.open("tokenizer.model")), config)
     else:
         raise FileError(
             "the model has no tokenizer.json or tokenizer.model. Copy the base model's tokenizer "
             "files into its folder. If it has only vocab.txt, vocab.json or tekken.json, "
             "AutoTokenizer.from_pretrained(folder).save_pretrained(folder) writes tokenizer.json"
         )
-    for token in _listed_tokens(folder, source):
-        _add(source, token)
-    _add_mentioned_tokens(source)
-    source.templates = read_templates(folder, config)
-    if source.pipeline.prefix is Prefix.FIRST and source.pieces:
-        _choose_between_files(source)
-    return source
+    for token in _listed_tokens(folder, tokenizer):
+        _add(tokenizer, token)
+    _add_mentioned_tokens(tokenizer)
+    tokenizer.templates = read_templates(folder, config)
+    if tokenizer.pipeline.prefix is Prefix.FIRST and not _is_for_chat(tokenizer):
+        tokenizer.pipeline = tokenizer.pipeline._replace(prefix=Prefix.ALWAYS)
+    return tokenizer
 
 
-def _choose_between_files(source: Source) -> None:
-    """Mistral's two files disagree on the space after a special token and before a space.
+def _is_for_chat(tokenizer: Tokenizer) -> bool:
+    """llama.cpp cannot put a space before a text without also putting one after each added token.
 
-    A base model was trained with tokenizer.model. Chat templates and added tokens come from
-    transformers, which reads tokenizer.json.
+    A base model needs the first, as in tokenizer.model. A chat must not get the second.
     """
-    if source.templates or any(text not in source.ids for text in source.added):
-        source.pieces = None
-    else:
-        source.pipeline = source.pipeline._replace(prefix=Prefix.ALWAYS)
+    new = tokenizer.added.keys() - tokenizer.ids.keys() - {tokenizer.role_text("pad")}
+    return bool(tokenizer.templates or new)
+
+
+def _read_settings(folder: Folder, name: str) -> TokenizerConfig:
+    """transformers takes any further setting such as `image_token` to name a special token."""
+    settings = read_optional_json(folder, name)
+    further = {
+        key: value
+        for key, value in settings.items()
+        if key.endswith("_token") and key not in TokenizerConfig.__struct_fields__
+        if isinstance(value, str | dict)
+    }
+    if further:
+        settings["model_specific_special_tokens"] = further
+    return checked(settings, TokenizerConfig, folder.place(name))
 
 
 def _read_config(folder: Folder) -> TokenizerConfig:
-    config = read_settings(folder, "tokenizer_config.json", TokenizerConfig)
+    config = _read_settings(folder, "tokenizer_config.json")
     if config.added_tokens_decoder is None:  # with it, transformers ignores the older file
-        older = read_settings(folder, "special_tokens_map.json", TokenizerConfig)
-        for name in (*(f"{role}_token" for role in ROLES), "additional_special_tokens"):
+        older = _read_settings(folder, "special_tokens_map.json")
+        for name in (*(f"{role}_token" for role in ROLES), *_OTHER_MENTIONS):
             setattr(config, name, getattr(older, name) or getattr(config, name))
-    code = config.auto_map
-    if code and (isinstance(code, list) or code.get("AutoTokenizer")):
-        raise DataError(
-            "tokenizer_config.json names code of the model's own as its tokenizer (auto_map), "
-            "which is never run here. If the other files describe it fully, remove auto_map"
-        )
+    require_plain_settings(config)
     return config
 
 
-def _from_json(folder: Folder, config: TokenizerConfig) -> Source:
+def _from_json(folder: Folder, config: TokenizerConfig) -> Tokenizer:
     json = read_large_json(folder.open("tokenizer.json"), TokenizerJson)
     pipeline, ids, pieces = recognise(json), json.model.vocab, None
     if isinstance(ids, list):
         ids = _numbered([text for text, _ in ids], "tokenizer.json")
-    _require_agreement(config, pipeline)
+    require_agreement(config, pipeline, len(ids))
     if pipeline.kind in (Kind.BYTE_LEVEL, Kind.SENTENCEPIECE) and not len(json.model.merges):
         raise DamagedFileError(
             f"{folder.place('tokenizer.json')} is damaged: its model has no merges"
@@ -113,34 +126,10 @@ def _from_json(folder: Folder, config: TokenizerConfig) -> Source:
             ids.get(text) == id for id, text in enumerate(pieces.texts())
         )
         pieces = pieces if is_current and not pieces.unsupported else None
-    return Source(pipeline, ids, {}, config, json, pieces)
+    return Tokenizer(pipeline, ids, {}, config, json, pieces)
 
 
-def _require_agreement(config: TokenizerConfig, pipeline: Pipeline) -> None:
-    """transformers lets these settings override tokenizer.json, and other libraries do not."""
-    # Other classes leave a byte-level tokenizer as it is, whatever add_prefix_space says.
-    obeys_prefix_setting = pipeline.name == "gpt-2" or (config.tokenizer_class or "").startswith(
-        ("GPT2", "Qwen")
-    )
-    if pipeline.kind is Kind.WORDPIECE:
-        in_json = {
-            "do_lower_case": pipeline.lowercases,
-            "strip_accents": pipeline.strips_accents,
-            "tokenize_chinese_chars": True,
-        }
-    elif pipeline.kind is Kind.BYTE_LEVEL and not obeys_prefix_setting:
-        in_json = {}
-    else:
-        in_json = {"add_prefix_space": pipeline.prefix is not Prefix.NEVER}
-    for setting, value in in_json.items():
-        if getattr(config, setting) not in (None, value):
-            raise DataError(
-                f"{setting} in tokenizer_config.json contradicts tokenizer.json. Correct the one "
-                "that the model was not trained with"
-            )
-
-
-def _from_pieces(pieces: Pieces, config: TokenizerConfig) -> Source:
+def _from_pieces(pieces: Pieces, config: TokenizerConfig) -> Tokenizer:
     if pieces.unsupported:
         raise DataError(
             f"tokenizer.model uses {' and '.join(pieces.unsupported)}, which llama.cpp's "
@@ -160,9 +149,10 @@ def _from_pieces(pieces: Pieces, config: TokenizerConfig) -> Source:
         if 0 <= id < len(texts) and not getattr(config, f"{role}_token"):
             setattr(config, f"{role}_token", texts[id])
     adds_prefix = pieces.adds_prefix and config.add_prefix_space is not False
-    prefix = Prefix.ALWAYS if adds_prefix else Prefix.NEVER
+    usual = Prefix.FIRST if config.legacy is False else Prefix.ALWAYS
+    prefix = usual if adds_prefix else Prefix.NEVER
     pipeline = Pipeline(Kind.SENTENCEPIECE, prefix=prefix, normalizes_spaces=True)
-    return Source(pipeline, ids, added, config, None, pieces)
+    return Tokenizer(pipeline, ids, added, config, None, pieces)
 
 
 def _numbered(texts: list[str], file: str) -> dict[str, int]:
@@ -180,48 +170,45 @@ def _decoder_tokens(config: TokenizerConfig) -> list[AddedToken]:
     ]
 
 
-def _listed_tokens(folder: Folder, source: Source) -> list[AddedToken]:
+def _listed_tokens(folder: Folder, tokenizer: Tokenizer) -> list[AddedToken]:
     """Where a token is listed twice, the later entry has the settings that count."""
-    in_json = source.json.added_tokens if source.json else []
-    if source.config.added_tokens_decoder is not None:
-        return in_json + _decoder_tokens(source.config)
+    in_json = tokenizer.json.added_tokens if tokenizer.json else []
+    if tokenizer.config.added_tokens_decoder is not None:
+        return in_json + _decoder_tokens(tokenizer.config)
     older = read_settings(folder, "added_tokens.json", dict[str, TokenId])
     return [AddedToken(text, id, normalized=True) for text, id in older.items()] + in_json
 
 
-def _add(source: Source, token: AddedToken) -> None:
+def _add(tokenizer: Tokenizer, token: AddedToken) -> None:
     if token.id < 0 or not token.content:
         raise DamagedFileError(f"the added token {token.content!r:.80} needs both text and an id")
-    known = source.id_of(token.content)
+    known = tokenizer.id_of(token.content)
     if known not in (None, token.id):
         raise DamagedFileError(
             f"the tokenizer's files give {token.content!r:.80} two ids, {known} and {token.id}"
         )
-    source.added[token.content] = token
+    tokenizer.added[token.content] = token
 
 
 def _text(mention: Mention) -> str:
     return mention.content if isinstance(mention, AddedToken) else mention or ""
 
 
-def _add_mentioned_tokens(source: Source) -> None:
+def _add_mentioned_tokens(tokenizer: Tokenizer) -> None:
     """transformers adds every token that the settings mention, after the last if it is new."""
-    config = source.config
-    extra = config.extra_special_tokens or []
-    with_roles = [source.role_text(role) for role in ROLES]
-    others = [
-        *(config.additional_special_tokens or []),
-        *(extra.values() if isinstance(extra, dict) else extra),
-    ]
-    used = [max(source.ids.values(), default=-1), *(token.id for token in source.added.values())]
-    next_id = max(used) + 1
-    for text in filter(None, [*with_roles, *map(_text, others)]):
-        if text in source.added:
+    config = tokenizer.config
+    mentions: list[Mention] = [getattr(config, f"{role}_token") for role in ROLES]
+    for name in _OTHER_MENTIONS:
+        listed = getattr(config, name) or []
+        mentions += listed.values() if isinstance(listed, dict) else listed
+    used = [token.id for token in tokenizer.added.values()]
+    next_id = max([max(tokenizer.ids.values(), default=-1), *used]) + 1
+    for mention in mentions:
+        text = _text(mention)
+        if not text or text in tokenizer.added:
             continue
-        if text in source.ids:
-            source.added[text] = AddedToken(text, source.ids[text], special=True)
-        else:
-            source.added[text] = AddedToken(text, next_id, special=True)
-            next_id += 1
-    for text in filter(None, with_roles):
-        source.added[text].special = True
+        token = mention if isinstance(mention, AddedToken) else AddedToken(text)
+        tokenizer.added[text] = replace(token, id=tokenizer.ids.get(text, next_id), special=True)
+        next_id += text not in tokenizer.ids
+    for text in filter(None, map(tokenizer.role_text, ROLES)):
+        tokenizer.added[text].special = True
