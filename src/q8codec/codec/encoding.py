@@ -32,6 +32,7 @@ from q8codec.formats.format import BlockFormat
 from q8codec.formats.q8_0.decode import q8_0
 from q8codec.jit.program import STREAM_ALIGNMENT
 
+_ONE_THREAD_BYTES = 1 << 13  # of a result: too little to share, and worth no time to ask
 _SMALL_BOX_VALUES = 1 << 17
 _SEARCH_STEP = 1 << 16  # values: a search takes long enough over these to share them evenly
 
@@ -193,9 +194,10 @@ def encode(
         stream = worth_streaming(packed)
     if labelled is not BYTE:
         out, packed = packed.view(labelled).reshape(shape), packed.view(BYTE)
-    direct = form and values.flags.c_contiguous
-    cost = packer.encoder.cost
-    workers = thread_count(threads, values.size, cost if direct else max(cost, STAGED_COST))
+    direct, workers = form and values.flags.c_contiguous, 1
+    if threads is not None or size > _ONE_THREAD_BYTES:
+        cost = packer.encoder.cost
+        workers = thread_count(threads, values.size, cost if direct else max(cost, STAGED_COST))
     if weighted:
         columns = importance_for(values.shape, importance, packer.format.block_values)
         _encode_pieces(packer._replace(importance=columns), values, packed.reshape(-1), workers)

@@ -26,14 +26,14 @@ class Packer(NamedTuple):
 
     def unit(self, shape: Shape) -> int:
         """Every run must be a multiple of this many values."""
-        row = padded_shape(shape, self.format)[-1]
-        return row if row and self.encoder.whole_rows else self.format.block_values
+        row = padded_shape(shape, self.format)[-1] if self.encoder.whole_rows else 0
+        return row or self.format.block_values
 
     def pack(
         self, run: Array, form: Float, packed: Array, first: int, shape: Shape, stream: bool = False
     ) -> None:
         """Fill the start of `packed` with the run's blocks."""
-        format, encoder, importance = self
+        format, encoder, importance = self.format, self.encoder, self.importance
         unit = format.block_values * form.size
         blocks = require_buffers(run, unit, packed, format.block_bytes, stream)
         if importance:

@@ -39,8 +39,9 @@ def thread_count(threads: int | None, values: int, cost: int = 1) -> int:
     """`threads` if given; otherwise as many as pay for encoding `values`, `cost` times over."""
     if threads is None:
         wanted = values * cost // VALUES_PER_THREAD
-        most = _MOST if cost > MEMORY_BOUND else _MOST_FOR_MEMORY
-        return min(wanted, available_cores(), most) if wanted > 1 else 1
+        if wanted < 2:
+            return 1
+        return min(wanted, available_cores(), _MOST if cost > MEMORY_BOUND else _MOST_FOR_MEMORY)
     if not isinstance(threads, _INTEGERS) or not 1 <= threads <= _MOST:
         raise DataError(f"threads must be None or from 1 to {_MOST}, not {threads!r}")
     return int(threads)

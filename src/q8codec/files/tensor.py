@@ -1,7 +1,7 @@
 """A tensor in a file: a name, a shape and a type over a range of bytes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -92,11 +92,12 @@ class StoredTensor:
         """Its values or, in a type of unknown size, its bytes."""
         return math.prod(self.shape) if self.type.block_bytes else self.nbytes
 
-    def pieces(self, unit: int = 1) -> Iterator[Piece]:
+    def pieces(self, unit: int = 1) -> Iterable[Piece]:
         """Each is a multiple of `unit`, and of any type's block."""
         total, step = self.items_in_all, PIECE_VALUES // unit * unit or unit
-        for first in range(0, total, step):
-            yield Piece(first, min(step, total - first))
+        if 0 < total <= step:  # a model may have 100,000 such tensors
+            return (Piece(0, total),)
+        return (Piece(first, min(step, total - first)) for first in range(0, total, step))
 
     def read(self, piece: Piece, take: Take = new_bytes) -> Array:
         """The piece's bytes as stored."""

@@ -2,7 +2,7 @@
 
 import copy
 import reprlib
-from collections.abc import ItemsView, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Iterator, Mapping, Sequence, ValuesView
 from types import EllipsisType
 from typing import Any, Self, SupportsIndex, TypeAlias
 
@@ -148,13 +148,7 @@ class _Tensors(Mapping[str, Tensor]):
         return default if stored is None else Tensor(stored)
 
     def values(self) -> ValuesView[Tensor]:
-        return self._all().values()
-
-    def items(self) -> ItemsView[str, Tensor]:
-        return self._all().items()
-
-    def _all(self) -> dict[str, Tensor]:
-        return dict(zip(self._stored, map(Tensor, self._stored.values()), strict=True))
+        return _Values(self)
 
     def __contains__(self, name: object) -> bool:
         return name in self._stored
@@ -167,6 +161,15 @@ class _Tensors(Mapping[str, Tensor]):
 
     def __repr__(self) -> str:
         return f"<{len(self)} tensors: {reprlib.repr(list(self))}>"
+
+
+class _Values(ValuesView[Tensor]):
+    """Lists the tensors without looking each one up."""
+
+    _mapping: _Tensors
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(Tensor, self._mapping._stored.values())
 
 
 class Model:

@@ -28,6 +28,10 @@ class Choice(NamedTuple):
     kept: str | None = None  # why the tensor is not converted
     wanted: TensorType | None = None  # what the recipe asks for, unless the tensor is exempt
 
+    @property
+    def is_followed(self) -> bool:
+        return self.kept is None or self.type == self.wanted
+
 
 @dataclass(frozen=True)
 class Recipe:

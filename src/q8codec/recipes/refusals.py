@@ -16,10 +16,6 @@ _ADVICE = {
 }
 
 
-def _is_followed(choice: Choice) -> bool:
-    return choice.kept is None or choice.type == choice.wanted
-
-
 def _why_kept(source: Source, choices: Mapping[str, Choice], names: list[str]) -> str:
     """Of the largest of these tensors."""
     name = max(names, key=lambda name: source.tensors[name].size)
@@ -32,10 +28,10 @@ def require_effect(recipe: Recipe, source: Source, choices: Mapping[str, Choice]
     asked = "as asked" if recipe.overrides.like else recipe.mix.name
     for pattern in recipe.pack:
         names = sorted(matching(pattern, choices, "tensor"))
-        if not any(_is_followed(choices[name]) for name in names):
+        if not any(choices[name].is_followed for name in names):
             why = _why_kept(source, choices, names)
             raise DataError(f"the pattern {pattern!r} would pack nothing: {why}")
-    kept = [name for name, choice in choices.items() if not _is_followed(choice)]
+    kept = [name for name, choice in choices.items() if not choice.is_followed]
     if len(kept) == len(choices):
         why = (
             f"the largest, {_why_kept(source, choices, kept)}"
@@ -51,7 +47,7 @@ def require_effect(recipe: Recipe, source: Source, choices: Mapping[str, Choice]
 
 
 def shortfall_notes(recipe: Recipe, source: Source, choices: Mapping[str, Choice]) -> Iterator[str]:
-    kept = [name for name, choice in choices.items() if not _is_followed(choice)]
+    kept = [name for name, choice in choices.items() if not choice.is_followed]
     total = sum(tensor.size for tensor in source.tensors.values())
     followed = total - sum(source.tensors[name].size for name in kept)
     if 2 * followed < total and not source.is_converted:

@@ -36,14 +36,14 @@ def _file_type(source: Source, choices: Mapping[str, Choice], asked: int | None)
 
     None if no number is known to be true. llama.cpp then judges by the tensors.
     """
-    followed, kept = 0, Counter[str]()
-    for name, (kind, reason, wanted) in choices.items():
-        if reason is None or kind == wanted:
-            followed += source.tensors[name].size
-        elif reason not in _OF_SIDE_TENSORS and len(source.tensors[name].shape) > 1:
-            kept[kind] += source.tensors[name].size
+    kept = Counter[str]()
+    for name, choice in choices.items():
+        if not choice.is_followed and choice.kept not in _OF_SIDE_TENSORS:
+            tensor = source.tensors[name]
+            kept[choice.type] += tensor.size if len(tensor.shape) > 1 else 0
     main_type, values = max(kept.items(), key=lambda item: item[1], default=("", 0))
-    if followed >= values:
+    followed = (source.tensors[name].size for name in choices if choices[name].is_followed)
+    if not values or sum(followed) >= values:
         return asked
     if main_type in _WHOLE_FILES:
         return _WHOLE_FILES[main_type]

@@ -5,7 +5,7 @@ A plan that moves values about, as a transposition does, gives its source a `Sto
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,19 +28,15 @@ class PlannedTensor:
     kept: str | None = None  # why it is not converted, for the summary
     finite_only: bool = False  # refuse NaN and infinity even where the type could hold them
     packer: Packer | None = None  # for blocks that are made anew; by default, the reference
+    shape: Shape = field(init=False)
+    nbytes: int = field(init=False)
 
     def __post_init__(self) -> None:
-        if not self.packer and self.type != self.source.type and self.type.format:
+        source, is_copy = self.source, self.type == self.source.type
+        self.shape = source.shape
+        self.nbytes = source.nbytes if is_copy else self.type.bytes_for(source.shape)
+        if not (is_copy or self.packer) and self.type.format:
             self.packer = packer_for(self.type)
-
-    @property
-    def shape(self) -> Shape:
-        return self.source.shape
-
-    @property
-    def nbytes(self) -> int:
-        is_copy = self.type == self.source.type
-        return self.source.nbytes if is_copy else self.type.bytes_for(self.shape)
 
     @property
     def cost(self) -> int:
@@ -80,9 +76,8 @@ class Trimming(PlannedTensor):
 
     rows: Rows
 
-    @property
-    def nbytes(self) -> int:
-        return self.rows.bytes_before(self.source.size)
+    def __post_init__(self) -> None:
+        self.shape, self.nbytes = self.source.shape, self.rows.bytes_before(self.source.size)
 
     def offset_of(self, position: int) -> int:
         return self.rows.bytes_before(position)

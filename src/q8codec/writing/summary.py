@@ -61,8 +61,16 @@ class Summary:
 
 
 def _row(tensor: PlannedTensor) -> TensorSummary:
-    types, sizes = (tensor.source.type, tensor.type), (tensor.source.nbytes, tensor.nbytes)
-    return TensorSummary(tensor.name, tensor.shape, *types, *sizes, tensor.kept)
+    source = tensor.source
+    return TensorSummary(
+        tensor.name,
+        tensor.shape,
+        source.type,
+        tensor.type,
+        source.nbytes,
+        tensor.nbytes,
+        tensor.kept,
+    )
 
 
 def summarise(files: Sequence[PlannedFile], source: Source) -> Summary:
