@@ -59,7 +59,7 @@ def _unusual_period(config: Config) -> int | None:
 
 def _logit_cap(config: Config) -> float | None:
     """transformers' class for the models with vision does not apply this setting."""
-    applies = config.get("model_type") != "gemma3" and config.get("final_logit_softcapping")
+    applies = config.get("final_logit_softcapping") and config.get("model_type") != "gemma3"
     return config.number("final_logit_softcapping") if applies else None
 
 
