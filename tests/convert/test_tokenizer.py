@@ -265,8 +265,9 @@ def test_a_character_map_that_keeps_line_breaks(tmp_path):
 
 
 @pytest.mark.parametrize("kind", TINY_KINDS)
-def test_most_tokenizers_need_no_note(kind, tmp_path):
-    assert notes_of(tiny(kind, tmp_path)) == []
+def test_only_a_first_space_that_llama_cpp_lacks_needs_a_note(kind, tmp_path):
+    notes = notes_of(tiny(kind, tmp_path))
+    assert ["set for plain text" in note for note in notes] == [True] * (kind == "first")
 
 
 @pytest.mark.parametrize("setting", ["lowercase", "strip_accents"])

@@ -39,6 +39,7 @@ class Tokenizer:
     json: TokenizerJson | None
     pieces: Pieces | None  # None too if it is not the same tokenizer as the JSON
     templates: dict[str, str] = field(default_factory=dict)
+    gets_more_spaces: bool = False  # than its files ask for, so that plain text is right
 
     def id_of(self, text: str) -> int | None:
         return self.added[text].id if text in self.added else self.ids.get(text)
@@ -70,6 +71,7 @@ def read_tokenizer(folder: Folder) -> Tokenizer:
     tokenizer.templates = read_templates(folder, config)
     if tokenizer.pipeline.prefix is Prefix.FIRST and not _is_for_chat(tokenizer):
         tokenizer.pipeline = tokenizer.pipeline._replace(prefix=Prefix.ALWAYS)
+        tokenizer.gets_more_spaces = True
     return tokenizer
 
 

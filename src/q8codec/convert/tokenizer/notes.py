@@ -24,6 +24,12 @@ def tokenizer_notes(tokenizer: Tokenizer, model: ModelConfig) -> Iterator[str]:
             "a chat that starts with a special token gets the model's own tokens. Start any other "
             "text with a space: the model's tokenizer adds one there, and llama.cpp will not"
         )
+    if tokenizer.gets_more_spaces:
+        yield (
+            "this model has no chat template, so its tokenizer is set for plain text: llama.cpp "
+            "puts a space after each special token, where transformers puts none. For a chat "
+            "model, add its template to the folder and convert again"
+        )
     tokenizer_class = config.tokenizer_class or ""
     if pipeline.keeps_last_space and not tokenizer_class.startswith("XLMRoberta"):
         yield (
