@@ -15,7 +15,7 @@ MODELS = ROOT / "fixtures/models"
 TINY, TINY_Q8 = MODELS / "tiny-f16.gguf", MODELS / "tiny-q8.gguf"
 TINY_LLAMA = ROOT / "fixtures/convert/tiny-llama"
 Q8 = [sys.executable, "-m", "q8codec"]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("spec/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("spec/*.md"))]
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
