@@ -4,6 +4,8 @@ import ctypes
 import itertools
 import mmap
 import os
+import pkgutil
+from importlib import import_module
 
 import ml_dtypes
 import numpy as np
@@ -13,40 +15,49 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from q8codec import DataError, blocks, check, decode, encode, error_bound, matmul
-from q8codec.codec import matmul as products
 from q8codec.codec import runs
 from q8codec.codec.comparing import FloatRun, compare_runs
 from q8codec.codec.importance import Importance
 from q8codec.codec.packer import packer_for
-from q8codec.codec.pieces import transpose_matrix
 from q8codec.codec.selftest import Goldens
-from q8codec.formats.encoders.kernels import encode_plain, encode_weighted
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
 from q8codec.formats.q8_0 import readable
-from q8codec.formats.q8_0.check import bound_blocks, check_blocks
 from q8codec.formats.q8_0.decode import q8_0
-from q8codec.formats.q8_0.encode import encode_reference
-from q8codec.formats.q8_0.product import multiply_batch, multiply_vectors
-from q8codec.formats.q8_0.refine import block_weights, encode_refined
+from q8codec.formats.q8_0.refine import block_weights
 from q8codec.formats.registry import encoders_of, format_named
 from q8codec.jit import kernel as jit
 from q8codec.jit.program import DONE
-from q8codec.jit.target import host
+from q8codec.jit.target import Target, host
 from support import block_bytes, normal
 from type_goldens import golden_blocks
 
 BF16 = ml_dtypes.bfloat16
 EVERY_SCALE = np.arange(0x7C00, dtype="u2").view("f2").astype("f4")
-KERNELS = [
-    encode_reference, encode_refined, runs.decode_blocks, runs.recast_floats,
-    runs.scan_blocks, check_blocks, bound_blocks, transpose_matrix, multiply_vectors,
-    multiply_batch, encode_plain, encode_weighted,
-]  # fmt: skip
+
+
+def kernels_in(package):
+    found = pkgutil.walk_packages(import_module(package).__path__, f"{package}.")
+    values = [value for module in found for value in vars(import_module(module.name)).values()]
+    return {value for value in values if isinstance(value, jit.Kernel)}
+
+
+class ShapedAsAvx512(Target):
+    """Kernels take the steps that they take for AVX-512, and LLVM splits their vectors."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # so that it gets kernels of its own
+
+    def has(self, feature):
+        return feature == "avx512f" or super().has(feature)
+
+
+KERNELS = kernels_in("q8codec.formats") | kernels_in("q8codec.codec")
 TARGETS = {"host": host()}
 if host().is_x86:
     TARGETS["baseline"] = host()._replace(cpu="x86-64", features="")
-if "+avx2" in host().features:
+if host().has("avx2"):
     TARGETS["avx2"] = host()._replace(cpu="x86-64", features="+avx2,+f16c,+fma")
+    if not host().has("avx512f"):
+        TARGETS["avx512-shapes"] = ShapedAsAvx512(*host())
 
 
 @pytest.fixture(scope="module", params=TARGETS, autouse=True)
@@ -85,6 +96,17 @@ def by_the_formula(x):
 
 def test_the_goldens():
     assert all(passed for case in Goldens().run() for passed in case.passed.values())
+
+
+@pytest.mark.parametrize("name", Goldens().manifest["encoders"])
+def test_fusing_changes_an_encoders_error_by_little(name):
+    x, unfused = normal(70, 256), packer_for(name)
+    packed = encode(x, type=name)
+    fused = np.zeros_like(packed)
+    encoder = unfused.encoder._replace(compile=unfused.encoder.compile_fused)
+    unfused._replace(encoder=encoder).pack(x, FLOAT32, fused, 0, x.shape)
+    errors = [np.linalg.norm(decode(found, type=name) - x) for found in (fused, packed)]
+    assert errors[0] == pytest.approx(errors[1], rel=0.01)
 
 
 @given(values())
@@ -245,21 +267,27 @@ def test_a_product_with_unit_vectors_decodes_every_scale_and_code(vectors):
     np.testing.assert_array_equal(found, decode(packed).T)
 
 
+def forbid(address, size):
+    if os.name == "nt":
+        no_access, before = 1, ctypes.c_ulong()
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, no_access, ctypes.byref(before))
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
+
+
 def guarded(array, at_end):
     """A copy that touches an unreadable page, before it or after it."""
     page = mmap.PAGESIZE
     inner = -(-array.nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     for start in (0, page + inner):
-        address = ctypes.c_void_p(memory.ctypes.data + start)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+        forbid(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(page))
     start = page + (inner - array.nbytes) * at_end
     copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 @pytest.mark.parametrize("at_end", [False, True])
 @pytest.mark.parametrize(("form", "dtype"), [(FLOAT32, np.float32), (BFLOAT16, BF16)])
 def test_no_kernel_leaves_its_buffers(at_end, form, dtype):
@@ -298,7 +326,6 @@ def test_no_kernel_leaves_its_buffers(at_end, form, dtype):
         np.testing.assert_array_equal(encode(columns), encode(columns.copy()))
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 @pytest.mark.parametrize("name", Goldens().manifest["types"])
 def test_no_type_leaves_its_buffers_and_each_narrows_as_numpy_does(name):
     format, (all_packed, all_values) = format_named(name), golden_blocks(name)
@@ -315,7 +342,6 @@ def test_no_type_leaves_its_buffers_and_each_narrows_as_numpy_does(name):
             assert out.tobytes() == expected.tobytes()
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 @pytest.mark.parametrize("name", Goldens().manifest["encoders"])
 def test_no_encoder_leaves_its_buffers_and_no_block_depends_on_its_lane(name):
     goldens, format = Goldens(), format_named(name)
@@ -334,25 +360,11 @@ def test_no_encoder_leaves_its_buffers_and_no_block_depends_on_its_lane(name):
             assert out.tobytes() == expected.tobytes()
 
 
-def assert_products_stay_in_their_buffers(at_end):
+@pytest.mark.parametrize("at_end", [False, True])
+def test_no_product_leaves_its_buffers(at_end):
     sizes = itertools.product([1, 2, 3, 7, 13, 17, 128], [1, 3, 4, 13, 24, 49, 97], [32, 128, 160])
     for vectors, rows, width in sizes:
         x, packed = normal(vectors, width), encode(normal(rows, width, seed=1))
         out = guarded(np.zeros((vectors, rows), "f4"), at_end)
         matmul(guarded(x, at_end), guarded(packed, at_end), out=out)
         np.testing.assert_allclose(out, x @ decode(packed).T, atol=1e-4)
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
-@pytest.mark.parametrize("at_end", [False, True])
-def test_no_product_leaves_its_buffers(at_end):
-    assert_products_stay_in_their_buffers(at_end)
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
-def test_products_in_the_shape_that_avx512_gives_them(monkeypatch):
-    """LLVM splits vectors that are too wide, so any CPU can run the same steps."""
-    monkeypatch.setattr(type(host()), "float_lanes", 16)
-    monkeypatch.setattr(products, "multiply_vectors", jit.Kernel(multiply_vectors.body))
-    monkeypatch.setattr(products, "multiply_batch", jit.Kernel(multiply_batch.body))
-    assert_products_stay_in_their_buffers(at_end=True)
