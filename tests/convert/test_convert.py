@@ -186,6 +186,17 @@ def test_longrope_gets_a_note_on_the_size_of_the_context(tmp_path):
     assert "--ctx-size 256" in note
 
 
+def test_what_an_older_llama_cpp_gets_wrong_has_a_note(folder, tmp_path):
+    factors = {"long_factor": [2] * 8, "short_factor": [1] * 8}
+    configure(folder, {"rope_scaling": {"rope_type": "longrope", **factors}})
+    assert "b8224 cannot load" in " ".join(convert_model(folder, tmp_path / "llama").notes)
+    gemma = small_model("gemma3-vision", tmp_path)
+    assert "b8224" not in " ".join(convert_model(gemma, tmp_path / "usual").notes)
+    with editing(gemma / "config.json") as config:
+        config["text_config"]["sliding_window_pattern"] = 3
+    assert "b8224 runs" in " ".join(convert_model(gemma, tmp_path / "unusual").notes)
+
+
 @pytest.mark.parametrize("name", ["gemma3-vision", "gemma4", "qwen3.5"])
 def test_settings_beside_text_config_are_ignored_as_in_transformers(tmp_path, name):
     folder = small_model(name, tmp_path)
@@ -254,12 +265,10 @@ def test_a_pooled_model_needs_no_output_layer_whatever_its_class(folder, tmp_pat
 
 def test_sampling_defaults_and_the_name(folder, tmp_path):
     settings = {"temperature": 0.5, "top_k": 20, "top_p": 1, "repetition_penalty": None}
-    configure(folder, settings | {"suppress_tokens": [7, 9]}, "generation_config.json")
+    configure(folder, settings, "generation_config.json")
     converted(folder)
     with q8codec.open_gguf(tmp_path / "out.gguf") as model:
         found = {k: (v, v.type.name) for k, v in model.metadata.items() if "sampling" in k}
-        suppressed = model.metadata["tokenizer.ggml.suppress_tokens"]
-        assert (suppressed, suppressed.type.name) == ([7, 9], "I32")
         assert model.metadata["general.name"] == "tiny-llama"
     assert found == {
         "general.sampling.top_k": (20, "I32"),

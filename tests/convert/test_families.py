@@ -158,6 +158,14 @@ def test_an_older_llama_cpp_computes_the_same(root, name):
     assert relative_error(older, usual) < 2e-5
 
 
+@pytest.mark.parametrize("name", ["qwen3.5", "qwen3.5-moe"])
+def test_without_its_draft_layer_a_model_runs_in_every_build(root, name, tmp_path):
+    q8codec.convert_model(root / name, tmp_path / "out.gguf", dtype="f32", draft=False)
+    expected = seeded_models.run_in_transformers(root / name, TOKENS)
+    for build in ("b8224", "b9222", "newer"):
+        assert relative_error(run(tmp_path / "out.gguf", build, name), expected) < 2e-5
+
+
 # Its loader passes over the settings that the other cases have, whichever converter wrote them.
 @pytest.mark.parametrize(
     "name", ["llama", "mistral-window", "qwen2", "qwen3.5", "qwen3.5-moe", "phi3"]

@@ -35,11 +35,8 @@ def _notes(family: Family, config: Config, keys: Mapping[str, Any]) -> Iterator[
             f"for texts of up to {longest:,} tokens, run llama.cpp with --ctx-size {longest}:"
             " with a larger context it uses the rope that the model keeps for longer texts"
         )
-    if config.get("draft_layers"):
-        yield (
-            "the last layer is a draft layer, for speculative decoding. Older llama.cpp, such as"
-            " b8224, cannot load it; --no-draft (in Python, draft=False) leaves it out"
-        )
+    if fault := family.in_older_builds(config):
+        yield f"use llama.cpp b9222 or later: b8224 {fault}"
     if config.get("auto_map"):
         yield (
             "config.json names code of the model's own (auto_map), which was not read: the file"

@@ -47,6 +47,8 @@ class Family:
     partial_rope: bool = False  # whether llama.cpp can rotate only a part of each head
     # A sliding window that the model has and llama.cpp does not apply.
     ignored_window: Callable[[Config], int | None] = lambda _: None
+    # What llama.cpp b8224 does with this model, if it runs the rest of the family but not this.
+    in_older_builds: Callable[[Config], str | None] = lambda _: None
     weights: Sequence[Weight]
     layer_prefix: str = "layers.{}."
     layer_weights: Sequence[Weight]

@@ -46,9 +46,4 @@ def sampling_defaults(folder: Folder) -> dict[str, Any]:
     for source, key in _SAMPLING_NUMBERS.items():
         if settings.get(source) is not None:
             keys[key] = settings.number(source, least=0)
-    keys = {f"general.sampling.{key}": value for key, value in keys.items()}
-    if settings.get("suppress_tokens"):  # Gemma 4 12B could otherwise write its image markers
-        listed = settings.listed("suppress_tokens")
-        ids = [listed.count(key, least=0) for key in listed.values]
-        keys["tokenizer.ggml.suppress_tokens"] = np.array(ids, np.int32)
-    return keys
+    return {f"general.sampling.{key}": value for key, value in keys.items()}

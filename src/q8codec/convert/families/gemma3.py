@@ -57,6 +57,11 @@ def _unusual_period(config: Config) -> int | None:
     return None if period == USUAL_PERIOD else period
 
 
+def _in_older_builds(config: Config) -> str | None:
+    fault = f"runs this model wrongly, as if every {USUAL_PERIOD}th layer had full attention"
+    return None if _unusual_period(config) in (None, 1) else fault
+
+
 def _logit_cap(config: Config) -> float | None:
     """transformers' class for the models with vision does not apply this setting."""
     applies = config.get("final_logit_softcapping") and config.get("model_type") != "gemma3"
@@ -90,6 +95,7 @@ GEMMA3 = Family(
     },
     rope_types=["default", "linear"],
     rope_by_layer_type=True,
+    in_older_builds=_in_older_builds,
     weights=common.ends(plus_one),
     layer_weights=[
         *norms(plus_one),

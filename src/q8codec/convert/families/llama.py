@@ -24,6 +24,10 @@ def _longrope_if_used(config: Config) -> str | None:
     return "longrope" if rope_settings(config).get("rope_type") == "longrope" else None
 
 
+def _in_older_builds(config: Config) -> str | None:
+    return "cannot load a Llama with LongRoPE" if _longrope_if_used(config) else None
+
+
 def _layers_with_rope(config: Config) -> list[bool]:
     return [bool((n + 1) % _NO_ROPE_PERIOD) for n in range(config.count("num_hidden_layers"))]
 
@@ -53,6 +57,7 @@ LLAMA = Family(
     checks=[common.whole_groups],
     keys=_KEYS | {"rope.scaling.type": _longrope_if_used},
     rope_types=["default", "dynamic", "linear", "yarn", "llama3", "longrope"],
+    in_older_builds=_in_older_builds,
     weights=common.ends(),
     layer_weights=[
         *_LAYER,

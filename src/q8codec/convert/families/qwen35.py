@@ -123,6 +123,11 @@ _EXPERTS = [
 ]
 
 
+def _in_older_builds(config: Config) -> str | None:
+    fault = "cannot load the draft layer, which --no-draft (in Python, draft=False) leaves out"
+    return fault if config.get("draft_layers") else None
+
+
 def _draft(feed_forward: Sequence[Weight]) -> list[Weight]:
     layer = [*_NORMS, *_FULL_ATTENTION, *feed_forward]
     return [
@@ -169,6 +174,7 @@ QWEN35 = Family(
     },
     rope_types=["default", "yarn"],
     partial_rope=True,
+    in_older_builds=_in_older_builds,
     weights=common.ends(plus_one),
     layer_weights=[*_MIXERS, *common.feed_forward()],
     draft_weights=_draft(common.feed_forward()),
