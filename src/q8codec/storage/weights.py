@@ -114,9 +114,9 @@ def _named_by_config(folder: Folder, models: list[str]) -> list[str]:
     """config.json can send transformers to another file than the usual one."""
     if not (Format.SAFETENSORS in map(_format_of, models) and folder.has(_CONFIG)):
         return []
-    file = folder.open(_CONFIG)
+    folder.fetch(_CONFIG)  # a download that fails is not passed over
     try:
-        name = read_json(file).get("transformers_weights")
+        name = read_json(folder.open(_CONFIG)).get("transformers_weights")
     except FileError:  # whoever needs the config reports that
         return []
     if name is None:
