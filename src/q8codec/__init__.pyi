@@ -1,6 +1,6 @@
 from . import lab as lab
 from . import zarr as zarr
-from .codec.checking import CheckReport as CheckReport
+from .codec.check_report import CheckReport as CheckReport
 from .codec.checking import check as check
 from .codec.comparing import ErrorFigures as ErrorFigures
 from .codec.decoding import blocks as blocks

@@ -19,6 +19,7 @@ from q8codec.codec import runs
 from q8codec.codec.comparing import FloatRun, compare_runs
 from q8codec.codec.importance import Importance
 from q8codec.codec.packer import packer_for
+from q8codec.codec.roundings import flaws_of
 from q8codec.codec.selftest import Goldens
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
 from q8codec.formats.q8_0 import readable
@@ -368,3 +369,14 @@ def test_no_product_leaves_its_buffers(at_end):
         out = guarded(np.zeros((vectors, rows), "f4"), at_end)
         matmul(guarded(x, at_end), guarded(packed, at_end), out=out)
         np.testing.assert_allclose(out, x @ decode(packed).T, atol=1e-4)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@pytest.mark.parametrize("name", ["Q5_1", "Q6_K", "IQ4_XS"])
+@pytest.mark.parametrize("at_end", [False, True])
+def test_judging_stays_in_its_buffers_and_finds_only_the_block_that_changed(name, at_end):
+    x = normal(3, format_named(name).block_values)
+    packed = guarded(encode(x, type=name).view("u1"), at_end)
+    x[1] = x[1, ::-1]
+    flaws = flaws_of(format_named(name), FloatRun(guarded(x, at_end), FLOAT32), packed)
+    assert flaws.astype(bool).tolist() == [False, True, False]

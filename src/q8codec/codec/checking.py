@@ -1,23 +1,23 @@
 """`check`: are these bytes a sound encoding of these values, and are they the reference's?"""
 
-import math
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from q8codec.codec.array_types import Packed, Values
-from q8codec.codec.arrays import Array, Shape, as_bytes, as_values, decoded_shape, form_of
-from q8codec.codec.comparing import ErrorFigures, ErrorSums, signal_to_noise_db
+from q8codec.codec.arrays import Array, Shape, as_packed, as_values, decoded_shape, form_of
+from q8codec.codec.check_report import CheckReport, as_exact, require_all_examined
+from q8codec.codec.comparing import ErrorSums, FloatRun
 from q8codec.codec.decoding import flat_bytes
-from q8codec.codec.encoding import flat_values
-from q8codec.codec.evidence import Evidence, copy_blocks, describe_block, diagnose_blocks
-from q8codec.codec.packer import packer_for
+from q8codec.codec.encoding import encode, flat_values
+from q8codec.codec.evidence import Evidence, copy_blocks, describe_block
+from q8codec.codec.importance import importance_for
+from q8codec.codec.packer import Packer, packer_for
 from q8codec.codec.runs import require_buffers
 from q8codec.codec.threads import run_tasks, thread_count
-from q8codec.errors import Q8Error
 from q8codec.formats.floats import Float
 from q8codec.formats.q8_0.check import TOTALS, check_blocks
+from q8codec.formats.q8_0.decode import q8_0
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
 from q8codec.jit.program import DONE
 
@@ -25,79 +25,6 @@ BLOCKS_TO_KEEP = 256  # for a diagnosis
 _ORDINARY_BLOCKS = 16  # kept beside those that differ, because they rule variants out
 _CHECK_COST = 8  # for thread_count
 _SMALL = 1 << 17  # values, for which cutting pieces would cost a good part of the time
-
-
-@dataclass(frozen=True)
-class CheckReport:
-    """What `check` found. It is true when `ok`. Blocks are numbered from 0, in C order.
-
-    Attributes:
-        ok: Every value is within its block's error bound.
-        exact: The bytes are those of llama.cpp's reference encoder.
-        max_error: The largest absolute error of a decoded value.
-        rmse: The root of the mean squared error.
-        snr_db: The ratio of signal to noise, in decibels.
-        worst_block: The block that holds the largest error. None if there are no blocks.
-        violations: How many values are beyond the bound.
-        first_violation: The first block that holds one, or None.
-        differing_blocks: How many blocks are not the reference's.
-        first_difference: The first of them, or None.
-
-    Example:
-        >>> x = np.linspace(-1, 1, 64)
-        >>> q8codec.check(x, q8codec.encode(x))
-        <CheckReport: exact; max error 0.00..., RMSE 0.00..., SNR 4... dB>
-    """
-
-    ok: bool
-    exact: bool
-    max_error: float
-    rmse: float
-    snr_db: float
-    worst_block: int | None
-    violations: int
-    first_violation: int | None
-    differing_blocks: int
-    first_difference: int | None
-    _evidence: list[Evidence] = field(default_factory=list, compare=False)
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def explain(self) -> str:
-        """Say how the bytes differ from the reference's, and name the mistake if it is known.
-
-        Returns:
-            The verdict and, unless the bytes are exact, two more lines. One shows the first block
-            that is beyond the bound, or else the first that differs. The other names the known
-            variant of the encoder that reproduces a sample of the blocks, or says that none does.
-        """
-        number = self.first_difference if self.first_violation is None else self.first_violation
-        if number is None:
-            return "the bytes are those of llama.cpp's reference"
-        block = f"block {number}: {describe_block(self._evidence, number)}"
-        return "\n".join([self._verdict, block, str(diagnose_blocks(self._evidence))])
-
-    @property
-    def _verdict(self) -> str:
-        if not self.ok:
-            return f"FAILED; values beyond the bound: {self.violations:,}"
-        differing = f"within the bound; blocks unlike the reference's: {self.differing_blocks:,}"
-        return "exact" if self.exact else differing
-
-    def __repr__(self) -> str:
-        figures = ErrorFigures(self.max_error, self.rmse, self.snr_db)
-        return f"<CheckReport: {self._verdict}; {figures}>"
-
-
-def explain_together(reports: list[CheckReport]) -> str | None:
-    """One diagnosis for arrays that one encoder wrote. None if they are all exact."""
-    evidence = [part for report in reports for part in report._evidence]
-    return str(diagnose_blocks(evidence)) if evidence else None
-
-
-def unfinished(examined: int, planned: int, what: str) -> Q8Error:
-    return Q8Error(f"there is no verdict: {examined:,} of the {planned:,} {what} were examined")
 
 
 class Totals(NamedTuple):
@@ -181,50 +108,21 @@ class Tally:
     def report(self, values: int, padding: int = 0) -> CheckReport:
         """There is a report only if all the array's values and its rows' padding were checked."""
         sums = self._sums
-        if sums.count != values + padding:
-            raise unfinished(sums.count, values + padding, "values")
+        require_all_examined(sums, values + padding)
         return CheckReport(
-            not self._violations,
-            not self._differing_blocks,
-            sums.max_error,
-            math.sqrt(sums.noise / max(values, 1)),
-            signal_to_noise_db(sums.signal, sums.noise),
-            self._worst_block,
-            self._violations,
-            self._first_violation,
-            self._differing_blocks,
-            self._first_difference,
-            self._evidence,
+            **vars(sums.figures(padding)),
+            ok=not self._violations,
+            exact=not self._differing_blocks,
+            worst_block=self._worst_block,
+            violations=self._violations,
+            first_violation=self._first_violation,
+            differing_blocks=self._differing_blocks,
+            first_difference=self._first_difference,
+            _evidence=self._evidence,
         )
 
 
-def check(x: Values, data: Packed, *, threads: int | None = None) -> CheckReport:
-    """Hold Q8_0 bytes against the values that they were made from, in one pass.
-
-    The bound that each value must meet is a little more than half its block's scale. A scale counts
-    only up to twice the least that holds the block, so a coarse one cannot excuse its own error.
-
-    Args:
-        x: The values, in any form that `encode` takes.
-        data: Their blocks, in any form that `decode` takes. Rows may have been padded.
-        threads: The number of threads. By default, one for a small array and up to 8 for a large
-            one. The report never depends on it.
-
-    Returns:
-        A report, which is true if every value is within the bound. Its `exact` says whether the
-        bytes are llama.cpp's, and its `explain()` why they are not.
-
-    Raises:
-        DataError: The sizes disagree, or `x` has a value that `encode` refuses. A damaged block is
-            reported, not raised.
-
-    Example:
-        >>> x = np.linspace(-1, 1, 64)
-        >>> report = q8codec.check(x, q8codec.encode(x, method="refined"))
-        >>> report.ok, report.exact
-        (True, False)
-    """
-    values, packed = as_values(x), as_bytes(data)
+def _check_q8_0(values: Array, packed: Array, threads: int | None) -> CheckReport:
     shape = decoded_shape(packed.shape, values.shape)
     padding = packed.size // BLOCK_BYTES * BLOCK_VALUES - values.size
     workers, tally = thread_count(threads, values.size * _CHECK_COST), Tally()
@@ -243,3 +141,78 @@ def check(x: Values, data: Packed, *, threads: int | None = None) -> CheckReport
 
     run_tasks(check_piece, range(0, flat.size, step), workers, tally.add)
     return tally.report(values.size, padding)
+
+
+def _check_rounding(
+    packer: Packer, values: Array, packed: Array, threads: int | None
+) -> CheckReport:
+    from q8codec.codec.roundings import Judgement, RoundingTally, judge_run  # Q8_0 needs none of it
+
+    format = packer.format
+    shape = decoded_shape(packed.shape, values.shape, format)
+    (flat, form), source = flat_values(values, format), flat_bytes(packed)
+    unit, tally = packer.unit(shape), RoundingTally(packer, shape)
+    step = min(flat.step(unit), _SMALL // unit * unit) or unit
+
+    def judge_piece(start: int) -> Judgement:
+        begin, end = (n // format.block_values * format.block_bytes for n in (start, start + step))
+        run = FloatRun(flat.read(start, start + step), form)
+        return judge_run(packer, run, source.read(begin, end), start, shape)
+
+    workers = thread_count(threads, values.size, max(packer.encoder.cost, _CHECK_COST))
+    run_tasks(judge_piece, range(0, flat.size, step), workers, tally.add)
+    return tally.report()
+
+
+def check(
+    x: Values,
+    data: Packed,
+    *,
+    type: str | None = None,
+    importance: Values | None = None,
+    threads: int | None = None,
+) -> CheckReport:
+    """Hold blocks against the values that they were made from, in one pass.
+
+    In Q8_0, the bound that each value must meet is a little more than half its block's scale. A
+    scale counts only up to twice the least that holds the block, so a coarse one cannot excuse its
+    own error. In another type, each block must have the bytes that `encode` gives, or else be a
+    rounding of its values and about as good a one. spec/roundings.md states that rule.
+
+    Args:
+        x: The values, in any form that `encode` takes.
+        data: Their blocks, in any form that `decode` takes. Rows may have been padded.
+        type: Any type that `encode` writes. By default, the data's own, as for `decode`.
+        importance: The importances that the blocks were made with, as for `encode`. Without them,
+            such blocks can be `ok` but not `exact`.
+        threads: The number of threads. By default, one for a small array and up to 8 for a large
+            one. The report never depends on it.
+
+    Returns:
+        A report, which is true if the blocks are sound. Its `exact` says whether the bytes are
+        llama.cpp's, and its `explain()` why they are not.
+
+    Raises:
+        DataError: The sizes disagree, or `x` has a value that `encode` refuses, or `encode` does
+            not write the type. A damaged block is reported, not raised.
+
+    Example:
+        >>> x = np.linspace(-1, 1, 64)
+        >>> report = q8codec.check(x, q8codec.encode(x, method="refined"))
+        >>> report.ok, report.exact
+        (True, False)
+        >>> q8codec.check(x, q8codec.encode(x, type="Q4_0")).exact
+        True
+    """
+    values, (packed, format) = as_values(x), as_packed(data, type)
+    if format is not q8_0:
+        packer = packer_for(format.name, weighted=importance is not None)
+        if importance is not None:
+            columns = importance_for(values.shape, importance, format.block_values)
+            packer = packer._replace(importance=columns)
+        return _check_rounding(packer, values, packed, threads)
+    report = _check_q8_0(values, packed, threads)
+    if importance is None:
+        return report
+    ours = encode(values, pad=True, importance=importance, threads=threads)
+    return as_exact(report) if np.array_equal(ours.ravel(), packed.ravel()) else report

@@ -61,8 +61,9 @@ class ErrorSums:
         self.noise += more.noise if is_finite else math.inf
         self.max_error = max(self.max_error, more.max_error if is_finite else math.inf)
 
-    def figures(self) -> ErrorFigures:
-        rmse = math.sqrt(self.noise / max(self.count, 1))
+    def figures(self, padding: int = 0) -> ErrorFigures:
+        """`padding` is how many of the values only filled rows to whole blocks."""
+        rmse = math.sqrt(self.noise / max(self.count - padding, 1))
         return ErrorFigures(self.max_error, rmse, signal_to_noise_db(self.signal, self.noise))
 
 
@@ -103,3 +104,9 @@ def compare_runs(source: FloatRun, stored: FloatRun, block_values: int) -> Block
         if _fits_float32(total):
             break
     return BlockErrors(signal, noise, total)
+
+
+def same_bytes(a: Array, b: Array) -> bool:
+    if a.size % 8 == 0:
+        a, b = a.view(np.uint64), b.view(np.uint64)
+    return bool((a == b).all())

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from q8codec.codec.arrays import Array
-from q8codec.codec.comparing import ErrorSums, compare_runs
+from q8codec.codec.comparing import ErrorSums, compare_runs, same_bytes
 from q8codec.errors import DataError, naming
 from q8codec.files.gguf.metadata import entries_of
 from q8codec.files.gguf.schema import SPLIT_KEYS
@@ -24,7 +24,6 @@ from q8codec.verify.examination import (
     Examination,
     as_numbers,
     holds_numbers,
-    same_bytes,
 )
 from q8codec.verify.holes import trailing_notes
 from q8codec.verify.metadata import as_entries, key_changes

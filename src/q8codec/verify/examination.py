@@ -2,8 +2,6 @@
 
 from typing import Generic, TypeVar
 
-import numpy as np
-
 from q8codec.codec.arrays import Array
 from q8codec.codec.runs import widened
 from q8codec.errors import DataError
@@ -51,9 +49,3 @@ def as_numbers(tensor: StoredTensor, data: Array, piece: Piece) -> Array:
     if tensor.type.dtype is not None and not tensor.form:
         return tensor.items(data)
     return widened(*tensor.encodable(data, piece.first))
-
-
-def same_bytes(a: Array, b: Array) -> bool:
-    if a.size % 8 == 0:
-        a, b = a.view(np.uint64), b.view(np.uint64)
-    return bool((a == b).all())

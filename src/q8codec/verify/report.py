@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from q8codec.codec.arrays import Shape
-from q8codec.codec.checking import CheckReport, explain_together
+from q8codec.codec.check_report import CheckReport, explain_together
 from q8codec.codec.comparing import ErrorFigures
 
 Status: TypeAlias = Literal[

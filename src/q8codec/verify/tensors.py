@@ -6,8 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from q8codec.codec.arrays import Array
-from q8codec.codec.checking import CheckReport, Tally, Totals, check_run
-from q8codec.codec.comparing import ErrorFigures, ErrorSums, compare_runs, signal_to_noise_db
+from q8codec.codec.check_report import CheckReport
+from q8codec.codec.checking import Tally, Totals, check_run
+from q8codec.codec.comparing import (
+    ErrorFigures,
+    ErrorSums,
+    compare_runs,
+    same_bytes,
+    signal_to_noise_db,
+)
 from q8codec.codec.runs import index_text
 from q8codec.errors import DataError, naming, placed
 from q8codec.files.tensor import Piece, StoredTensor
@@ -18,7 +25,6 @@ from q8codec.verify.examination import (
     Finding,
     as_numbers,
     holds_numbers,
-    same_bytes,
 )
 from q8codec.verify.floors import FLOORS, RegionRule
 from q8codec.verify.holes import zero_probes

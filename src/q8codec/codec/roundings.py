@@ -1,0 +1,215 @@
+"""The rule for the types beside Q8_0 that we encode. spec/roundings.md states it, with reasons.
+
+A block with our bytes needs no more proof. Any other must be a rounding of its values, and together
+they must be about as good as ours.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from q8codec.codec.arrays import BYTE, Array, Shape
+from q8codec.codec.check_report import CheckReport, require_all_examined
+from q8codec.codec.comparing import BlockErrors, ErrorSums, FloatRun, compare_runs, same_bytes
+from q8codec.codec.packer import Packer
+from q8codec.codec.runs import decode_run, index_text, padded_shape, require_buffers
+from q8codec.errors import DataError
+from q8codec.formats.floats import FLOAT32
+from q8codec.formats.format import BlockFormat
+from q8codec.formats.judge import GRIDS, Flaw, judge_blocks
+
+_MOST_ERROR = 2.0  # a typical block's squared error, as a multiple of ours
+_NEGLIGIBLE_ERROR = 2.0**-15  # of a block's signal; Q6_K's error is ten times this
+_LEAST_NEAREST = 0.25  # the share of blocks that must have the nearest levels, whatever is excused
+_ENOUGH_BLOCKS = 8  # for a share or a mean to say anything
+# The gravest first, since a block is described by one of its flaws.
+_FLAWS = {
+    Flaw.NOT_FINITE: "a scale is not finite",
+    Flaw.FLAT_BLOCK: "its values are lost, as if its scale were zero",
+    Flaw.FLAT_GROUP: "the values of a group are lost, as if its scale were zero",
+    Flaw.OUT_OF_ORDER: "a larger value decodes to a smaller one",
+    Flaw.MISFIT: "the scale does not fit the codes",
+    Flaw.NOT_NEAREST: "a code is not the nearest under the stored scale",
+}
+
+Take = Callable[[int], Array]  # gives this many bytes to fill
+
+
+class _Blocks(NamedTuple):
+    """Some of an array's blocks."""
+
+    number: int
+    first: int
+
+
+@dataclass(slots=True)
+class Judgement:
+    """What was found in a run, whose first block is number `start` of its array."""
+
+    start: int
+    sums: ErrorSums
+    worst: tuple[float, int]  # a block's squared error, and its number
+    rounded: int  # blocks that lose something but not all, so that two encoders can disagree
+    differing: dict[Flaw, _Blocks] = field(default_factory=dict)  # by their flaws, if any
+    rounded_otherwise: int = 0  # those of `rounded` that differ
+    log_excess: float = 0.0  # over those that differ, the sum of log(their error / ours)
+
+
+def _errors(format: BlockFormat, source: FloatRun, packed: Array, take: Take) -> BlockErrors:
+    decoded = take(source.values.size * FLOAT32.size).view(np.float32)
+    decode_run(format, packed, decoded, FLOAT32, 0)
+    return compare_runs(source, FloatRun(decoded, FLOAT32), format.block_values)
+
+
+def _have_finite_scales(format: BlockFormat, packed: Array) -> Array:
+    records = packed.view(format.dtype)
+    scales = (records[name] for name in format.dtype.names or () if records[name].dtype.kind == "f")
+    return np.asarray(np.logical_and.reduce([np.isfinite(scale) for scale in scales]))
+
+
+def flaws_of(format: BlockFormat, source: FloatRun, packed: Array) -> Array:
+    """A byte of `Flaw`s for each block, whose scales must be finite."""
+    run, form = source
+    flaws = np.empty(packed.nbytes // format.block_bytes, BYTE)
+    count = require_buffers(run, format.block_values * form.size, flaws, 1)
+    if not packed.flags.c_contiguous:
+        raise ValueError(f"the check needs {count} contiguous blocks")
+    judge_blocks.variant(format=format, form=form)(run, packed, flaws, count)
+    return flaws
+
+
+def _picked(run: Array, size: int, blocks: Array) -> Array:
+    return run.reshape(-1, size).take(blocks, axis=0).reshape(-1)
+
+
+def judge_run(
+    packer: Packer,
+    source: FloatRun,
+    packed: Array,
+    first: int,
+    shape: Shape,
+    take: Take = lambda size: np.empty(size, BYTE),
+) -> Judgement:
+    """Raises DataError for a value that the packer refuses. Damage to `packed` is a finding."""
+    format, ours = packer.format, take(packed.size)
+    packer.pack(*source, ours, first, shape)
+    start, finite, usable = first // format.block_values, None, packed
+    try:
+        errors = _errors(format, source, packed, take)
+    except DataError:
+        finite = _have_finite_scales(format, packed)
+        usable = packed * finite.repeat(format.block_bytes)
+        errors = _errors(format, source, usable, take)
+        errors.noise[~finite] = errors.total.noise = errors.total.max_error = math.inf
+    negligible, worst = errors.signal * _NEGLIGIBLE_ERROR, int(errors.noise.argmax())
+    is_rounded = (errors.noise > negligible) & (errors.noise != errors.signal)
+    found = Judgement(
+        start,
+        errors.total,
+        (float(errors.noise[worst]), start + worst),
+        int(np.count_nonzero(is_rounded)),
+    )
+    if same_bytes(packed, ours):
+        return found
+
+    whole_block = f"V{format.block_bytes}"
+    blocks = np.flatnonzero(packed.view(whole_block) != ours.view(whole_block))
+    source = FloatRun(_picked(source.values, format.block_values, blocks), source.form)
+    flaws = flaws_of(format, source, _picked(usable, format.block_bytes, blocks))
+    if finite is not None:
+        flaws[~finite[blocks]] = Flaw.NOT_FINITE
+    for kind, index, count in zip(
+        *np.unique(flaws, return_index=True, return_counts=True), strict=True
+    ):
+        found.differing[Flaw(int(kind))] = _Blocks(int(count), start + int(blocks[index]))
+    found.rounded_otherwise = int(np.count_nonzero(is_rounded[blocks]))
+    our_noise = _errors(format, source, _picked(ours, format.block_bytes, blocks), take).noise
+    least = negligible[blocks] + np.finfo(np.float32).tiny
+    found.log_excess = float(np.log((errors.noise[blocks] + least) / (our_noise + least)).sum())
+    return found
+
+
+class RoundingTally:
+    """Joins the judgements of an array's runs, which must come in order, and gives the verdict."""
+
+    def __init__(self, packer: Packer, shape: Shape) -> None:
+        self._packer, self._shape = packer, shape
+        self._padded = padded_shape(shape, packer.format)
+        self._sums, self._log_excess = ErrorSums(), 0.0
+        self._worst: tuple[float, int] | None = None
+        self._rounded = self._rounded_otherwise = 0
+        self._counts = Counter[Flaw]()  # of the blocks that differ, by their flaws
+        self._firsts: dict[Flaw, int] = {}
+
+    def add(self, part: Judgement) -> None:
+        if part.start * self._packer.format.block_values != self._sums.count:
+            return  # a run out of turn is not counted, so `report` will refuse
+        self._sums.add(part.sums)
+        if self._worst is None or part.worst[0] > self._worst[0]:
+            self._worst = part.worst
+        self._rounded += part.rounded
+        self._rounded_otherwise += part.rounded_otherwise
+        self._log_excess += part.log_excess
+        for flaws, blocks in part.differing.items():
+            self._counts[flaws] += blocks.number
+            self._firsts.setdefault(flaws, blocks.first)
+
+    def _excused(self) -> int:
+        """Only importances excuse a flaw, and only while the blocks look as if they follow some."""
+        if self._rounded < _ENOUGH_BLOCKS:
+            return GRIDS[self._packer.format.name].excused
+        alike = self._rounded - self._rounded_otherwise
+        is_plain = not self._packer.importance and alike > self._rounded_otherwise
+        not_nearest = sum(n for flaws, n in self._counts.items() if Flaw.NOT_NEAREST in flaws)
+        if is_plain or not_nearest > self._rounded * (1 - _LEAST_NEAREST):
+            return 0
+        return GRIDS[self._packer.format.name].excused
+
+    def _place(self, block: int) -> str:
+        position = block * self._packer.format.block_values
+        return f"block {block}, which starts at {index_text(position, self._padded)}"
+
+    def _violations(self) -> tuple[_Blocks, str] | None:
+        """The blocks that break the rule, and how."""
+        excused, differing = self._excused(), self._counts.total()
+        if flawed := [flaws for flaws in self._counts if flaws & ~Flaw(excused)]:
+            count = sum(self._counts[flaws] for flaws in flawed)
+            earliest = min(flawed, key=self._firsts.__getitem__)
+            first, how = self._firsts[earliest], next(_FLAWS[f] for f in _FLAWS if f in earliest)
+            all_blocks = self._sums.count // self._packer.format.block_values
+            share = f"{count:,} of its {all_blocks:,} blocks {'is' if count == 1 else 'are'}"
+            finding = f"{share} no rounding of the source; in {self._place(first)}, {how}"
+            return _Blocks(count, first), finding
+        if differing >= _ENOUGH_BLOCKS and self._log_excess > differing * math.log(_MOST_ERROR):
+            return _Blocks(differing, min(self._firsts.values())), (
+                f"its {differing:,} blocks that are not the reference's typically have"
+                f" {math.exp(self._log_excess / differing):,.1f} times its squared error"
+            )
+        return None
+
+    @property
+    def finding(self) -> str:
+        """What fails or, if nothing does, where the first difference is. Empty if it is exact."""
+        if violations := self._violations():
+            return violations[1]
+        return self._place(min(self._firsts.values())) if self._firsts else ""
+
+    def report(self) -> CheckReport:
+        """There is a report only if all the array's values and its rows' padding were checked."""
+        require_all_examined(self._sums, math.prod(self._padded))
+        violations = self._violations()
+        return CheckReport(
+            **vars(self._sums.figures(self._sums.count - math.prod(self._shape))),
+            ok=not violations,
+            exact=not self._counts,
+            worst_block=self._worst[1] if self._worst else None,
+            violations=violations[0].number if violations else 0,
+            first_violation=violations[0].first if violations else None,
+            differing_blocks=self._counts.total(),
+            first_difference=min(self._firsts.values(), default=None),
+            _finding=self.finding,
+        )
