@@ -6,7 +6,7 @@ import pytest
 import llama_cpp
 from q8codec import DataError, encode
 from q8codec.codec.selftest import Goldens
-from q8codec.conform import trial
+from q8codec.conform import fusing, trial
 from q8codec.conform.running import Outcome
 from q8codec.formats.registry import format_named
 from q8codec.jit.target import host
@@ -109,6 +109,17 @@ def test_small_mistakes_are_real(conform, name, mistake):
     assert (report["ok"], report["diagnosis"]["names"]) == (False, [])
     assert report["diagnosis"]["text"].startswith("a real difference")
     assert report["evidence"]["expected"] != report["evidence"]["actual"]
+
+
+def test_damage_is_real_even_in_blocks_that_fusing_would_change(conform, monkeypatch):
+    monkeypatch.setattr(fusing, "_unexplained", lambda format, x, actual: np.zeros(len(x), bool))
+
+    def halved_once_in_a_while(x):
+        blocks = records(x, "IQ4_NL")
+        blocks["scale"][999::1000] /= 2
+        return blocks
+
+    assert "a real difference: the blocks are not" in conform("IQ4_NL", halved_once_in_a_while).out
 
 
 def test_a_type_that_we_do_not_encode_is_refused(q8):

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
 
+from q8codec.codec.checking import check
 from q8codec.codec.diagnosis import Diagnosis
 from q8codec.codec.mistakes import Mistake
 from q8codec.codec.packer import Packer, packer_for
@@ -96,6 +97,9 @@ def diagnose_fusing(
     def real(reason: str, telling: Mask) -> tuple[FusingDiagnosis, Mask]:
         return FusingDiagnosis(len(x), (), f"a real difference: {reason}"), telling
 
+    if not (report := check(x, actual, type=format.name)).ok:
+        first = np.arange(len(x)) == (report.first_violation or 0)
+        return real("the blocks are not as good a rounding as the reference's", first)
     if (rounded := _rounded_otherwise(format, expected, actual)).any():
         share = f"{rounded.sum():,} of the {len(x):,} differing blocks"
         return real(f"in {share}, the scales are the reference's but the values are not", rounded)
