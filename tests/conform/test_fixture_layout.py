@@ -77,7 +77,7 @@ def test_other_types_and_their_digests(type):
 
 def test_the_models():
     manifest = json.loads((MODELS / "manifest.json").read_text())
-    patterns = re.findall(r"`([\w?-]+\.gguf)`", section("models/"))
+    patterns = re.findall(r"`([\w?-]+\.(?:gguf|json))`", section("models/"))
     assert set(manifest) == {"llama.cpp", "sha256"}
     assert set(manifest["sha256"]) == {path.name for p in patterns for path in MODELS.glob(p)}
 
