@@ -103,6 +103,8 @@ def _library(build):
         "context_default_params": (of_context,),
         "init_from_model": (handle, handle, of_context),
         "free": (None, handle),
+        "adapter_lora_init": (handle, handle, c_char_p),
+        "set_adapters_lora": (c_int32, handle, POINTER(handle), ctypes.c_size_t, floats),
         "decode": (c_int32, handle, _Batch),
         "pooling_type": (c_int32, handle),
         "get_logits": (floats, handle),
@@ -123,7 +125,7 @@ def _failure(what):
 class Model:
     """A loaded file. `warnings` holds what llama.cpp complained of while it loaded."""
 
-    def __init__(self, path, *, build="newer", vocabulary_only=False):
+    def __init__(self, path, *, build="newer", vocabulary_only=False, adapter=None):
         self._llama = llama = _library(build)
         parameters = llama.llama_model_default_params()
         parameters.vocab_only, parameters.n_gpu_layers = vocabulary_only, 0
@@ -133,6 +135,9 @@ class Model:
         self._model = llama.llama_model_load_from_file(os.fsencode(path), parameters)
         if not self._model:
             raise _failure(f"load {path}")
+        self._adapter = adapter and llama.llama_adapter_lora_init(self._model, os.fsencode(adapter))
+        if adapter and not self._adapter:
+            raise _failure(f"load {adapter}")
         self.warnings = "".join(_complaints)
         self._vocabulary = llama.llama_model_get_vocab(self._model)
         self.vocabulary_size = llama.llama_vocab_n_tokens(self._vocabulary)
@@ -225,6 +230,8 @@ class Model:
         context = self._llama.llama_init_from_model(self._model, parameters)
         if not context:
             raise _failure("make a context")
+        if self._adapter:
+            self._llama.llama_set_adapters_lora(context, c_void_p(self._adapter), 1, c_float(1))
         try:
             yield context
         finally:

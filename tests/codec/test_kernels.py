@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from q8codec import DataError, blocks, check, decode, encode, error_bound, matmul
-from q8codec.codec import runs
+from q8codec.codec import low_rank, runs
 from q8codec.codec.comparing import FloatRun, compare_runs
 from q8codec.codec.importance import Importance
 from q8codec.codec.packer import packer_for
@@ -380,3 +380,20 @@ def test_judging_stays_in_its_buffers_and_finds_only_the_block_that_changed(name
     x[1] = x[1, ::-1]
     flaws = flaws_of(format_named(name), FloatRun(guarded(x, at_end), FLOAT32), packed)
     assert flaws.astype(bool).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize(("form", "dtype"), [(FLOAT32, np.float32), (BFLOAT16, BF16)])
+def test_a_low_rank_product_adds_in_order_and_stays_in_its_buffers(at_end, form, dtype):
+    for rows, columns, rank in itertools.product([1, 4, 7], [5, 16, 528, 1100], [1, 19]):
+        base, left = normal(rows, columns, dtype=dtype), normal(rows, rank, seed=1)
+        right, out = normal(rank, columns, seed=2), guarded(np.zeros(base.shape, "f4"), at_end)
+        run, panels = FloatRun(guarded(base.ravel(), at_end), form), low_rank.as_panels(right)
+        low_rank.add_low_rank(run, guarded(left, at_end), guarded(panels, at_end), 0.3, out)
+        product = sum(left[:, [term]] * right[term] for term in range(rank))
+        np.testing.assert_array_equal(out, base.astype("f4") + product * np.float32(0.3))
+        squares = np.pad(out, [(0, 0), (0, -columns % 16)]).astype(float) ** 2
+        sums = sum(squares.reshape(rows, -1, 16).swapaxes(0, 1))
+        while sums.shape[1] > 1:
+            sums = np.add(*np.hsplit(sums, 2))
+        np.testing.assert_array_equal(low_rank.squared_norms(out), sums[:, 0])

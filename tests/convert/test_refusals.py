@@ -207,18 +207,12 @@ def test_a_missing_file(folder, name, words):
     assert words in refusal(folder)
 
 
-def test_a_lora_adapter_alone(folder):
-    (folder / "config.json").rename(folder / "adapter_config.json")
-    (folder / "model.safetensors").rename(folder / "adapter_model.safetensors")
-    assert "merge_and_unload" in refusal(folder)
-
-
 def test_a_lora_adapter_beside_its_bases_config(folder):
     with editing_weights(folder) as weights:
         weights.clear()
         weights["base_model.model.model.layers.0.mlp.up_proj.lora_A.weight"] = normal(8, 64)
     (folder / "model.safetensors").rename(folder / "adapter_model.safetensors")
-    assert "merge_and_unload" in refusal(folder)
+    assert "only a part of a LoRA adapter" in refusal(folder)
 
 
 def test_the_config_is_refused_before_the_weights_are_opened(folder):

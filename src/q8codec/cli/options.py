@@ -50,6 +50,11 @@ def _tensor_types(_context: object, _parameter: object, words: tuple[str, ...]) 
 
 force = click.option("--force", "-f", is_flag=True, help="Replace an existing output.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+base = click.option(
+    "--base",
+    metavar="SOURCE",
+    help="The model that a LoRA adapter was trained on, in place of the one that it names.",
+)
 threads = click.option(
     "--threads", type=int, metavar="N", help="By default, up to 8, and every core for a search."
 )

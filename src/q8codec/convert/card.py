@@ -170,11 +170,23 @@ def _keys(fields: Mapping[str, Any]) -> Card:
     return Card({f"general.{key}": value for key, value in keys.items()}, notes)
 
 
-def read_card(folder: Folder) -> Card:
-    """The `general.` keys of the folder's model card, and a note on whatever cannot be read."""
+def _read(folder: Folder) -> Card:
     try:
         header = _header(folder) if folder.expects(CARD) else ""
         return _keys(_parse(header)) if header else Card({}, [])
     except FileError as error:
         advice = "the file has no licence or tags; add them with --set"
         return Card({}, [f"{CARD} was not read, so {advice} ({error})"])
+
+
+def read_card(folder: Folder) -> Card:
+    """The `general.` keys of the folder's model card, and a note on whatever cannot be read.
+
+    An adapter that states no licence or no languages has those of its base.
+    """
+    (keys, notes), *bases = map(_read, folder.layers)
+    for base in bases:
+        for subject in ("general.license", "general.languages"):
+            if subject not in keys:
+                keys |= {key: base.keys[key] for key in base.keys if key.startswith(subject)}
+    return Card(keys, notes)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from q8codec.convert.adapters.merging import open_merged
 from q8codec.convert.card import read_card
 from q8codec.convert.config import Config
 from q8codec.convert.description import Description, describe_model, refuse_adapter
@@ -18,7 +19,6 @@ from q8codec.files.opening import closing_on_error
 from q8codec.files.source import Source
 from q8codec.storage.identify import Format
 from q8codec.storage.locating import Location
-from q8codec.transforms.weights import open_weights
 
 
 def _notes(family: Family, config: Config, keys: Mapping[str, Any]) -> Iterator[str]:
@@ -91,4 +91,4 @@ def converted(
 
 def open_converted(location: Location, *, draft: bool = True) -> Source:
     with closing_on_error(location):
-        return converted(describe_model(location), lambda: open_weights(location), draft=draft)
+        return converted(describe_model(location), lambda: open_merged(location), draft=draft)

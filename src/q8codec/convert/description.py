@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, NoReturn
 
+from q8codec.convert.adapters.folder import AdaptedFolder
 from q8codec.convert.config import OTHER_CONVERTER, Config, shown
 from q8codec.convert.families import BY_MODEL_TYPE
 from q8codec.convert.family import Family
@@ -12,8 +13,7 @@ from q8codec.files.quantized import refuse_quantized_config
 from q8codec.storage.folders import Folder
 from q8codec.storage.json_files import read_json
 from q8codec.storage.locating import Location
-
-CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+from q8codec.storage.weights import ADAPTER, ADAPTER_CONFIG, CONFIG
 
 
 class Description(NamedTuple):
@@ -36,15 +36,15 @@ class Description(NamedTuple):
 
 def refuse_adapter(place: object) -> NoReturn:
     raise DataError(
-        f"{place} is a LoRA adapter, not a whole model: merge it into its base with PEFT's"
-        " merge_and_unload() and convert that, or use llama.cpp's convert_lora_to_gguf.py"
+        f"{place} is only a part of a LoRA adapter: q8codec merges one from a folder with"
+        f" {ADAPTER_CONFIG} and {ADAPTER}, as PEFT's save_pretrained() writes it"
     )
 
 
 def _read_settings(folder: Folder, place: object) -> Config:
     if folder.expects(CONFIG):
         return Config(read_json(folder.open(CONFIG)))
-    if folder.expects(ADAPTER_CONFIG):
+    if folder.expects(ADAPTER_CONFIG) or folder.expects(ADAPTER):
         refuse_adapter(place)
     raise FileError(
         f"{place} has no {CONFIG}, so it is not a model as transformers saves one;"
@@ -75,4 +75,6 @@ def describe_model(location: Location) -> Description:
     settings = _read_settings(folder, location.place)
     family = _family_of(settings)
     config = family.settings(settings)
+    if isinstance(folder, AdaptedFolder):
+        config = folder.resized(family, config)
     return Description(location, family, config.changed({"pooling_type": pooling_type(folder)}))

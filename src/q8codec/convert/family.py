@@ -30,6 +30,7 @@ class Weight(NamedTuple):
     step: Step | None = None
     when: Condition = always  # otherwise the model has no such tensor
     required: Condition = always
+    reorders_columns: bool = False  # whether `step` does, and not rows; adapter files must know
 
 
 @dataclass(frozen=True, kw_only=True)

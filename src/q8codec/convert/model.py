@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+from q8codec.convert.adapters.folder import with_base
+from q8codec.convert.adapters.separate import open_separate, require_plain_file
 from q8codec.convert.conversion import open_converted
 from q8codec.files.source import patterns
 from q8codec.files.walk import Progress
@@ -22,6 +24,8 @@ def convert_model(
     dest: PathLike,
     *,
     dtype: str = "q8_0",
+    base: PathLike | None = None,
+    as_adapter: bool = False,
     draft: bool = True,
     method: Method | None = None,
     imatrix: PathLike | None = None,
@@ -47,9 +51,12 @@ def convert_model(
 
     Args:
         source: A folder as transformers saves it, with safetensors weights, or `hf://owner/name`.
+            A LoRA adapter as PEFT saves it is merged into its base; see docs/adapters.md.
         dest: The file to write. It appears only when it is complete.
         dtype: The type of the matrices: q8_0, bf16, f16, f32, or a mix such as q4_k_m, as for
             `quantize_model`.
+        base: The model that an adapter was trained on, in place of the one that it names.
+        as_adapter: Do not merge an adapter, but write the small file for llama.cpp's --lora.
         draft: Keep Qwen3.5's layer for speculative decoding, which older llama.cpp cannot load.
         method: "reference", the default, gives llama.cpp's bytes, and "refined" gives less error.
         imatrix: A file from llama-imatrix, as for `quantize_model`.
@@ -103,5 +110,8 @@ def convert_model(
         pure=pure,
         overrides=overrides,
     )
-    with open_converted(locate(source), draft=draft) as model:
+    if as_adapter:
+        require_plain_file(recipe, destination)
+    location = with_base(locate(source), base)
+    with open_separate(location) if as_adapter else open_converted(location, draft=draft) as model:
         return write_by_recipe(model, recipe, keys, destination)

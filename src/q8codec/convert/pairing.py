@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from q8codec.convert.comparable import comparable_hyperparameters, comparable_tokenizer
 from q8codec.convert.conversion import converted
-from q8codec.convert.description import CONFIG, describe_model
+from q8codec.convert.description import describe_model
 from q8codec.convert.family import Family
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY
 from q8codec.files.source import Source, Tensors
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import F16
 from q8codec.storage.locating import Location
+from q8codec.storage.weights import CONFIG
 from q8codec.transforms import derived
 
 # llama.cpp's converter works these out in float32, and does its arithmetic on a float16
@@ -77,5 +78,5 @@ def as_converted(
         keys |= comparable_tokenizer(model.metadata, gguf.metadata)[0]
     keys |= {key: gguf.metadata[key] for key in undecided - keys.keys()}
     # The other notes are advice for whoever runs the model.
-    notes = [note for note in model.notes if note.startswith("left out")]
+    notes = [note for note in model.notes if note.startswith(("left out", "merged"))]
     return replace(model, tensors=tensors, metadata=keys, notes=notes), tolerances

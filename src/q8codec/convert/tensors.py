@@ -23,7 +23,15 @@ _LEFT_OUT = {
     UNUSED_SCALES: f"({'|'.join(map(re.escape, FOR_ACTIVATIONS))})$",
 }
 _DRAFT = {"the draft layer": r"^mtp\."}
-_EXPERT = "{expert}"
+EXPERT = "{expert}"
+
+
+def table_name(family: Family, name: str) -> str:
+    """A checkpoint's name for a tensor, as the family's table spells it."""
+    name = _WRAPPERS.sub("", name)
+    for old, new in family.renames.items():
+        name = re.sub(old, new, name)
+    return name
 
 
 class _Checkpoint:
@@ -33,14 +41,12 @@ class _Checkpoint:
         self.tensors: dict[str, StoredTensor] = {}
         self.taken: set[str] = set()
         for tensor in tensors.values():
-            name = _WRAPPERS.sub("", tensor.name)
-            for old, new in family.renames.items():
-                name = re.sub(old, new, name)
+            name = table_name(family, tensor.name)
             if (other := self.tensors.setdefault(name, tensor)) is not tensor:
                 raise DataError(f"{other.place} and {tensor.place} are the same weight; keep one")
 
     def has(self, weight: Weight) -> bool:
-        return weight.source.replace(_EXPERT, "0") in self.tensors
+        return weight.source.replace(EXPERT, "0") in self.tensors
 
     def _take_one(self, name: str, formulas: Sequence[str], config: Config) -> StoredTensor:
         if name not in self.tensors:
@@ -60,7 +66,7 @@ class _Checkpoint:
         return tensor
 
     def take(self, weight: Weight, config: Config) -> StoredTensor:
-        if _EXPERT in weight.source:
+        if EXPERT in weight.source:
             names = (weight.source.format(expert=n) for n in range(config.count("num_experts")))
             parts = [self._take_one(name, weight.shape, config) for name in names]
             tensor = derived.joined(parts, (len(parts), *parts[0].shape))
@@ -88,7 +94,7 @@ def _prefixed(weights: Sequence[Weight], name: str, source: str) -> list[Weight]
     return [row._replace(name=name + row.name, source=source + row.source) for row in weights]
 
 
-def _tables(family: Family, config: Config) -> Iterator[tuple[Sequence[Weight], Config]]:
+def tables(family: Family, config: Config) -> Iterator[tuple[Sequence[Weight], Config]]:
     yield family.weights, config
     layers = family.layers(config)
     for number, layer in enumerate(layers):
@@ -136,7 +142,7 @@ def renamed(family: Family, config: Config, source: Source) -> Source:
 
     generated = rope_of(family, config).tensors
     tensors = {name: derived.constant(name, values) for name, values in generated.items()}
-    for weights, settings in _tables(family, config):
+    for weights, settings in tables(family, config):
         choices = defaultdict(list)
         for weight in weights:
             if weight.when(settings):

@@ -131,7 +131,9 @@ def _schemes(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
                 yield key, _scheme(settings)
 
 
-def refuse_quantized_config(folder: Folder, place: object) -> None:
+def refuse_quantized_config(
+    folder: Folder, place: object, *, trust_bitsandbytes: bool = False
+) -> None:
     """A config that is absent or cannot be read says nothing; the tensors are judged anyway."""
     if not folder.has(_CONFIG):
         return
@@ -142,5 +144,5 @@ def refuse_quantized_config(folder: Folder, place: object) -> None:
         return
     for key, scheme in _schemes(config):
         # Merging an adapter leaves this one in the config of float weights, so the tensors decide.
-        if scheme != "bitsandbytes":
+        if trust_bitsandbytes or scheme != "bitsandbytes":
             raise _refusal(place, scheme, f"{key!r} in its {_CONFIG} says")

@@ -51,6 +51,11 @@ class Folder(ABC):
         A setting that was meant to be there must never be passed over.
         """
 
+    @property
+    def layers(self) -> tuple["Folder", ...]:
+        """The folder itself or, if it is made of several, each of those from the top down."""
+        return (self,)
+
     def open(self, name: str) -> InputFile:
         return self.inputs.open(self.fetch(name))
 

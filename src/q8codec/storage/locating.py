@@ -11,7 +11,7 @@ from q8codec.storage.folders import Folder, LocalFolder
 from q8codec.storage.identify import Format
 from q8codec.storage.shards import series_of
 from q8codec.storage.stores import Inputs, PathLike, file_error
-from q8codec.storage.weights import choose_model, choose_tagged
+from q8codec.storage.weights import ADAPTER_CONFIG, choose_model, choose_tagged, has_adapter
 
 _ADDRESS = re.compile(r"(hf|https?)://|(www\.)?(huggingface|hf)\.co/", re.I)
 _REPOSITORY_NAME = re.compile(r"\w[\w-]*/(?!.*\.(gguf|safetensors|np[yz]|json)$)[\w.-]+")
@@ -29,6 +29,13 @@ class Location(NamedTuple):
     def is_guessed(self) -> bool:
         """Whether we choose the file, and not the user."""
         return self.by_tag or self.name is None
+
+    @property
+    def is_adapter(self) -> bool:
+        """Whether it is an adapter's folder as PEFT saves one, or one of the adapter's files."""
+        name = self.name or ADAPTER_CONFIG
+        is_its_file = name.startswith("adapter_model") or name == ADAPTER_CONFIG
+        return is_its_file and has_adapter(self.folder)
 
     def model_name(self, formats: Collection[Format] = tuple(Format)) -> str:
         """The file that the address names or, in a folder, the only model in one of the formats."""

@@ -2,10 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import PurePosixPath
+from typing import TypeAlias
 
 from q8codec.errors import FileError
 from q8codec.phrases import some_of
@@ -24,8 +25,8 @@ _ENDINGS = {
 # What transformers and diffusers load from a folder, and the words that are not a variant's name.
 _USUAL_STEMS = ("model", "diffusion_pytorch_model")
 _NOT_A_VARIANT = re.compile(r"[-_]\d+-of-\d+|\.(safetensors|index|json)\b")
-_ADAPTER, _ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
-_CONFIG = "config.json"
+CONFIG, ADAPTER_CONFIG, ADAPTER = "config.json", "adapter_config.json", "adapter_model.safetensors"
+_ADAPTER_WEIGHTS = re.compile(r"(.*/)?adapter_model(-\d+-of-\d+)?\.(safetensors|bin)")
 _PIPELINE_CONFIGS = ("model_index.json", "modular_model_index.json")
 # A projector, a draft head or an importance matrix. `m-IQ4_XS-imatrix.gguf` is a model.
 _ACCESSORY = re.compile(r"(.*mmproj|(mtp|dflash|dspark|eagle3)-|(?!.*q\d_).*imatrix).*\.gguf", re.I)
@@ -38,6 +39,9 @@ _UNREAD = (*_PICKLES, ".onnx", ".h5", ".msgpack", ".tflite", ".nemo")
 _MODULE_WEIGHTS = re.compile(r"\d+_[^/]+/(model\.safetensors|pytorch_model\.bin)")
 _LISTED = 12
 _SUBFOLDERS_SEARCHED = 200
+_WITH_NAMES = {Format.SAFETENSORS, Format.GGUF}  # unlike arrays, these are meant to hold models
+
+_Rule: TypeAlias = Callable[[Folder, Collection[Format]], list[str]]  # gives the candidates
 
 
 def _joined(name: str) -> str:
@@ -96,37 +100,6 @@ def _without_repeats(folder: Folder, models: list[str]) -> list[str]:
     return models
 
 
-def _usual_models(folder: Folder, models: list[str]) -> list[str]:
-    """As transformers chooses: a variant only for want of the plain one, a file before an index."""
-    by_variant: dict[str, list[str]] = {}
-    for name in models:
-        if (variant := _variant(name)) is not None:
-            by_variant.setdefault(variant, []).append(name)
-    chosen = []
-    for names in [by_variant[""]] if "" in by_variant else by_variant.values():
-        whole = [name for name in names if not is_index_name(name) and not series_of(name)]
-        distinct = whole or _without_repeats(folder, names)
-        chosen += list(filter(is_index_name, distinct)) or distinct
-    return chosen
-
-
-def _named_by_config(folder: Folder, models: list[str]) -> list[str]:
-    """config.json can send transformers to another file than the usual one."""
-    if not (Format.SAFETENSORS in map(_format_of, models) and folder.has(_CONFIG)):
-        return []
-    folder.fetch(_CONFIG)  # a download that fails is not passed over
-    try:
-        name = read_json(folder.open(_CONFIG)).get("transformers_weights")
-    except FileError:  # whoever needs the config reports that
-        return []
-    if name is None:
-        return []
-    if name not in folder.listing.files or _format_of(name) != Format.SAFETENSORS:
-        situation = f"lacks the safetensors {name!r:.80}, its {_CONFIG}'s transformers_weights"
-        raise _name_one(folder, situation, models)
-    return [name]
-
-
 def _all_parts(ending: str) -> str:
     """A shell pattern for the parts in order. A plain `*` would put part 10 before part 2."""
     if counted := re.fullmatch(r"(\D+)[1-9]\d*(-?of-?([1-9]\d+))", ending, re.I):
@@ -171,23 +144,93 @@ def _no_model(folder: Folder, formats: Collection[Format]) -> FileError:
     return FileError(f"{folder.place()} has no {' or '.join(wanted)} model{hint}")
 
 
-def _candidates(folder: Folder, formats: Collection[Format]) -> list[str]:
-    files = folder.listing.files
-    models = _models(files, {Format.SAFETENSORS, Format.GGUF}.intersection(formats))
-    if usual := _named_by_config(folder, models) or _usual_models(folder, models):
-        # transformers would apply this adapter, so the weights alone may not be what is meant.
-        return [*usual, _ADAPTER] if _ADAPTER in models and _ADAPTER_CONFIG in files else usual
-    if models == [_ADAPTER]:
-        return [name for name in files if name.startswith("pytorch_model")][:1] + models
-    if models:
-        # Repositories keep their small GGUF files on top, and the large ones in sub-folders.
-        nested = _subfolders_with(folder, {Format.GGUF}.intersection(formats))
-        return _without_repeats(folder, models) + nested
-    arrays = _models(files, formats)
-    # Beside a model that cannot be read, arrays are only its data.
-    if not arrays or any(name.endswith(_UNREAD) for name in files):
+def _adapter_files(folder: Folder) -> list[str]:
+    names = [*folder.listing.files, *folder.uncached_files()]
+    return list(filter(_ADAPTER_WEIGHTS.fullmatch, names))
+
+
+def has_adapter(folder: Folder) -> bool:
+    return folder.expects(ADAPTER_CONFIG) and bool(_adapter_files(folder))
+
+
+def adapters_in(folder: Folder) -> list[str]:
+    """The files of adapters. PEFT saves one that has a name in a sub-folder, as trainers do."""
+    nested = filter(_ADAPTER_WEIGHTS.fullmatch, _nested_files(folder, depth=1))
+    return [*_adapter_files(folder), *nested]
+
+
+# The rules, in the order of docs/sources.md.
+
+
+def _adapter_and_its_base(folder: Folder, formats: Collection[Format]) -> list[str]:
+    """transformers would apply the adapter, so the weights alone may not be what is meant."""
+    adapters = _adapter_files(folder)
+    if not (adapters and Format.SAFETENSORS in formats):
         return []
-    return arrays + _subfolders_with(folder, {Format.SAFETENSORS, Format.GGUF})
+    pickles = [name for name in folder.listing.files if name.startswith("pytorch_model")]
+    base = _named_by_config(folder, formats) or _usually_named(folder, formats) or pickles[:1]
+    return [*base, ADAPTER if ADAPTER in adapters else adapters[0]]
+
+
+def _named_by_config(folder: Folder, formats: Collection[Format]) -> list[str]:
+    """config.json can send transformers to another file than the usual one."""
+    models = _models(folder.listing.files, {Format.SAFETENSORS}.intersection(formats))
+    if not (models and folder.has(CONFIG)):
+        return []
+    folder.fetch(CONFIG)  # a download that fails is not passed over
+    try:
+        name = read_json(folder.open(CONFIG)).get("transformers_weights")
+    except FileError:  # whoever needs the config reports that
+        return []
+    if name is None:
+        return []
+    if name not in folder.listing.files or _format_of(name) != Format.SAFETENSORS:
+        situation = f"lacks the safetensors {name!r:.80}, its {CONFIG}'s transformers_weights"
+        raise _name_one(folder, situation, models)
+    return [name]
+
+
+def _usually_named(folder: Folder, formats: Collection[Format]) -> list[str]:
+    """As transformers chooses: plain before a variant, and a file, then an index, then shards."""
+    usual = list(filter(is_usual_name, _models(folder.listing.files, formats)))
+    names = [name for name in usual if not _variant(name)] or usual
+    if len(set(map(_variant, names))) > 1:
+        return _without_repeats(folder, names)
+    whole = [name for name in names if not (is_index_name(name) or series_of(name))]
+    names = whole or _without_repeats(folder, names)
+    return list(filter(is_index_name, names)) or names
+
+
+def _other_models(folder: Folder, formats: Collection[Format]) -> list[str]:
+    """Repositories keep their small GGUF files on top, and the large ones in sub-folders."""
+    files = [name for name in folder.listing.files if not _ADAPTER_WEIGHTS.fullmatch(name)]
+    if not (models := _models(files, _WITH_NAMES.intersection(formats))):
+        return []
+    nested = _subfolders_with(folder, {Format.GGUF}.intersection(formats))
+    return _without_repeats(folder, models) + nested
+
+
+def _arrays(folder: Folder, formats: Collection[Format]) -> list[str]:
+    """Beside a model that cannot be read, arrays are only its data."""
+    arrays = _models(folder.listing.files, set(formats) - _WITH_NAMES)
+    if not arrays or any(name.endswith(_UNREAD) for name in folder.listing.files):
+        return []
+    return arrays + _subfolders_with(folder, _WITH_NAMES)
+
+
+def _choose(folder: Folder, formats: Collection[Format], rules: Sequence[_Rule]) -> str:
+    """The first rule that finds anything decides. If it finds several models, the user must."""
+    for rule in rules:
+        match names := rule(folder, formats):
+            case [name]:
+                return name
+            case [_, *_] if rule is _adapter_and_its_base:
+                raise _name_one(
+                    folder, "has a model and an adapter, which `q8 convert` merges", names
+                )
+            case [_, *_]:
+                raise _name_one(folder, "has several models", names)
+    raise _no_model(folder, formats)
 
 
 def choose_model(folder: Folder, formats: Collection[Format]) -> str:
@@ -196,13 +239,13 @@ def choose_model(folder: Folder, formats: Collection[Format]) -> str:
         parts = _subfolders_with(folder, formats) + _models(folder.listing.files, formats)
         if parts:
             raise _name_one(folder, "is a diffusers pipeline of several models", parts)
-    names = _candidates(folder, formats)
-    if not names:
-        raise _no_model(folder, formats)
-    if len(names) > 1:
-        situation = "has a model and an adapter" if _ADAPTER in names else "has several models"
-        raise _name_one(folder, situation, names)
-    return names[0]
+    rules = _adapter_and_its_base, _named_by_config, _usually_named, _other_models, _arrays
+    return _choose(folder, formats, rules)
+
+
+def choose_base(folder: Folder) -> str:
+    """The weights that an adapter is merged into, whether or not it was saved beside them."""
+    return _choose(folder, [Format.SAFETENSORS], (_named_by_config, _usually_named, _other_models))
 
 
 def choose_tagged(folder: Folder, tag: str) -> str:

@@ -85,6 +85,21 @@ def reshaped(tensor: StoredTensor, shape: Shape) -> StoredTensor:
     return StoredTensor(tensor.name, shape, tensor.type, tensor.nbytes, tensor.store, tensor.offset)
 
 
+def named(tensor: StoredTensor, name: str) -> StoredTensor:
+    return StoredTensor(name, tensor.shape, tensor.type, tensor.nbytes, tensor.store, tensor.offset)
+
+
+def row_range(matrix: StoredTensor, first: int, count: int) -> StoredTensor:
+    shape, kind = (count, matrix.shape[-1]), matrix.type
+    offset = matrix.offset + kind.bytes_in(first * shape[1])
+    return StoredTensor(matrix.name, shape, kind, kind.bytes_for(shape), matrix.store, offset)
+
+
+def item(stack: StoredTensor, number: int) -> StoredTensor:
+    """One matrix of a stack."""
+    return row_range(stack, number * stack.shape[1], stack.shape[1])
+
+
 def transposed(matrix: StoredTensor) -> StoredTensor:
     shape = matrix.shape[::-1]
     store = FortranStore(matrix.store, matrix.offset, shape, matrix.type.block_bytes)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +19,6 @@ from q8codec.files.types import BF16, F16, F32
 from q8codec.files.walk import Progress, Scratch, walk
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike
-from q8codec.transforms.weights import open_weights
 from q8codec.verify.diff_report import DiffReport, KindTotal, TensorDiff
 from q8codec.verify.examination import (
     Examination,
@@ -28,6 +28,7 @@ from q8codec.verify.examination import (
 from q8codec.verify.holes import trailing_notes
 from q8codec.verify.metadata import as_entries, key_changes
 from q8codec.verify.pairing import Pairing, pair_models
+from q8codec.verify.sources import open_both
 
 _SUMMED_AT_ONCE = 1024  # values; few enough to add in float32
 _INDEX_IN_A_NAME = re.compile(r"(?<![^.])\d+(?![^.])")
@@ -189,7 +190,12 @@ def _paired(a: Source, b: Source) -> Pairing:
 
 
 def diff_models(
-    a: PathLike, b: PathLike, *, threads: int | None = None, progress: Progress | None = None
+    a: PathLike,
+    b: PathLike,
+    *,
+    base: PathLike | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
 ) -> DiffReport:
     """Compare two models' metadata and tensors, and measure the error of `b` against `a`.
 
@@ -199,6 +205,8 @@ def diff_models(
     Args:
         a: The original: a GGUF, safetensors, npz or npy file, a folder or an `hf://` address.
         b: The model to hold against it, in any of the same forms.
+        base: The model that a LoRA adapter, which is compared merged, was trained on, in place of
+            the one that it names.
         threads: The number of threads. By default, up to 8.
         progress: Called as `progress(done, total)` with counts of `b`'s bytes.
 
@@ -216,7 +224,8 @@ def diff_models(
         >>> report.same, len(report.tensors), round(report.total.snr_db)
         (False, 14, 45)
     """
-    with open_weights(a) as old, open_weights(b) as new:
+    with ExitStack() as stack:
+        old, new = open_both(a, b, base, stack)
         pairing = _paired(old, new)
         measured = _measure(pairing, threads, progress)
         old.inputs.require_unchanged()

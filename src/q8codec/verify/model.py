@@ -18,7 +18,6 @@ from q8codec.phrases import some_of
 from q8codec.storage.folders import LocalFolder
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import InputFile, PathLike
-from q8codec.transforms.weights import open_weights
 from q8codec.verify import tensors
 from q8codec.verify.bare import as_bare_blocks
 from q8codec.verify.contradictions import contradictions
@@ -26,6 +25,7 @@ from q8codec.verify.holes import find_zeros, trailing_notes
 from q8codec.verify.keys import judge_keys
 from q8codec.verify.pairing import pair_models
 from q8codec.verify.report import TensorReport, VerifyReport
+from q8codec.verify.sources import open_source
 
 NOT_GGUF = "bare blocks are not a GGUF file"
 _BLOCKS_TO_KEEP_IN_ALL = 16_384
@@ -131,14 +131,14 @@ def _verdict(
 
 
 def _open(
-    path: PathLike, source: PathLike | None, stack: ExitStack
+    path: PathLike, source: PathLike | None, base: PathLike | None, stack: ExitStack
 ) -> tuple[Source, Source | None]:
     """The model and its source. The source may be a long download, so a damaged model has none."""
     origin = None
     if source is not None and os.path.isfile(path):
         file = stack.enter_context(closing(InputFile(path)))
         if not is_a_container(file):
-            origin = stack.enter_context(open_weights(source))
+            origin = stack.enter_context(open_source(source, base))
             if origin.format == Format.NPY:
                 return as_bare_blocks(file, origin), origin
     try:
@@ -147,7 +147,7 @@ def _open(
         model = Source(LocalFolder(Path()), os.fspath(path))
         model.faults.append(str(error))
     if source is not None and not model.faults:
-        origin = stack.enter_context(open_weights(source))
+        origin = stack.enter_context(open_source(source, base, beside=model))
     return model, origin
 
 
@@ -155,6 +155,7 @@ def verify_model(
     path: PathLike,
     source: PathLike | None = None,
     *,
+    base: PathLike | None = None,
     require_exact: bool = False,
     require_ggml: bool = False,
     threads: int | None = None,
@@ -170,7 +171,8 @@ def verify_model(
         path: A GGUF file or any of its shards, a folder or an `hf://` address. With an npy file as
             the source, it can also be a file of bare Q8_0 blocks.
         source: What the model was made from: a GGUF, safetensors, npz or npy file, or a Hugging
-            Face model in a folder or at an `hf://` address.
+            Face model in a folder or at an `hf://` address. A LoRA adapter is merged into its base.
+        base: The model that such an adapter was trained on, in place of the one that it names.
         require_exact: Also fail unless every tensor is "exact" or "equal". It needs a source.
         require_ggml: Also fail unless llama.cpp's loader would read the container.
         threads: The number of threads. By default, up to 8.
@@ -192,8 +194,10 @@ def verify_model(
     """
     if require_exact and source is None:
         raise DataError("require_exact needs a source")
+    if base is not None and source is None:
+        raise DataError("--base (in Python, base=) needs an adapter as the source")
     with ExitStack() as stack:
-        model, origin = _open(path, source, stack)
+        model, origin = _open(path, source, base, stack)
         if model.faults:
             return VerifyReport(False, model.faults, exact=None if source is None else False)
         if source is None or origin is None:

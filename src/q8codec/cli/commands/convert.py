@@ -20,6 +20,12 @@ from q8codec.cli.terminal import progress_bar
     metavar="TYPE",
     help="The type of the matrices: q8_0, a mix such as q4_k_m or q6_k, bf16, f16 or f32.",
 )
+@options.base
+@click.option(
+    "--as-adapter",
+    is_flag=True,
+    help="Do not merge an adapter, but write the small file for llama.cpp's --lora.",
+)
 @click.option(
     "--no-draft",
     "draft",
@@ -32,8 +38,8 @@ from q8codec.cli.terminal import progress_bar
 def convert(source: str, dest: str | None, as_json: bool, **settings: Any) -> None:
     """Convert a Hugging Face model to a GGUF that llama.cpp runs.
 
-    SOURCE is a folder as transformers saves it, or hf://owner/name. Only --dry-run
-    does without DEST.
+    SOURCE is a folder as transformers saves it, or hf://owner/name. A LoRA adapter
+    as PEFT saves it is merged into its base. Only --dry-run does without DEST.
     """
     if dest is None:
         if not settings["dry_run"]:

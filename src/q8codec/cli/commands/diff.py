@@ -68,9 +68,12 @@ def _lines(report: "DiffReport", a: str, b: str, most: int | None) -> Iterator[s
 @click.argument("a")
 @click.argument("b")
 @click.option("--all", "show_all", is_flag=True, help=f"List every difference, not only {_ROWS}.")
+@options.base
 @options.threads
 @options.as_json
-def diff(a: str, b: str, show_all: bool, threads: int | None, as_json: bool) -> None:
+def diff(
+    a: str, b: str, base: str | None, show_all: bool, threads: int | None, as_json: bool
+) -> None:
     """Compare two models. Exits with 1 if they differ.
 
     It lists the metadata that differs and the tensors that only one has. For the rest it gives
@@ -79,7 +82,7 @@ def diff(a: str, b: str, show_all: bool, threads: int | None, as_json: bool) -> 
     from q8codec.verify.diff import diff_models
 
     with progress_bar("comparing") as progress:
-        report = diff_models(a, b, threads=threads, progress=progress)
+        report = diff_models(a, b, base=base, threads=threads, progress=progress)
     if as_json:
         show_json(report)
     else:

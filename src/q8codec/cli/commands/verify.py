@@ -69,6 +69,7 @@ def _lines(report: "VerifyReport", *, is_bare: bool) -> Iterator[str]:
 @click.command()
 @click.argument("model")
 @click.option("--source", help="The model or array that MODEL was made from.")
+@options.base
 @click.option(
     "--require-exact",
     is_flag=True,
@@ -82,6 +83,7 @@ def _lines(report: "VerifyReport", *, is_bare: bool) -> Iterator[str]:
 def verify(
     model: str,
     source: str | None,
+    base: str | None,
     require_exact: bool,
     require_ggml: bool,
     threads: int | None,
@@ -102,6 +104,7 @@ def verify(
         report = verify_model(
             model,
             source,
+            base=base,
             require_exact=require_exact,
             require_ggml=require_ggml,
             threads=threads,

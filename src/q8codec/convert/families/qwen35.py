@@ -100,7 +100,9 @@ _LINEAR_ATTENTION = [
     matrix("attn_gate", "linear_attn.in_proj_z", _VALUES, HIDDEN, _deal_rows),
     matrix("ssm_alpha", "linear_attn.in_proj_a", _VALUE_HEADS, HIDDEN, _deal_rows),
     matrix("ssm_beta", "linear_attn.in_proj_b", _VALUE_HEADS, HIDDEN, _deal_rows),
-    matrix("ssm_out", "linear_attn.out_proj", HIDDEN, _VALUES, _deal_columns),
+    matrix("ssm_out", "linear_attn.out_proj", HIDDEN, _VALUES, _deal_columns)._replace(
+        reorders_columns=True
+    ),
     norm("ssm_norm", "linear_attn.norm", size="linear_value_head_dim"),
     Weight("ssm_a", "linear_attn.A_log", (_VALUE_HEADS,), _decay_rates),
     Weight("ssm_dt.bias", "linear_attn.dt_bias", (_VALUE_HEADS,), _deal_rows),

@@ -10,12 +10,17 @@ from q8codec.storage.folders import Folder
 KEY = "tokenizer.chat_template"
 DEFAULT = "default"
 MOST_CHARACTERS = 1_000_000
+_CONFIG = "tokenizer_config.json"
 _OWN_FILE, _MORE = "chat_template.jinja", "additional_chat_templates"
 
 
 def read_templates(folder: Folder, config: TokenizerConfig) -> dict[str, str]:
-    """The templates by name."""
-    templates = _find(folder, config)
+    """The templates by name. They all come from an adapter, if it has any, or else its base."""
+    if len(folder.layers) == 1:
+        templates = _find(folder, config)
+    else:
+        found = (_find(one, read_settings(one, _CONFIG, TokenizerConfig)) for one in folder.layers)
+        templates = next(filter(None, found), {})
     if sum(map(len, templates.values())) > MOST_CHARACTERS:
         raise FileError(f"the chat templates are above the limit of {MOST_CHARACTERS:,} characters")
     return templates

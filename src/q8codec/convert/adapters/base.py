@@ -1,0 +1,95 @@
+"""The weights of an adapter's base, and the refusals of a base that is not the adapter's."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from q8codec.codec.arrays import Shape
+from q8codec.convert.adapters.changes import Change
+from q8codec.convert.adapters.folder import GIVE_BASE, AdaptedFolder, unusable_base
+from q8codec.convert.config import Config
+from q8codec.convert.description import Description
+from q8codec.convert.family import Family
+from q8codec.convert.metadata import hyperparameters
+from q8codec.convert.rope import rope_of
+from q8codec.convert.tensors import table_name
+from q8codec.errors import DataError, Q8Error, naming
+from q8codec.files.source import Source
+from q8codec.files.tensor import StoredTensor
+from q8codec.phrases import some_of
+from q8codec.storage.identify import Format
+from q8codec.storage.json_files import read_json
+from q8codec.storage.weights import ADAPTER_CONFIG, CONFIG, choose_base, has_adapter, is_usual_name
+from q8codec.transforms.weights import open_weights
+
+_NOT_ITS_TO_SAY = ("vocab_size", "pooling_type")  # the tensors and other files decide these
+_OTHER_BASE = f"if it was trained on another model, name that one {GIVE_BASE}"
+
+
+def wrong_shape(change: Change, shape: Shape, base: Shape) -> DataError:
+    return DataError(
+        f"{change.place} is for a weight of shape {shape}, but the base's has {base}; {_OTHER_BASE}"
+    )
+
+
+def no_such_weight(change: Change) -> DataError:
+    return DataError(f"{change.place} belongs to no weight of the base; {_OTHER_BASE}")
+
+
+def _network(family: Family, config: Config) -> dict[str, Any]:
+    """What the settings decide of the model's results."""
+    decided = hyperparameters(family, config) | dict(rope_of(family, config).tensors)
+    del decided[f"{family.architecture}.context_length"]
+    return {key: np.asarray(value).tolist() for key, value in decided.items()}
+
+
+def require_same_network(folder: AdaptedFolder, described: Description) -> None:
+    """Some trainers save a config.json too, which may tell of a longer rope that they set."""
+    if not folder.own.expects(CONFIG):
+        return
+    _, family, config = described
+    with naming(folder.own.place()):
+        saved = family.settings(Config(read_json(folder.own.open(CONFIG))))
+        trained = _network(family, saved.changed({key: config.get(key) for key in _NOT_ITS_TO_SAY}))
+    bases = _network(family, config)
+    if differing := sorted(key for key in {*bases, *trained} if bases.get(key) != trained.get(key)):
+        raise DataError(
+            f"{folder.own.place(CONFIG)} and the base's differ in {some_of(differing, 3, str)}:"
+            f" name a base with the settings that it was trained with {GIVE_BASE}, or delete the"
+            f" adapter's {CONFIG} if it is wrong"
+        )
+
+
+def _unused_neighbours(folder: AdaptedFolder) -> Iterator[str]:
+    own, base = folder.layers
+    if has_adapter(base):
+        if os.path.samefile(own.fetch(ADAPTER_CONFIG), base.fetch(ADAPTER_CONFIG)):
+            return
+        yield f"left out the other adapter, which was saved beside the base in {base.place()}"
+    # These may be a copy of the base or its merge with the adapter, and nothing tells which.
+    if any(map(is_usual_name, own.listing.files)):
+        yield (
+            f"left out the model in {own.place()}, which the adapter does not name as its base;"
+            f" if it is the base, name it {GIVE_BASE}"
+        )
+
+
+def open_base(folder: AdaptedFolder) -> Source:
+    base = folder.base
+    try:
+        name = base.name if base.name and not base.is_adapter else choose_base(base.folder)
+        model = open_weights(base._replace(name=name), is_base=True)
+        if model.format != Format.SAFETENSORS:
+            raise DataError(f"{base.place} is {model.format}, not safetensors")
+    except Q8Error as error:
+        raise unusable_base(error, folder.own) from None
+    return model.changed(notes=_unused_neighbours(folder))
+
+
+def by_table_name(base: Source, family: Family) -> dict[str, StoredTensor]:
+    weights = {table_name(family, name): tensor for name, tensor in base.tensors.items()}
+    if len(weights) < len(base.tensors):
+        raise DataError(f"{base.place} has the same weight under two names; keep one")
+    return weights

@@ -1,0 +1,182 @@
+"""An adapter's folder laid over its base's, and the finding of that base."""
+
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import quote
+
+from q8codec.convert.adapters.changes import Changes, read_changes, vocabulary_size
+from q8codec.convert.adapters.settings import Settings
+from q8codec.convert.config import Config, shown
+from q8codec.convert.family import Family
+from q8codec.errors import DataError, FileError, Q8Error
+from q8codec.files.opening import closing_on_error, open_model
+from q8codec.files.quantized import refuse_quantized_config
+from q8codec.files.source import Source
+from q8codec.storage.folders import Folder, Listing
+from q8codec.storage.identify import Format
+from q8codec.storage.json_files import read_json, read_utf8_text
+from q8codec.storage.locating import Location, locate
+from q8codec.storage.stores import PathLike
+from q8codec.storage.weights import ADAPTER, ADAPTER_CONFIG, CONFIG, has_adapter, is_usual_name
+
+GIVE_BASE = "with --base (in Python, base=)"
+_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+# The oldest models had no owner, and adapters still name them so.
+_OWNERS = {
+    "gpt2": "openai-community",
+    "distilgpt2": "distilbert",
+    "bert-": "google-bert",
+    "roberta-": "FacebookAI",
+    "xlm-roberta-": "FacebookAI",
+}
+# A file of the adapter's, and the base's files that would contradict it or be read in its place.
+_HIDES = {
+    "tokenizer.json": ("added_tokens.json",),
+    "tokenizer.model": ("added_tokens.json", "tokenizer.json"),
+    "tokenizer_config.json": ("special_tokens_map.json",),
+}
+
+
+class LayeredFolder(Folder):
+    """The files of several folders. Of two with the same name, the upper one counts."""
+
+    def __init__(self, *layers: Folder) -> None:
+        self._layers, self.inputs = layers, layers[0].inputs
+        self.is_local = all(layer.is_local for layer in layers)
+
+    @property
+    def layers(self) -> tuple[Folder, ...]:
+        return self._layers
+
+    @property
+    def title(self) -> str:
+        return self._layers[0].title
+
+    def _holder(self, name: str) -> Folder:
+        return next((layer for layer in self._layers if layer.expects(name)), self._layers[0])
+
+    def place(self, name: str = "") -> str:
+        return self._holder(name).place(name)
+
+    def child(self, name: str) -> Folder:
+        top = name.partition("/")[0]
+        holders = [layer for layer in self._layers if top in layer.listing.folders]
+        return LayeredFolder(*(layer.child(name) for layer in holders or self._layers[:1]))
+
+    def has(self, name: str) -> bool:
+        return self._holder(name).has(name)
+
+    def expects(self, name: str) -> bool:
+        return self._holder(name).expects(name)
+
+    def fetch(self, name: str) -> Path:
+        return self._holder(name).fetch(name)
+
+    def uncached_files(self) -> list[str]:
+        return [name for layer in self._layers for name in layer.uncached_files()]
+
+    def _list(self) -> Listing:
+        files = {name for layer in self._layers for name in layer.listing.files}
+        folders = {name for layer in self._layers for name in layer.listing.folders}
+        return Listing(list(filter(self.expects, files)), list(folders))
+
+
+class AdaptedFolder(LayeredFolder):
+    """The folder that the merged model would have, but for its weights."""
+
+    def __init__(self, own: Folder, settings: Settings, base: Location) -> None:
+        super().__init__(own, base.folder)
+        self.own, self.settings, self.base = own, settings, base
+        self._hidden = {old for new, olds in _HIDES.items() if own.expects(new) for old in olds}
+        if self._has_bare_vocabulary():
+            self._hidden |= {"tokenizer.json", "tokenizer.model"}
+
+    def _has_bare_vocabulary(self) -> bool:
+        """Slow tokenizers save no tokenizer.json, and the base's serves only for the same words."""
+        own, base = self.layers
+        readers = {"vocab.json": read_json, "vocab.txt": read_utf8_text}
+        return not own.expects("tokenizer.json") and any(
+            read(own.open(name)) != read(base.open(name))
+            for name, read in readers.items()
+            if own.expects(name) and base.expects(name)
+        )
+
+    def _holder(self, name: str) -> Folder:
+        if name == CONFIG:  # PEFT builds the model from the base's
+            return self.base.folder
+        return self.own if name in self._hidden else super()._holder(name)
+
+    @cached_property
+    def adapter(self) -> Source:
+        return open_model(Location(self.own, ADAPTER, self.own.place()), Format.SAFETENSORS)
+
+    def changes(self, family: Family) -> Changes:
+        return read_changes(self.adapter, self.settings, family)
+
+    def resized(self, family: Family, config: Config) -> Config:
+        """The base's settings, with the vocabulary that the adapter was trained with."""
+        size = vocabulary_size(self.changes(family), family, config.count("vocab_size"))
+        return config.changed({"vocab_size": size})
+
+
+def _stated_base(folder: Folder, settings: Settings) -> str:
+    """As transformers reads the name, except that a download has no say over local folders."""
+    key = "base_model_name_or_path"
+    name = settings.get(key)
+    if not (name and isinstance(name, str)):
+        settings.refuse(key, "an adapter needs a base")
+    if folder.is_local and os.path.isdir(name):
+        return name
+    owner = next((owner for old, owner in _OWNERS.items() if name.startswith(old)), None)
+    repository = f"{owner}/{name}" if owner and "/" not in name else name
+    if not _REPOSITORY.fullmatch(repository):
+        raise FileError(f"{shown(name)} is neither a folder here nor a name on Hugging Face")
+    revision = settings.get("revision")
+    return f"hf://{repository}" + (f"@{quote(str(revision), safe='')}" if revision else "")
+
+
+def _locate_base(folder: Folder, address: PathLike) -> Location:
+    base = locate(address, folder.inputs)
+    if not base.folder.expects(CONFIG):
+        what = "is another adapter" if has_adapter(base.folder) else f"has no {CONFIG}"
+        raise FileError(f"{base.place} {what}, so it is not a model as transformers saves one")
+    # On disk the tensors can be asked, and they are sometimes floats after all.
+    refuse_quantized_config(base.folder, base.place, trust_bitsandbytes=not base.folder.is_local)
+    return base
+
+
+def unusable_base(error: Q8Error, adapter: Folder) -> Q8Error:
+    advice = f"Name the unquantized model that it was trained on {GIVE_BASE}"
+    if adapter.expects(CONFIG) and any(map(is_usual_name, adapter.listing.files)):
+        advice += "; that can be the adapter's own folder, unless its weights are merged already"
+    return type(error)(f"the base of {adapter.place()}: {str(error).rstrip('.')}. {advice}")
+
+
+def no_adapter(option: str, location: Location) -> DataError:
+    return DataError(
+        f"{option} is for an adapter, and {location.place} is not a folder with {ADAPTER_CONFIG}"
+        f" and {ADAPTER}"
+    )
+
+
+def with_base(location: Location, base: PathLike | None = None) -> Location:
+    """An adapter's location gets an `AdaptedFolder`, and any other stays as it is."""
+    folder = location.folder
+    with closing_on_error(location):
+        if not location.is_adapter:
+            if base is not None:
+                raise no_adapter("--base (in Python, base=)", location)
+            return location
+        if not folder.expects(ADAPTER):
+            raise FileError(
+                f"{folder.place()} has no {ADAPTER}, and pickles are never loaded; load the adapter"
+                " with PEFT and call save_pretrained(), which writes that file"
+            )
+        settings = Settings(read_json(folder.open(ADAPTER_CONFIG)), folder.place(ADAPTER_CONFIG))
+        try:
+            found = _locate_base(folder, _stated_base(folder, settings) if base is None else base)
+        except Q8Error as error:
+            raise unusable_base(error, folder) from None
+        return Location(AdaptedFolder(folder, settings, found), None, location.place)

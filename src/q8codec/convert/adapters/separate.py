@@ -1,0 +1,219 @@
+"""An adapter as the small GGUF that llama.cpp's --lora applies while it runs the base.
+
+That format has a pair of factors for each matrix, one alpha for them all, and nothing else.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from q8codec.codec.arrays import Array
+from q8codec.convert.adapters.base import (
+    by_table_name,
+    no_such_weight,
+    open_base,
+    require_same_network,
+    wrong_shape,
+)
+from q8codec.convert.adapters.changes import HEAD, Change, Changes, is_tied
+from q8codec.convert.adapters.folder import AdaptedFolder, no_adapter
+from q8codec.convert.card import read_card
+from q8codec.convert.config import Config
+from q8codec.convert.description import Description, describe_model
+from q8codec.convert.family import Weight
+from q8codec.convert.metadata import hyperparameters
+from q8codec.convert.steps import transpose
+from q8codec.convert.tensors import EXPERT, tables
+from q8codec.errors import DataError
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY
+from q8codec.files.gguf.writer import stored_entries
+from q8codec.files.opening import closing_on_error
+from q8codec.files.source import Source, Tensors, left_out_notes
+from q8codec.files.tensor import StoredTensor
+from q8codec.files.types import F32
+from q8codec.phrases import some_of
+from q8codec.recipes.recipe import Recipe
+from q8codec.storage.locating import Location
+from q8codec.transforms import derived
+from q8codec.transforms.low_rank import Factors, Update, finite_rows, have_same_values
+from q8codec.writing.destination import Destination
+
+_TYPES = ("Q8_0", "F16", "BF16", "F32")
+_EMBEDDING = "token_embd.weight"
+# llama.cpp would load factors for any other tensor, and then not use them.
+_APPLIED_TO = re.compile(r"(token_embd|output|blk\.\d+\.\w+)\.weight")
+_DECIDES_TEXT = re.compile(
+    r"tokenizer\.(chat_template.*|ggml\.(tokens|merges|pre|add_.os_token|(bos|eos|eot)_token_id))"
+)
+
+
+def _refuse(what: str) -> NoReturn:
+    raise DataError(
+        f"llama.cpp's adapter files cannot hold {what}; without --as-adapter (in Python,"
+        " as_adapter=), the adapter is merged into its base"
+    )
+
+
+def _require_bases_keys(folder: AdaptedFolder, described: Description) -> None:
+    """llama.cpp takes the tokenizer and the settings from the base's file."""
+
+    def deciding(model: Description) -> Mapping[str, Any]:
+        keys = model.tokenizer_keys().metadata
+        keys = {key: keys[key] for key in filter(_DECIDES_TEXT.fullmatch, keys)}
+        return stored_entries(keys | hyperparameters(model.family, model.config), False)
+
+    base = describe_model(folder.base)
+    if (size := described.config.count("vocab_size")) != base.config.count("vocab_size"):
+        _refuse(f"a vocabulary that was resized, as this one was to {size:,} tokens")
+    own, bases = deciding(described), deciding(base)
+    if keys := sorted(key for key in {*own, *bases} if own.get(key) != bases.get(key)):
+        _refuse(f"keys of their own, and this adapter changes {some_of(keys, 3, str)}")
+
+
+def _require_only_updates(
+    folder: AdaptedFolder, described: Description, changes: Mapping[str, Change]
+) -> None:
+    for change in changes.values():
+        if change.norms:
+            _refuse("DoRA's magnitudes")
+        if other := change.added_bias or change.token_rows or change.copy:
+            kind = "a module that was trained whole" if other is change.copy else "biases or rows"
+            _refuse(f"{kind}, such as {replace(change, update=None).place}")
+    # PEFT saves an embedding that it adapts, changed or not. Only this reads the base's weights.
+    if originals := {name: c.original for name, c in changes.items() if c.original}:
+        family = described.family
+        base = by_table_name(open_base(folder), family)
+        for name, original in originals.items():
+            own = base.get(name) or (base.get(family.weights[0].source) if name == HEAD else None)
+            if not (own and have_same_values(original, own)):
+                _refuse(
+                    f"a tensor that replaces the base's, as the adapter's {original.place} does"
+                )
+
+
+def _stacked(updates: Sequence[Update | None], shape: tuple[int, ...]) -> Update:
+    """An expert with a lower rank, or with no factors, is filled up with zeros."""
+    present = list(filter(None, updates))
+    rank, scale = max(update.rank for update in present), present[0].scale
+
+    def padded(factor: StoredTensor | None, shape: tuple[int, int], times: float) -> StoredTensor:
+        def fill(rows: Array, first: int) -> None:
+            whole = np.zeros(shape, np.float32)
+            if factor:
+                whole[: factor.shape[0], : factor.shape[1]] = finite_rows(factor) * times
+            rows.view(np.float32)[...] = whole[first : first + len(rows)]
+
+        return derived.by_rows(factor or present[0].left, shape, F32, fill)
+
+    tall, wide = (shape[0], rank), (rank, shape[1])
+    lefts = [padded(u and u.left, tall, u.scale / scale if u else 0) for u in updates]
+    rights = [padded(u and u.right, wide, 1) for u in updates]
+    count = len(updates)
+    return Update(
+        derived.joined(lefts, (count, *tall)), derived.joined(rights, (count, *wide)), scale
+    )
+
+
+def _sources(row: Weight, config: Config) -> list[str]:
+    experts = config.count("num_experts") if EXPERT in row.source else 1
+    return [row.source.replace(EXPERT, str(number)) for number in range(experts)]
+
+
+def _update_of(row: Weight, config: Config, changes: Changes) -> Update | None:
+    """For one of llama.cpp's tensors. The step that reorders the tensor reorders one factor."""
+    found = [changes.by_name.get(name, Change()) for name in _sources(row, config)]
+    updates = [change.update for change in found]
+    if not (update := next(filter(None, updates), None)):
+        return None
+    shape = tuple(map(config.size, row.shape))
+    for change in found:
+        if change.update and change.update.shape != shape:
+            raise wrong_shape(change, change.update.shape, shape)
+    if not _APPLIED_TO.fullmatch(row.name):
+        _refuse(f"a change to {row.name}, which llama.cpp would load and not apply")
+    if EXPERT in row.source:
+        update = _stacked(updates, shape)
+    if not row.step:
+        return update
+    if row.step is transpose:
+        return changes.factors.transposed(update)
+    if row.reorders_columns:
+        return update._replace(right=row.step(update.right, config))
+    return update._replace(left=row.step(update.left, config))
+
+
+def _updates(described: Description, changes: Changes) -> Iterator[tuple[str, Update]]:
+    _, family, config = described
+    unused = {name: change for name, change in changes.by_name.items() if change.update}
+    if is_tied(family, config):
+        for name in sorted({HEAD, family.weights[0].source} & unused.keys()):
+            _refuse(f"a change to a tied embedding or output layer, such as {unused[name].place}")
+    for rows, settings in tables(family, config):
+        scaled = [row.name.replace(".scale", ".weight") for row in rows if "exps.scale" in row.name]
+        for row in rows:
+            if row.when(settings) and (update := _update_of(row, settings, changes)):
+                if row.name in scaled:
+                    _refuse(f"a change to {row.name}, which newer llama.cpp would not scale")
+                yield row.name, update
+                for name in _sources(row, settings):
+                    unused.pop(name, None)
+    for change in unused.values():
+        raise no_such_weight(change)
+
+
+def _pair(name: str, update: Update, alpha: float, factors: Factors) -> dict[str, StoredTensor]:
+    """llama.cpp scales by alpha / rank, or by 1 if alpha is 0. Any other scale goes into B."""
+    # Of the embedding it looks a token's row up in A, and then multiplies by B.
+    a = update.left if name == _EMBEDDING else update.right
+    b = factors.transposed(update).left if name == _EMBEDDING else update.left
+    if (rest := update.scale / (alpha / update.rank or 1)) != 1:
+        b = derived.computed(b, lambda values: values * np.float32(rest))
+    return {f"{name}.lora_a": a, f"{name}.lora_b": b}
+
+
+def require_plain_file(recipe: Recipe, destination: Destination) -> None:
+    if destination.split_bytes:
+        raise DataError("llama.cpp loads an adapter only from one file, so give no split size")
+    if recipe.imatrix or recipe.overrides or recipe.mix.name not in _TYPES:
+        raise DataError(
+            f"an adapter's file is all of one type, {', '.join(_TYPES)}, and takes no mix, no"
+            " importance matrix and no types for single tensors"
+        )
+
+
+def open_separate(location: Location) -> Source:
+    """`location` is from `with_base`."""
+    folder = location.folder
+    with closing_on_error(location):
+        if not isinstance(folder, AdaptedFolder):
+            raise no_adapter("--as-adapter (in Python, as_adapter=)", location)
+        described = describe_model(location)
+        require_same_network(folder, described)
+        changes = folder.changes(described.family)
+        _require_bases_keys(folder, described)
+        alpha, tensors = folder.settings.number("lora_alpha", least=0), Tensors()
+        for name, update in _updates(described, changes):
+            tensors |= _pair(name, update, alpha, changes.factors)
+        _require_only_updates(folder, described, changes.by_name)
+        if not tensors:
+            raise DataError(f"{location.place} changes no weight of its base")
+        card = read_card(folder)
+    keys = {
+        ARCHITECTURE_KEY: described.family.architecture,
+        "general.type": "adapter",
+        "general.name": folder.title,
+        **card.keys,
+        "adapter.type": "lora",
+        "adapter.lora.alpha": np.float32(alpha),
+    }
+    note = f"this adapter is for a GGUF of its base, {folder.base.place}, with llama.cpp's --lora"
+    return folder.adapter.changed(
+        place=location.place,
+        metadata=keys,
+        tensors=tensors,
+        notes=[note, *left_out_notes(changes.left_out), *card.notes],
+        is_converted=True,
+    )

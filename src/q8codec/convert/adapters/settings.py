@@ -1,0 +1,149 @@
+"""adapter_config.json. Each setting is applied, or known to change no weight, or refused."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from q8codec.convert.config import Config, shown
+from q8codec.errors import DataError
+
+APPLIED = (
+    "peft_type", "task_type", "peft_version", "base_model_name_or_path", "revision",
+    "r", "lora_alpha", "rank_pattern", "alpha_pattern", "use_rslora", "use_dora", "lora_bias",
+    "target_modules", "exclude_modules", "layers_to_transform", "layers_pattern",
+    "target_parameters", "modules_to_save", "trainable_token_indices", "ensure_weight_tying",
+    "init_lora_weights",
+)  # fmt: skip
+WITHOUT_EFFECT = (
+    # These bear only on training.
+    "lora_dropout", "inference_mode", "auto_mapping", "runtime_config", "bias",
+    # PEFT overrules this one by the kind of each layer.
+    "fan_in_fan_out",
+    # These count only with a value of another setting that is refused.
+    "eva_config", "corda_config", "astra_config", "lora_ga_config", "loftq_config",
+    "qalora_group_size", "megatron_core",
+)  # fmt: skip
+_MERGE_WITH_PEFT = "merge it with PEFT's merge_and_unload(), and convert the result"
+REFUSED = {
+    "alora_invocation_tokens": "such an adapter acts only after those tokens, so none can merge it",
+    "arrow_config": "such an adapter chooses among others for each token, so none can merge it",
+    **dict.fromkeys(
+        (
+            "layer_replication", "use_qalora", "use_bdlora", "kasa_config", "velora_config",
+            "monteclora_config", "megatron_config",
+        ),
+        f"q8codec does not apply that; {_MERGE_WITH_PEFT}",
+    ),
+}  # fmt: skip
+_TASKS = (None, "CAUSAL_LM", "FEATURE_EXTRACTION", "SEQ_CLS")
+# The others, such as PiSSA's, take the adapter's first values out of the base.
+_STARTS_THAT_KEEP_THE_BASE = ("true", "false", "gaussian", "eva", "orthogonal", "mica", "nora")
+_DEFAULTS = {"r": 8, "lora_alpha": 8, "init_lora_weights": lambda _: True}
+_FIRST_WITH_UPRIGHT_STACKS = [0, 19, 1]
+
+
+def _is_named(module: str, names: list[str]) -> bool:
+    return any(f".{module}".endswith(f".{name}") for name in names)
+
+
+class Settings(Config):
+    """`module` is a layer's name in the model that was trained, such as "model.layers.0.mlp"."""
+
+    def __init__(self, values: Mapping[str, Any], place: str) -> None:
+        super().__init__(values, _DEFAULTS, place)
+        if self.get("peft_type") != "LORA":
+            advice = f"; {_MERGE_WITH_PEFT}" if self.get("peft_type") else ""
+            self.refuse("peft_type", f"q8codec merges only PEFT's LORA adapters{advice}")
+        if self.get("task_type") not in _TASKS:
+            self.refuse("task_type", "llama.cpp runs no model for that task")
+        if str(self.get("init_lora_weights")).lower() not in _STARTS_THAT_KEEP_THE_BASE:
+            self.refuse(
+                "init_lora_weights",
+                "that changes the base before training; save it as a plain LoRA, with PEFT's"
+                f" path_initial_model_for_weight_conversion, or {_MERGE_WITH_PEFT}",
+            )
+        for key, value in values.items():
+            if key not in APPLIED and key not in WITHOUT_EFFECT and value not in (None, False, []):
+                self.refuse(key, REFUSED.get(key, f"q8codec does not know it; {_MERGE_WITH_PEFT}"))
+        self._patterns = {
+            key: {self._compiled(key, rf"(.*\.)?({end})"): end for end in self.section(key)}
+            for key in ("rank_pattern", "alpha_pattern")
+        }
+
+    def _compiled(self, key: str, pattern: str) -> re.Pattern[str]:
+        try:
+            return re.compile(pattern)
+        except (re.error, OverflowError, RecursionError) as error:
+            self.refuse(key, f"it must hold regular expressions ({error})")
+
+    def names(self, key: str) -> list[str]:
+        value = self.get(key) or []
+        return [value] if isinstance(value, str) else list(map(str, value and self.items(key)))
+
+    def _for_module(self, module: str, key: str, patterns: str) -> tuple[Config, str]:
+        """Where to read a setting: in the first pattern that matches, or else under its key."""
+        for pattern, text in self._patterns[patterns].items():
+            if pattern.fullmatch(module):
+                name = f"{patterns}[{shown(text)}]"
+                return Config({name: self.section(patterns)[text]}, place=self._place), name
+        return self, key
+
+    def rank(self, module: str) -> int:
+        config, key = self._for_module(module, "r", "rank_pattern")
+        return config.count(key)
+
+    def scale(self, module: str) -> float:
+        (config, key), rank = (
+            self._for_module(module, "lora_alpha", "alpha_pattern"),
+            self.rank(module),
+        )
+        return config.number(key, least=0) / (math.sqrt(rank) if self.flag("use_rslora") else rank)
+
+    def _lists(self, key: str, module: str) -> bool:
+        """A text is a pattern for the whole name, and a list holds the ends of names."""
+        if isinstance(pattern := self.get(key), str):
+            return bool(self._compiled(key, pattern).fullmatch(module))
+        return _is_named(module, self.names(key))
+
+    def _is_in_chosen_layer(self, module: str) -> bool:
+        chosen = self.get("layers_to_transform")
+        if chosen in (None, []) or module in self.names("target_modules"):
+            return True
+        lists = "|".join(self.names("layers_pattern")) or "[^.]*"
+        layer = self._compiled("layers_pattern", rf"(^|\.)({lists})\.(?P<n>\d+)\.").search(module)
+        numbers = chosen if isinstance(chosen, list) else [chosen]
+        return layer is not None and int(layer["n"]) in numbers
+
+    def targets(self, module: str) -> bool:
+        """Whether PEFT would give the module a pair of factors, and so load them."""
+        if self._lists("exclude_modules", module):
+            return False
+        if self.get("target_modules") in (None, "all-linear"):  # PEFT then chooses by the model
+            return True
+        return self._lists("target_modules", module) and self._is_in_chosen_layer(module)
+
+    def targets_parameter(self, name: str) -> bool:
+        return _is_named(name, self.names("target_parameters"))
+
+    def saves(self, module: str) -> bool:
+        """Whether the module was trained whole, as a copy of the base's."""
+        return module.endswith(tuple(self.names("modules_to_save")))
+
+    def token_ids(self, module: str) -> list[int]:
+        """The rows that were trained. An output layer that is not listed shares the embedding's."""
+        key, config = "trainable_token_indices", Config(self.values, place=self._place)
+        if isinstance(by_layer := self.get(key), dict) and by_layer:
+            config = Config(by_layer, place=f"{self._place}: {key}")
+            key = next(filter(module.endswith, by_layer), next(iter(by_layer)))
+        listed = config.listed(key)
+        ids = [listed.count(item, least=0) for item in listed.values]
+        if not ids or len(set(ids)) < len(ids):
+            raise DataError(f"{self._place}: trainable_token_indices must list each token once")
+        return ids
+
+    @property
+    def transposes_stacks(self) -> bool:
+        """Older versions of PEFT took each expert's matrix to be (inputs, outputs)."""
+        version = re.findall(r"\d{1,9}", str(self.get("peft_version") or ""))
+        return list(map(int, version)) < _FIRST_WITH_UPRIGHT_STACKS

@@ -1,0 +1,43 @@
+"""Opens the models that are compared. An adapter takes the form of the model beside it."""
+
+from contextlib import ExitStack
+
+from q8codec.files.source import Source
+from q8codec.storage.identify import Format
+from q8codec.storage.locating import Location, locate
+from q8codec.storage.stores import PathLike
+from q8codec.transforms.weights import open_weights
+
+
+def open_source(
+    address: PathLike | Location, base: PathLike | None, beside: Source | None = None
+) -> Source:
+    """An adapter is merged, unless `beside` is llama.cpp's adapter file or has PEFT's tensors."""
+    location = locate(address)
+    has_pefts_names = beside is not None and any(".lora_A" in name for name in beside.tensors)
+    if base is None and (has_pefts_names or not location.is_adapter):
+        return open_weights(location)
+    from q8codec.convert.adapters.folder import with_base  # only this case needs them
+    from q8codec.convert.adapters.merging import open_merged
+    from q8codec.convert.adapters.separate import open_separate
+
+    location = with_base(location, base)
+    if beside and beside.metadata.get("general.type") == "adapter":
+        return open_separate(location).changed(format=Format.GGUF)
+    return open_merged(location)
+
+
+def open_both(
+    a: PathLike, b: PathLike, base: PathLike | None, stack: ExitStack
+) -> tuple[Source, Source]:
+    """Either may be an adapter. Two adapters' files, named as such, are compared as they are."""
+    first, second = locate(a), locate(b)
+    if not (first.is_adapter or second.is_adapter or base) or (
+        base is None and all(each.is_adapter and each.name for each in (first, second))
+    ):
+        return stack.enter_context(open_weights(first)), stack.enter_context(open_weights(second))
+    if first.is_adapter and not second.is_adapter:
+        new = stack.enter_context(open_weights(second))
+        return stack.enter_context(open_source(first, base, new)), new
+    old = stack.enter_context(open_source(first, base if first.is_adapter else None))
+    return old, stack.enter_context(open_source(second, base, old))
