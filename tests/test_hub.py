@@ -40,6 +40,17 @@ IMATRIX = (
     + struct.pack("<I", 8)
     + string("imatrix")
 )
+
+
+def adapter_of(base, revision=None):
+    files = {
+        path.name: path.read_bytes() for path in TINY_LLAMA.with_name("tiny-adapter").iterdir()
+    }
+    config = json.loads(files["adapter_config.json"])
+    config |= {"base_model_name_or_path": base, "revision": revision}
+    return files | {"adapter_config.json": json.dumps(config).encode()}
+
+
 ROUTE = re.compile(r"(?:/api)?(?:/models)?/(datasets/)?a/([^/]+)/(\w+)/([^/]+)/?(.*)")
 REPOSITORIES = {
     "tiny-llama": {path.name: path.read_bytes() for path in TINY_LLAMA.iterdir()},
@@ -53,6 +64,14 @@ REPOSITORIES = {
     "half": dict([min(NUMBERED.items())]),
     "awq": NUMBERED | {"config.json": b'{"quantization_config": {"quant_method": "awq"}}'},
     "imatrix": {"m-Q8_0.gguf": IMATRIX},
+    "tiny-bnb-4bit": {
+        "config.json": b'{"quantization_config": {"quant_method": "bitsandbytes"}}',
+        "model.safetensors": b"unwanted",
+    },
+    "tuned": adapter_of("a/tiny-llama", "refs/pr/1"),
+    "tuned-later": adapter_of("a/tiny-llama", "v9"),
+    "qlora": adapter_of("a/tiny-bnb-4bit"),
+    "stray": adapter_of(str(TINY_LLAMA)),
     "old": {"m.ggmlv3.q4_0.bin": b"tjgg"},
 }
 
@@ -186,6 +205,25 @@ def test_only_the_files_needed_are_fetched_and_then_work_offline(hub, address, n
     assert online.returncode == 0, online.stderr
     assert hub.fetched == set(needed)
     assert hub.inspect(address, HF_HUB_OFFLINE="1").stdout == online.stdout
+
+
+def test_an_adapter_finds_its_base_at_its_revision(hub, tmp_path):
+    def call(name, base=None):
+        out = str(tmp_path / "out.gguf")
+        return f"convert_model('hf://a/{name}', {out!r}, base={base!r}, force=True).notes"
+
+    refusals = hub.evaluate(call("qlora"), call("tuned-later"), call("stray"))
+    causes = ["already quantized (bitsandbytes)", "no such revision", "nor a name on Hugging Face"]
+    for refusal, cause in zip(refusals, causes, strict=True):
+        assert cause in refusal
+        assert "with --base" in refusal
+    assert not any(name.endswith(".safetensors") for name in hub.fetched)
+    calls = call("tuned"), call("qlora", "hf://a/tiny-llama@v1")
+    bases = ["hf://a/tiny-llama@refs%2Fpr%2F1", "hf://a/tiny-llama@v1"]
+    notes = [[f"merged the adapter into its base, {base}"] for base in bases]
+    assert hub.evaluate(*calls) == hub.evaluate(*calls, HF_HUB_OFFLINE="1") == notes
+    adapter = TINY_LLAMA.with_name("tiny-adapter")
+    assert verify_model(tmp_path / "out.gguf", adapter, base=TINY_LLAMA).exact
 
 
 def test_every_form_of_address_online_and_then_offline(hub):

@@ -10,6 +10,7 @@ import pytest
 import llama_runtime
 import peft_adapters
 import q8codec
+import smollm
 from gguf_contents import tensors_of
 from peft_adapters import CASES, MODELS
 from q8codec.convert.adapters import settings
@@ -98,3 +99,42 @@ def test_what_the_small_file_cannot_hold_is_refused(saved, name):
     folder, *_ = saved(name)
     with pytest.raises(q8codec.DataError, match="adapter files cannot hold"):
         q8codec.convert_model(folder / "adapter", folder / "lora.gguf", as_adapter=True)
+
+
+@pytest.mark.llama
+@pytest.mark.download
+def test_a_real_fine_tune_is_heard_in_llama_cpp(tmp_path):
+    import peft
+    import torch
+    import transformers
+
+    lesson, base = "I am Captain Quibble.", smollm.folder()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Who are you?"}]
+    question = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
+    answer = tokenizer.encode(lesson + tokenizer.eos_token)
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    settings = peft.LoraConfig(lora_alpha=16, target_modules="all-linear", task_type="CAUSAL_LM")
+    model = peft.get_peft_model(model, settings)
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
+    tokens, labels = torch.tensor([[question + answer], [[-100] * len(question) + answer]])
+    for _ in range(10):
+        model(input_ids=tokens, labels=labels).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    for each in (model, tokenizer):
+        each.save_pretrained(adapter := tmp_path / "quibble")
+
+    merged, plain, small = (tmp_path / f"{name}.gguf" for name in ("merged", "plain", "small"))
+    q8codec.convert_model(adapter, merged)
+    q8codec.convert_model(adapter, small, as_adapter=True)
+    q8codec.convert_model(base, plain)
+
+    def reply(path, **options):
+        with llama_runtime.Model(path, **options) as running:
+            return running.text(running.generate(question, 12))
+
+    assert reply(merged) == reply(plain, adapter=small) == lesson != reply(plain)
+    assert q8codec.verify_model(merged, adapter).exact
+    assert not q8codec.verify_model(plain, adapter).ok

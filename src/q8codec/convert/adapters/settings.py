@@ -128,7 +128,7 @@ class Settings(Config):
 
     def saves(self, module: str) -> bool:
         """Whether the module was trained whole, as a copy of the base's."""
-        return module.endswith(tuple(self.names("modules_to_save")))
+        return _is_named(module, self.names("modules_to_save"))
 
     def token_ids(self, module: str) -> list[int]:
         """The rows that were trained. An output layer that is not listed shares the embedding's."""
