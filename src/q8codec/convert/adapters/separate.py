@@ -45,9 +45,8 @@ _TYPES = ("Q8_0", "F16", "BF16", "F32")
 _EMBEDDING = "token_embd.weight"
 # llama.cpp would load factors for any other tensor, and then not use them.
 _APPLIED_TO = re.compile(r"(token_embd|output|blk\.\d+\.\w+)\.weight")
-_DECIDES_TEXT = re.compile(
-    r"tokenizer\.(chat_template.*|ggml\.(tokens|merges|pre|add_.os_token|(bos|eos|eot)_token_id))"
-)
+# What a trainer changes on purpose. Merely saving a tokenizer again can change its other keys.
+_DECIDES_TEXT = re.compile(r"tokenizer\.(chat_template.*|ggml\.(tokens|(bos|eos|eot)_token_id))")
 
 
 def _refuse(what: str) -> NoReturn:
