@@ -1,4 +1,4 @@
-"""Edits to a Hugging Face folder that need no PyTorch."""
+"""Edits to a Hugging Face folder, or to the GGUF made of it, that need no PyTorch."""
 
 import json
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import ml_dtypes  # noqa: F401 (lets safetensors read BF16)
 from safetensors.numpy import load_file, save_file
 
+import q8codec
 from support import ROOT
 
 TINY_LLAMA = ROOT / "fixtures/convert/tiny-llama"
@@ -23,3 +24,13 @@ def editing_weights(folder, metadata=None):
     weights = load_file(folder / "model.safetensors")
     yield weights
     save_file(weights, folder / "model.safetensors", metadata)
+
+
+def rewritten(path, keys=None, *, without=(), tensors=None):
+    """A copy of a GGUF file beside it. `without` names tensors, and a key set to None goes too."""
+    other = path.with_name("other.gguf")
+    with q8codec.open_gguf(path) as model:
+        metadata = {k: v for k, v in {**model.metadata, **(keys or {})}.items() if v is not None}
+        kept = {name: t for name, t in model.tensors.items() if name not in without}
+        q8codec.write_gguf(other, kept | (tensors or {}), metadata)
+    return other

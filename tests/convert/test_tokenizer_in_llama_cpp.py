@@ -14,8 +14,11 @@ from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers
 import q8codec
 from awkward_text import mixtures
 from llama_runtime import BUILDS, OLDER, opened
-from q8codec.convert.comparable import comparable_tokenizer
 from q8codec.convert.tokenizer.special import KNOWN_ENDS
+from q8codec.files.gguf.metadata import Metadata
+from q8codec.files.gguf.writer import stored_entries
+from q8codec.verify.key_rules import sort_changes
+from q8codec.verify.metadata import key_changes
 from support import ROOT
 from tokenizer_folders import (
     FAMILIES,
@@ -347,6 +350,12 @@ def as_llama_cpp_reads(keys):
     }
 
 
+def harmful_keys(ours, theirs):
+    ours, theirs = (Metadata(stored_entries(keys, big_endian=False)) for keys in (ours, theirs))
+    differences, _ = sort_changes(key_changes(ours.stored, theirs.stored), ours, theirs)
+    return {change.key.rpartition(".")[2] for each in differences for change in each.changes}
+
+
 @pytest.mark.torch
 @pytest.mark.download
 def test_the_keys_are_those_of_llama_cpps_converter(folder_of, tmp_path):
@@ -360,9 +369,5 @@ def test_the_keys_are_those_of_llama_cpps_converter(folder_of, tmp_path):
         assert (name, differing) == (name, expected)
         # `verify --source` accepts its keys, unless they tokenize otherwise.
         written = json.loads((tmp_path / f"{name}.json").read_bytes())
-        wanted, _ = comparable_tokenizer(
-            metadata_of(folder_of(name), architecture_of(name)), written
-        )
-        wanted, written = plain(wanted), plain(written)
-        failing = {key for key in wanted if wanted[key] != written.get(key)}
+        failing = harmful_keys(metadata_of(folder_of(name), architecture_of(name)), written)
         assert (name, failing) == (name, expected & {"scores"})

@@ -3,7 +3,7 @@ import struct
 import pytest
 
 import llama_cpp
-from q8codec import verify_model
+from q8codec import verify_model, write_gguf
 from support import TINY_Q8, f32, normal, raw_gguf, string, u32
 
 X = normal(2, 64)
@@ -108,30 +108,45 @@ def test_big_endian_files_are_objected_to(tmp_path):
     assert verify_model(path).ggml_objections == ["big-endian data, on a little-endian machine"]
 
 
-TOKENIZER = "tokenizer.ggml.model", text("gpt2")
+RUNNABLE = {
+    "general.architecture": "olmo",
+    **{f"olmo.{name}": 2 for name in ("context_length", "embedding_length", "block_count")},
+    "tokenizer.ggml.model": "gpt2",
+    "tokenizer.ggml.tokens": ["a", "b"],
+    "tokenizer.ggml.merges": ["a b"],
+}
+NO_TOKENIZER = {"tokenizer.ggml.model": None}
 
 
 @pytest.mark.parametrize(
-    ("pairs", "words"),
+    ("changes", "words"),
     [
-        ([TOKENIZER], "no architecture"),
-        ([("general.architecture", text("")), TOKENIZER], "no architecture"),
-        ([("general.architecture", u32(1)), TOKENIZER], "no architecture"),
-        ([ARCHITECTURE], "no tokenizer"),
-        ([ARCHITECTURE, TOKENIZER], ""),
-        ([ARCHITECTURE, ("general.type", text("adapter"))], ""),
-        ([("general.architecture", text("clip"))], ""),
+        ({}, None),
+        ({"general.architecture": None}, "no architecture"),
+        ({"general.architecture": ""}, "no architecture"),
+        ({"general.architecture": 1}, "no architecture"),
+        ({"general.architecture": "olmoo"}, "lacks a size ('olmoo.context_length' and 2 more)"),
+        (NO_TOKENIZER, "no tokenizer"),
+        (NO_TOKENIZER | {"general.type": "adapter"}, None),
+        (NO_TOKENIZER | {"general.architecture": "clip"}, None),
+        ({"tokenizer.ggml.model": "bpe"}, "no kind of tokenizer named 'bpe'"),
+        ({"tokenizer.ggml.tokens": None}, "no tokens"),
+        ({"tokenizer.ggml.merges": None}, "no merges"),
+        ({"tokenizer.ggml.pre": "mine"}, "no rule for splitting text named 'mine'"),
+        ({"tokenizer.ggml.pre": "starcoder"}, None),
+        ({"tokenizer.ggml.pre": "mine", "tokenizer.ggml.model": "llama"}, None),
     ],
 )
-def test_what_llama_cpp_would_not_run_is_said(q8, tmp_path, pairs, words):
-    ran = q8("verify", raw_gguf(tmp_path / "m", [f32("t", X)], pairs))
-    last = ran.out.splitlines()[-2]
-    assert (ran.status, words in last) == (0, True)
-    expected = "llama.cpp will not run it" if words else "the model was not run"
-    assert expected in last
+def test_what_llama_cpp_would_not_run_is_said(tmp_path, changes, words):
+    keys = {key: value for key, value in (RUNNABLE | changes).items() if value is not None}
+    write_gguf(tmp_path / "m", {"t": X}, keys)
+    report = verify_model(tmp_path / "m")
+    assert report.ok
+    assert [words in each for each in report.llama_cpp_objections] == [True] * bool(words)
 
 
 def test_a_vocabulary_alone_is_no_model(tmp_path):
-    report = verify_model(raw_gguf(tmp_path / "m", [], [ARCHITECTURE, TOKENIZER]))
+    write_gguf(tmp_path / "m", {}, RUNNABLE)
+    report = verify_model(tmp_path / "m")
     assert (report.ggml_loads, report.llama_cpp_objections) == (True, ["it has no tensors"])
     assert verify_model(TINY_Q8).ggml_loads

@@ -61,7 +61,8 @@ def verified(tmp_path):
 )
 def test_a_key_that_differs_fails_by_name(verified, key, value, words):
     report = verified({key: value})
-    assert (report.failures, report.exact) == ([f"key {key!r} was {words}"], False)
+    assert [each.partition(", so ")[0] for each in report.failures] == [f"key {key!r} was {words}"]
+    assert report.exact is False
     assert report.matching_keys == len(KEYS) - (key in KEYS)
 
 
@@ -69,18 +70,21 @@ def test_a_key_that_differs_fails_by_name(verified, key, value, words):
     ("key", "value"),
     [
         ("general.name", None),
-        ("general.name", 3),
-        ("general.file_type", 7),
-        ("quantize.imatrix.file", "imatrix.gguf"),
-        ("split.count", np.uint16(0)),
+        ("general.license", "mit"),
         ("tokenizer.ggml.tokens", ["a", "b", "d"]),  # llama-quantize cuts text at a NUL
         ("note", "x"),
     ],
 )
-def test_stamps_are_listed(verified, key, value):
+def test_a_harmless_difference_is_listed(verified, key, value):
     report = verified({key: value})
     assert (report.ok, report.exact) == (True, True)
-    assert [note.startswith(f"key {key!r} was") for note in report.notes] == [True]
+    assert report.notes == [f"these keys differ harmlessly: {key}"]
+
+
+def test_what_any_quantizer_writes_is_passed_over(verified):
+    stamps = {"general.file_type": 7, "quantize.imatrix.file": "m", "split.count": np.uint16(0)}
+    report = verified(stamps)
+    assert (report.ok, report.notes) == (True, [])
 
 
 def test_byte_order_and_the_spelling_of_true_do_not_count(tmp_path):

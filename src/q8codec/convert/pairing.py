@@ -6,10 +6,10 @@ The GGUF may come from llama.cpp's converter, which spells a few things in its o
 from collections.abc import Mapping
 from dataclasses import replace
 
-from q8codec.convert.comparable import comparable_hyperparameters, comparable_tokenizer
 from q8codec.convert.conversion import converted
 from q8codec.convert.description import describe_model
 from q8codec.convert.family import Family
+from q8codec.convert.metadata import shortened_context
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY
 from q8codec.files.source import Source, Tensors
 from q8codec.files.tensor import StoredTensor
@@ -27,7 +27,7 @@ _FLOAT16_ERROR = 2.0**-10
 def is_conversion(gguf: Source, model: Source) -> bool:
     """Whether the GGUF has llama.cpp's names, and the safetensors a checkpoint's and a config."""
     return (
-        ARCHITECTURE_KEY in gguf.metadata
+        ("token_embd.weight" in gguf.tensors or ARCHITECTURE_KEY in gguf.metadata)
         and gguf.tensors.keys().isdisjoint(model.tensors)
         and model.folder.expects(CONFIG)
     )
@@ -62,21 +62,18 @@ def as_converted(
     """
     described = describe_model(Location(checkpoint.folder, None, checkpoint.place))
     family = described.family
-    has_draft = f"{family.architecture}.nextn_predict_layers" in gguf.metadata
+    has_draft = any(".nextn." in name for name in gguf.tensors)
     model = converted(described, lambda: checkpoint, draft=has_draft, with_tokenizer=with_tokenizer)
     tensors = Tensors(model.tensors)
     tolerances = _tolerances(tensors, checkpoint)
     _join_as_in(gguf, family, tensors)
 
-    keys, undecided = comparable_hyperparameters(
-        family,
-        described.config,
-        {k: v for k, v in model.metadata.items() if k.startswith(family.architecture + ".")},
-        gguf.metadata,
-    )
-    if with_tokenizer:
-        keys |= comparable_tokenizer(model.metadata, gguf.metadata)[0]
-    keys |= {key: gguf.metadata[key] for key in undecided - keys.keys()}
     # The other notes are advice for whoever runs the model.
     notes = [note for note in model.notes if note.startswith(("left out", "merged"))]
+    keys, context = dict(model.metadata), f"{family.architecture}.context_length"
+    if window := shortened_context(family, described.config):
+        whole = described.config.count("max_position_embeddings")
+        if gguf.metadata.get(context) == whole:  # as llama.cpp's converter leaves it
+            keys[context] = whole
+            notes.append(f"past {window:,} tokens, llama.cpp does not compute what the model does")
     return replace(model, tensors=tensors, metadata=keys, notes=notes), tolerances

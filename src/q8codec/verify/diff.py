@@ -11,7 +11,6 @@ import numpy as np
 from q8codec.codec.arrays import Array
 from q8codec.codec.comparing import ErrorSums, compare_runs, same_bytes
 from q8codec.errors import DataError, naming
-from q8codec.files.gguf.metadata import entries_of
 from q8codec.files.gguf.schema import SPLIT_KEYS
 from q8codec.files.source import Source
 from q8codec.files.tensor import Piece, StoredTensor, swap_bytes
@@ -26,7 +25,7 @@ from q8codec.verify.examination import (
     holds_numbers,
 )
 from q8codec.verify.holes import trailing_notes
-from q8codec.verify.metadata import as_entries, key_changes
+from q8codec.verify.metadata import KeyChange, key_changes, keys_of
 from q8codec.verify.pairing import Pairing, pair_models
 from q8codec.verify.sources import open_both
 
@@ -149,6 +148,20 @@ def _worst_first(item: TensorDiff | KindTotal) -> float:
     return -math.inf if item.error is None else item.error.snr_db
 
 
+def _changed_keys(pairing: Pairing) -> list[KeyChange]:
+    """A Hugging Face model can be spelled as a GGUF in several ways, so there only harm counts."""
+    a, b = keys_of(pairing.expected), keys_of(pairing.actual)
+    changes = [change for change in key_changes(a.stored, b.stored) if change.key not in SPLIT_KEYS]
+    if not (pairing.expected.is_converted or pairing.actual.is_converted):
+        return changes
+    from q8codec.verify.key_rules import sort_changes  # only this case needs the families
+
+    source, gguf = (a, b) if pairing.expected.is_converted else (b, a)
+    _, harmless = sort_changes(key_changes(source.stored, gguf.stored), source, gguf)
+    excused = {change.key for change in harmless}
+    return [change for change in changes if change.key not in excused]
+
+
 def _report(pairing: Pairing, measured: dict[str, ErrorSums | str], notes: list[str]) -> DiffReport:
     tensors, by_kind, total = [], dict[str, list[ErrorSums]](), ErrorSums()
     for name, sums in measured.items():
@@ -166,10 +179,11 @@ def _report(pairing: Pairing, measured: dict[str, ErrorSums | str], notes: list[
             together.add(part)
         total.add(together)
         kinds.append(KindTotal(kind, len(parts), together.count, together.figures()))
-    old, new = (as_entries(entries_of(m.metadata)) for m in (pairing.expected, pairing.actual))
-    changes = [change for change in key_changes(old, new) if change.key not in SPLIT_KEYS]
+    changes, refusal = _changed_keys(pairing), pairing.tokenizer_refusal
+    if refusal:
+        notes = [f"the tokenizer could not be compared: {refusal}", *notes]
     return DiffReport(
-        same=not (changes or tensors or pairing.removed or pairing.added),
+        same=not (changes or refusal or tensors or pairing.removed or pairing.added),
         metadata=changes,
         only_in_a=pairing.removed,
         only_in_b=pairing.added,

@@ -1,47 +1,75 @@
 """The verdict on a model's keys, given what they should be."""
 
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from q8codec.errors import DataError
-from q8codec.files.gguf.metadata import entries_of
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY, FILE_TYPE_KEY
+from q8codec.phrases import some_of
 from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX
 from q8codec.storage.identify import Format
-from q8codec.verify.metadata import as_entries, is_cut_at_nul, is_stamp, key_changes
+from q8codec.verify.key_rules import sort_changes
+from q8codec.verify.mending import mending_command
+from q8codec.verify.metadata import KeyChange, key_changes, keys_of
 from q8codec.verify.pairing import Pairing, original_shape
+
+_STAMPS = (FILE_TYPE_KEY, "general.quantization_version", "quantize.", "split.")  # of any quantizer
+_LISTED = 12
 
 
 class KeyVerdict(NamedTuple):
-    failures: list[str]  # whole sentences, each with the way to mend it
-    notes: list[str]  # the differences that are harmless
-    matching: int | None  # how many keys are as expected; None if none were compared
+    failures: list[str]  # whole sentences, each with the command that mends it
+    notes: list[str]  # of the differences that are harmless
+    matching: int | None  # how many of the source's keys hold; None if none were compared
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise DataError(
+        f"{reason}. To verify the tensors alone, give --tensors-only (tensors_only=True)"
+    )
+
+
+def _require_only_tensors(pairing: Pairing) -> None:
+    """Bare weights can vouch for a container of tensors, but not for a model that is to run."""
+    keys = pairing.actual.metadata
+    if any(key.startswith(("tokenizer.", f"{keys.get(ARCHITECTURE_KEY)}.")) for key in keys):
+        _refuse(
+            f"{pairing.expected.place} holds only weights, so the model's hyperparameters and"
+            " tokenizer cannot be compared with it"
+        )
+
+
+def _records_a_true_shape(change: KeyChange, pairing: Pairing) -> bool:
+    """ComfyUI's converter adds such a key for each tensor that it reshapes."""
+    name = change.key.removeprefix(ORIGINAL_SHAPE_PREFIX)
+    if change.change != "added" or name == change.key or name not in pairing.expected.tensors:
+        return False
+    shape = pairing.expected.tensors[name].shape
+    return name in pairing.actual.tensors and original_shape(pairing.actual, name) == shape
 
 
 def judge_keys(pairing: Pairing) -> KeyVerdict:
-    """Raises:
-    DataError: The source does not say what the keys should be.
+    """Fail each difference that no rule shows to be harmless.
+
+    Raises:
+        DataError: The source does not say what the keys should be.
     """
-    expected, actual = pairing.expected, pairing.actual
-    if pairing.tensors_only or not (expected.format == Format.GGUF or expected.is_converted):
+    source, model = pairing.expected, pairing.actual
+    if pairing.tensors_only:
         return KeyVerdict([], [], None)
     if pairing.tokenizer_refusal:
-        raise DataError(
-            f"the tokenizer cannot be compared: {pairing.tokenizer_refusal}."
-            " To verify the tensors alone, give --tensors-only (tensors_only=True)"
-        )
-    old, new = (as_entries(entries_of(model.metadata)) for model in (expected, actual))
-    changes, failures, notes = key_changes(old, new), [], []
-    for change in changes:
-        key, reshaped = change.key, change.key.removeprefix(ORIGINAL_SHAPE_PREFIX)
-        records_the_sources_shape = (
-            change.change == "added"
-            and reshaped != key
-            and reshaped in pairing.shared
-            and original_shape(actual, reshaped) == expected.tensors[reshaped].shape
-        )
-        if is_stamp(key) or records_the_sources_shape:
-            notes.append(str(change))
-        elif change.change == "changed" and is_cut_at_nul(old[key], new[key]):
-            notes.append(f"{change}; llama-quantize cuts text at a NUL")
-        else:
-            failures.append(str(change))
-    return KeyVerdict(failures, notes, len(old.keys() - {change.key for change in changes}))
+        _refuse(f"the source's tokenizer cannot be compared: {pairing.tokenizer_refusal}")
+    if source.format != Format.GGUF and not source.is_converted:
+        _require_only_tensors(pairing)
+        return KeyVerdict([], [], None)
+    expected, actual = keys_of(source), keys_of(model)
+    changes = key_changes(expected.stored, actual.stored)
+    shapes = [change for change in changes if _records_a_true_shape(change, pairing)]
+    differences, harmless = sort_changes([c for c in changes if c not in shapes], expected, actual)
+    failures = [
+        f"{', and '.join(map(str, changes))}, so {effect}."
+        f" To mend it: {mending_command(changes, expected, source, model)}"
+        for changes, effect in differences
+    ]
+    told = [change.key for change in [*harmless, *shapes] if not change.key.startswith(_STAMPS)]
+    notes = [f"these keys differ harmlessly: {some_of(told, _LISTED, str)}"] if told else []
+    return KeyVerdict(failures, notes, len(expected.keys() - {change.key for change in changes}))

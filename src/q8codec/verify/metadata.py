@@ -1,14 +1,15 @@
-"""How the metadata of two models differs, and which differences a quantizer may make."""
+"""How the keys of two models differ."""
 
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from q8codec.files.gguf.metadata import Stored, stored
-from q8codec.files.gguf.schema import ARCHITECTURE_KEY, LITTLE, ValueType
+from q8codec.files.gguf.metadata import Metadata, Stored, entries_of
+from q8codec.files.gguf.schema import ValueType
+from q8codec.files.gguf.writer import stored_entries
+from q8codec.files.source import Source
 
-_STAMPS = ("split.", "quantize.", "general.")
 _SHOWN = 40  # characters of a value
 _CONTEXT = 10  # characters before a difference
 
@@ -80,9 +81,9 @@ def _change(key: str, old: Stored, new: Stored) -> KeyChange | None:
     return KeyChange(key, "changed", _difference(*values))
 
 
-def as_entries(metadata: Mapping[str, Any]) -> dict[str, Stored]:
-    """Values of any origin, as a little-endian GGUF file would hold them."""
-    return {key: stored(value, LITTLE) for key, value in metadata.items()}
+def keys_of(model: Source) -> Metadata:
+    """As a little-endian GGUF file would hold them."""
+    return Metadata(stored_entries(entries_of(model.metadata), big_endian=False))
 
 
 def key_changes(old: Mapping[str, Stored], new: Mapping[str, Stored]) -> list[KeyChange]:
@@ -95,11 +96,6 @@ def key_changes(old: Mapping[str, Stored], new: Mapping[str, Stored]) -> list[Ke
     ]
     changes += [KeyChange(key, "added", _typed_text(new[key])) for key in new if key not in old]
     return [change for change in changes if change]
-
-
-def is_stamp(key: str) -> bool:
-    """Whether a key describes the file or who made it, and not the model."""
-    return key.startswith(_STAMPS) and key != ARCHITECTURE_KEY
 
 
 def is_cut_at_nul(old: Stored, new: Stored) -> bool:

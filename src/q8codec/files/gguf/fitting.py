@@ -40,7 +40,7 @@ _STANDARD_TYPES = {
     r"general\.sampling\.(?!sequence).*": KeyType(ValueType.F32),
     r"general\.(datasets|tensor_extra\.name)": KeyType(ValueType.STRING, is_array=True),
     r"general\..*|tokenizer\.chat_template(\..*)?": KeyType(ValueType.STRING),
-    r"tokenizer\.ggml\.(model|pre)|.*\.rope\.scaling\.type": KeyType(ValueType.STRING),
+    r"tokenizer\.ggml\.(model|pre|.*_scheme)|.*\.rope\.scaling\.type": KeyType(ValueType.STRING),
     r"tokenizer\.ggml\.(tokens|merges)": KeyType(ValueType.STRING, is_array=True),
     r"tokenizer\.ggml\.scores": KeyType(ValueType.F32, is_array=True),
     r"tokenizer\.ggml\.(add_.*|remove_extra_whitespaces|clean_spaces|normalizer\..*)": KeyType(

@@ -5,7 +5,17 @@ takes much more, of which only what every model needs is known here.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
+from q8codec.files.gguf.ggml_vocabulary import (
+    KIND,
+    KINDS,
+    MERGES,
+    NO_TOKENIZER,
+    SPLITTER,
+    SPLITTERS,
+    TOKENS,
+)
 from q8codec.files.gguf.header import Header
 from q8codec.files.gguf.metadata import Stored
 from q8codec.files.gguf.schema import (
@@ -23,6 +33,7 @@ from q8codec.files.source import Source
 from q8codec.phrases import some_of
 
 _NAME_BYTES, _RANK, _LAST_TYPE = 63, 4, 41
+_NEEDED_SIZES = ("context_length", "embedding_length", "block_count")
 
 
 def _objection(what: str, names: list[str]) -> Iterator[str]:
@@ -96,13 +107,35 @@ def loading_objections(model: Source) -> list[str]:
     return list(dict.fromkeys([*objections, *_split_objections(model.headers)]))
 
 
+def is_companion(model: Source) -> bool:
+    """A projector or an adapter is loaded beside a model, and uses that model's tokenizer."""
+    keys = model.metadata
+    return bool(keys.get(ARCHITECTURE_KEY) == "clip" or keys.get("general.type") == "adapter")
+
+
+def _tokenizer_objections(keys: Mapping[str, Any]) -> Iterator[str]:
+    kind, splitter = keys.get(KIND), keys.get(SPLITTER) or "default"
+    if kind is None:
+        yield f"it has no tokenizer ({KIND})"
+    elif kind not in KINDS:
+        yield f"llama.cpp knows no kind of tokenizer named {kind!r:.40} ({KIND})"
+    elif kind not in NO_TOKENIZER and TOKENS not in keys:
+        yield f"its tokenizer has no tokens ({TOKENS})"
+    elif kind == "gpt2" and str(splitter) not in SPLITTERS:
+        yield f"llama.cpp knows no rule for splitting text named {splitter!r:.40} ({SPLITTER})"
+    elif kind in ("gpt2", "gemma4") and MERGES not in keys and splitter != "kimi-k2":
+        yield f"its tokenizer has no merges ({MERGES})"
+
+
 def running_objections(model: Source) -> list[str]:
     """What shows that llama.cpp will not run a GGUF model. Finding nothing proves nothing."""
-    architecture = model.metadata.get(ARCHITECTURE_KEY)
+    keys = model.metadata
+    architecture = keys.get(ARCHITECTURE_KEY)
     if not (architecture and isinstance(architecture, str)):
         return ["it names no architecture (general.architecture)"]
-    # A projector or an adapter is loaded beside a model, and uses that model's tokenizer.
-    is_companion = architecture == "clip" or model.metadata.get("general.type") == "adapter"
-    if not is_companion and "tokenizer.ggml.model" not in model.metadata:
-        return ["it has no tokenizer (tokenizer.ggml.model)"]
-    return [] if model.tensors else ["it has no tensors"]
+    objections: list[str] = []
+    if not is_companion(model):
+        objections += _tokenizer_objections(keys)
+        sizes = [f"{architecture}.{name}" for name in _NEEDED_SIZES]
+        objections += _objection("it lacks a size", [key for key in sizes if key not in keys])
+    return objections + ([] if model.tensors else ["it has no tensors"])
