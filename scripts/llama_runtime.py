@@ -22,7 +22,7 @@ from llama_cpp import installed
 LIBRARIES = {"b8224": "older/lib", "b9222": "llama/lib", "newer": "native/bin"}
 BUILDS = ("b9222", "newer")  # which know every family
 OLDER = "b8224"
-POOLING_OF_THE_FILE, NO_POOLING = -1, 0
+POOLING_OF_THE_FILE, NO_POOLING, RANK = -1, 0, 4
 FLOAT32 = 0
 FRAMING = ("bos", "eos", "sep")
 WARNING = 3  # ggml's log level
@@ -93,6 +93,7 @@ def _library(build):
         "model_free": (None, handle),
         "model_get_vocab": (handle, handle),
         "model_n_embd_out": (c_int32, handle),
+        "model_cls_label": (c_char_p, handle, c_int32),
         "model_chat_template": (c_char_p, handle, c_char_p),
         "vocab_n_tokens": (c_int32, handle),
         **{f"vocab_{role}": (c_int32, handle) for role in FRAMING},
@@ -194,9 +195,14 @@ class Model:
             return self._logits(context, tokens)
 
     def embeddings(self, tokens, *, pooled=True):
-        """The vector that the file's pooling gives, not normalized; or one row for each token."""
+        """The vector that the file's pooling gives, not normalized; or one row for each token.
+
+        A reranker's vector is its score alone.
+        """
         llama, width = self._llama, self._llama.llama_model_n_embd_out(self._model)
         pooling = POOLING_OF_THE_FILE if pooled else NO_POOLING
+        if pooled and llama.llama_model_cls_label(self._model, 0):
+            pooling, width = RANK, 1
         with self._context(len(tokens), embeddings=True, pooling_type=pooling) as context:
             self._run(context, tokens)
             if not pooled:

@@ -19,6 +19,7 @@ SCRIPT = "newer/convert_hf_to_gguf.py"
 
 def job(folder, dest, dtype="q8_0", *options, tokenizer=False):
     arguments = [str(folder), "--outfile", str(dest), "--outtype", dtype, *options]
+    arguments.append("--sentence-transformers-dense-modules")  # or it drops them silently
     return {"arguments": arguments, "tokenizer": tokenizer}
 
 

@@ -7,6 +7,7 @@ The weights come from their names, so that only digests of the result need be st
 import hashlib
 import json
 import math
+from collections import defaultdict
 
 import ml_dtypes
 import numpy as np
@@ -46,6 +47,10 @@ GOLDENS = {
     "gemma4-unified": ONE_OF_EACH,
     "gpt2": TWO_LAYERS,
     "bert": TWO_LAYERS,
+    "roberta": TWO_LAYERS,
+    "xlm-roberta-reranker": TWO_LAYERS,
+    "gemma3-embedding": {"num_hidden_layers": 6},
+    "qwen3-reranker": TWO_LAYERS,
 }
 
 
@@ -71,8 +76,12 @@ def write_model(name, golden, folder):
     for path, content in golden["files"].items():
         (folder / path).parent.mkdir(exist_ok=True)
         (folder / path).write_text(json.dumps(content))
-    weights = {tensor: _weights(tensor, shape) for tensor, shape in golden["shapes"].items()}
-    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    by_folder = defaultdict(dict)
+    for path, shape in golden["shapes"].items():  # such as "2_Dense/linear.weight"
+        parent, _, tensor = path.rpartition("/")
+        by_folder[parent][tensor] = _weights(path, shape)
+    for parent, weights in by_folder.items():
+        save_file(weights, folder / parent / "model.safetensors", {"format": "pt"})
     return folder
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from tokenizer_folders import editing, tiny, write_json
 
 VOCABULARY, CONTEXT = 320, 256
+ANSWERS = ["yes", "no"]
 SIZES = {
     "vocab_size": VOCABULARY,
     "hidden_size": 64,
@@ -64,6 +65,7 @@ UNIFIED_SENSES = {
     "vision_config": {"patch_size": 2, "mm_embed_dim": 32, "output_proj_dims": 32},
     "audio_config": {"audio_embed_dim": 32},
 }
+ROBERTA = SIZES | {"type_vocab_size": 1, "bos_token_id": 0, "pad_token_id": 1}
 VISION = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
 SIGLIP = VISION | {"num_attention_heads": 2, "image_size": 28, "patch_size": 14}
 QWEN_VISION = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
@@ -118,6 +120,30 @@ def pooled(mode):
         write_json(folder / "1_Pooling/config.json", {f"pooling_mode_{mode}": True})
 
     return add
+
+
+def with_dense_layers(folder):
+    """As EmbeddingGemma has them."""
+    import torch
+    from safetensors.torch import save_file
+
+    pooled("mean_tokens")(folder)
+    modules = json.loads((folder / "modules.json").read_bytes())
+    for number, (inputs, outputs) in {2: (64, 256), 3: (256, 64)}.items():
+        path = f"{number}_Dense"
+        modules.insert(number, {"type": "sentence_transformers.models.Dense", "path": path})
+        (folder / path).mkdir()
+        plain = {"bias": False, "activation_function": "torch.nn.modules.linear.Identity"}
+        sizes = {"in_features": inputs, "out_features": outputs}
+        write_json(folder / path / "config.json", sizes | plain)
+        weight = torch.randn(outputs, inputs) / inputs**0.5
+        save_file({"linear.weight": weight}, folder / path / "model.safetensors")
+    write_json(folder / "modules.json", modules)
+
+
+def named_qwen3_reranker(folder):
+    with editing(folder / "config.json") as config:
+        config["_name_or_path"] = "Qwen/Qwen3-Reranker-0.6B"
 
 
 def edit_weights(folder, change):
@@ -252,6 +278,26 @@ CASES = {
     ),
     "bert": Case("BertModel", SIZES, pooled("mean_tokens"), "wordpiece", "float32", pooling="mean"),
     "bert-masked": Case("BertForMaskedLM", SIZES, pooled("cls_token"), "wordpiece", pooling="cls"),
+    "roberta": Case("RobertaModel", ROBERTA, pooled("cls_token"), "roberta", pooling="cls"),
+    "xlm-roberta": Case(
+        "XLMRobertaModel", ROBERTA, pooled("mean_tokens"), "unigram", "float32", pooling="mean"
+    ),
+    "xlm-roberta-reranker": Case(
+        "XLMRobertaForSequenceClassification",
+        ROBERTA | {"num_labels": 1},
+        tokenizer="unigram",
+        pooling="rank",
+    ),
+    "gemma3-embedding": Case(
+        "Gemma3TextModel",
+        GEMMA3 | {"use_bidirectional_attention": True},
+        with_dense_layers,
+        "tokenizer.model",
+        pooling="mean",
+    ),
+    "qwen3-reranker": Case(
+        "Qwen3ForCausalLM", GROUPED | {"head_dim": 32}, named_qwen3_reranker, pooling="rank"
+    ),
 }
 
 
@@ -280,6 +326,7 @@ def _randomize(model):
 def write_tokenizer(case, folder):
     # Gemma 4's vocabulary has no padding, which llama.cpp's converter would cut off.
     added = [f"<{n}>" for n in range(29)] if "Gemma4" in case.model_class else []
+    added += ANSWERS * (case.pooling == "rank")
     tiny(case.tokenizer, folder, size=VOCABULARY, added=added)
 
 
@@ -298,19 +345,29 @@ def save(case, folder):
 
 
 def run_in_transformers(folder, tokens, pooling=None):
-    """The logits of each token, or the pooled embedding, computed in float32 from the folder."""
+    """Each token's logits, the pooled embedding or a reranker's score, computed in float32."""
     import torch
     import transformers
+    from safetensors.torch import load_file
 
     (name,) = json.loads((folder / "config.json").read_bytes())["architectures"]
-    kind = transformers.AutoModel if pooling else getattr(transformers, name)
+    kind = getattr(transformers, name) if pooling in (None, "rank") else transformers.AutoModel
     model = kind.from_pretrained(folder, dtype=torch.float32).eval()
     with torch.no_grad():
         output = model(input_ids=torch.tensor([tokens]))
     if not pooling:
         return output.logits[0].numpy()
+    if pooling == "rank" and name.endswith("ForCausalLM"):
+        added = json.loads((folder / "tokenizer.json").read_bytes())["added_tokens"]
+        ids = {token["content"]: token["id"] for token in added}
+        return output.logits[0, -1, [ids[answer] for answer in ANSWERS]].softmax(0)[:1].numpy()
+    if pooling == "rank":
+        return output.logits[0].numpy()
     states = output.last_hidden_state[0].numpy()
-    return {"mean": states.mean(0), "cls": states[0], "last": states[-1]}[pooling]
+    vector = {"mean": states.mean(0), "cls": states[0], "last": states[-1]}[pooling]
+    for path in sorted(folder.glob("*_Dense/model.safetensors")):
+        vector = load_file(path)["linear.weight"].float().numpy() @ vector
+    return vector
 
 
 def relative_error(found, expected):

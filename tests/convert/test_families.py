@@ -107,7 +107,7 @@ def test_keys_agree_with_llama_cpps_converter(root, name):
 def test_llama_cpp_computes_what_transformers_does(root, name):
     expected = seeded_models.run_in_transformers(root / name, TOKENS, CASES[name].pooling)
     # ggml takes GELU from a table of float16.
-    allowed = 3e-3 if name.startswith(("gemma", "gpt2", "bert")) else 2e-5
+    allowed = 3e-3 if name.startswith(("gemma", "gpt2", "bert", "roberta", "xlm")) else 2e-5
     for build in llama_runtime.BUILDS:
         assert relative_error(run(ours(root, name, "f32"), build, name), expected) < allowed
 

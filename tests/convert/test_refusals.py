@@ -41,7 +41,7 @@ def config_of(case):
 
 def keys_of(config, folder):
     (folder / "config.json").write_text(json.dumps(config))
-    _, family, config = describe_model(locate(folder))
+    _, family, config, _ = describe_model(locate(folder))
     return stored_entries(hyperparameters(family, config), False)
 
 
@@ -142,7 +142,7 @@ def test_gemma_3_caps_its_logits_only_without_vision(tmp_path):
     config, key = config_of("gemma3"), "gemma3.final_logit_softcapping"
     for model_type, is_capped in [("gemma3_text", True), ("gemma3", False)]:
         (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": model_type}))
-        assert (key in hyperparameters(*describe_model(locate(tmp_path))[1:])) == is_capped
+        assert (key in hyperparameters(*describe_model(locate(tmp_path))[1:3])) == is_capped
 
 
 def test_yarn_added_the_old_way_to_a_new_config_would_lose_the_base(tmp_path):
@@ -219,27 +219,6 @@ def test_the_config_is_refused_before_the_weights_are_opened(folder):
     (folder / "model.safetensors").write_text("not weights")
     configure(folder, {"rope_scaling": {"type": "ntk"}})
     assert "rope_type" in refusal(folder)
-
-
-@pytest.mark.parametrize(
-    ("module", "pooling", "words"),
-    [
-        ({"type": "models.Dense", "path": "2_Dense"}, {}, "Dense"),
-        (
-            {"type": "Pooling", "path": "p"},
-            {"pooling_mode": "mean", "include_prompt": False},
-            "include_prompt is false",
-        ),
-        ({"type": "Pooling", "path": ".."}, {}, "no such folder"),
-        ({"type": "Pooling", "path": "p"}, {"pooling_mode_max_tokens": True}, "max_tokens"),
-        ({"type": "Pooling", "path": "p"}, {"pooling_mode": ["mean", "cls"]}, '"mean", "cls"'),
-    ],
-)
-def test_pooling_that_llama_cpp_lacks(folder, module, pooling, words):
-    (folder / "p").mkdir()
-    (folder / "p/config.json").write_text(json.dumps(pooling))
-    (folder / "modules.json").write_text(json.dumps([module]))
-    assert words in refusal(folder)
 
 
 def test_lower_casing_that_the_tokenizer_does_not_do(folder):

@@ -7,10 +7,13 @@ from q8codec.convert.adapters.merging import open_merged
 from q8codec.convert.card import read_card
 from q8codec.convert.config import Config
 from q8codec.convert.description import Description, describe_model, refuse_adapter
+from q8codec.convert.families.bert import is_classifier
 from q8codec.convert.families.common import is_headless
 from q8codec.convert.family import Family
 from q8codec.convert.metadata import hyperparameters, sampling_defaults, shortened_context
 from q8codec.convert.rope import longest_short_text
+from q8codec.convert.search.modules import with_dense_layers
+from q8codec.convert.search.usage import usage_notes
 from q8codec.convert.size import size_label
 from q8codec.convert.tensors import blaming_mlx, has_draft_layer, renamed
 from q8codec.errors import DataError
@@ -42,7 +45,7 @@ def _notes(family: Family, config: Config, keys: Mapping[str, Any]) -> Iterator[
             "config.json names code of the model's own (auto_map), which was not read: the file"
             f" computes what transformers' built-in {config.get('model_type')} model does"
         )
-    is_encoder = keys.get(f"{prefix}.attention.causal") is False
+    is_encoder = keys.get(f"{prefix}.attention.causal") is False and not is_classifier(config)
     if (is_encoder or is_headless(config)) and f"{prefix}.pooling_type" not in keys:
         yield (
             "this is a model for embeddings, not for generating text, and it names no pooling:"
@@ -52,13 +55,14 @@ def _notes(family: Family, config: Config, keys: Mapping[str, Any]) -> Iterator[
 
 def _network(checkpoint: Source, described: Description, *, draft: bool) -> Source:
     """With llama.cpp's tensors and hyperparameters, and none of the checkpoint's own keys."""
-    _, family, config = described
+    location, family, config, head = described
     if checkpoint.format != Format.SAFETENSORS:
         raise DataError(
             f"{checkpoint.place} is {checkpoint.format}, not safetensors; use `q8 quantize`"
         )
     if any(".lora_A." in name for name in checkpoint.tensors):  # some trainers add a config.json
         refuse_adapter(checkpoint.place)
+    checkpoint = with_dense_layers(checkpoint, head.modules, location.folder)
     config = config.changed({"draft_layers": int(draft and has_draft_layer(family, checkpoint))})
     keys = hyperparameters(family, config)
     with blaming_mlx(family, checkpoint):
@@ -77,16 +81,17 @@ def converted(
 
     Whatever the small files can refuse is refused before the weights are downloaded.
     """
-    hyperparameters(described.family, described.config)
+    settings = hyperparameters(described.family, described.config)
     general = {ARCHITECTURE_KEY: described.family.architecture, "general.type": "model"}
     folder = described.location.folder
     general |= sampling_defaults(folder)
     tokenizer, notes = described.tokenizer_keys() if with_tokenizer else ({}, [])
+    usage = list(usage_notes(described, {**settings, **tokenizer})) if with_tokenizer else []
     model = _network(open_checkpoint(), described, draft=draft)
     card = read_card(folder)
     general["general.size_label"] = size_label(folder.title, model.tensors)
     keys = {**general, **card.keys, **model.metadata, **tokenizer}
-    return model.changed(metadata=keys, notes=[*notes, *card.notes])
+    return model.changed(metadata=keys, notes=[*notes, *usage, *card.notes])
 
 
 def open_converted(location: Location, *, draft: bool = True) -> Source:

@@ -6,7 +6,7 @@ from q8codec.convert.adapters.folder import AdaptedFolder
 from q8codec.convert.config import OTHER_CONVERTER, Config, shown
 from q8codec.convert.families import BY_MODEL_TYPE
 from q8codec.convert.family import Family
-from q8codec.convert.pooling import pooling_type, require_same_case
+from q8codec.convert.search.head import Head, read_head, refuse_unrunnable
 from q8codec.convert.tokenizer import TokenizerKeys, tokenizer_metadata
 from q8codec.errors import DataError, FileError
 from q8codec.files.quantized import refuse_quantized_config
@@ -20,6 +20,7 @@ class Description(NamedTuple):
     location: Location
     family: Family
     config: Config
+    head: Head
 
     def tokenizer_keys(self) -> TokenizerKeys:
         """With `general.name`, which bears on how llama.cpp tokenizes."""
@@ -29,9 +30,10 @@ class Description(NamedTuple):
             config=self.config.values,
             architecture=self.family.architecture,
             name=self.location.folder.title,
+            ranks_pairs=self.head.is_classifier,
         )
-        require_same_case(self.location.folder, keys.metadata)
-        return keys
+        metadata = self.head.tokenizer_keys(self.location.folder, self.config, keys.metadata)
+        return keys._replace(metadata=metadata)
 
 
 def refuse_adapter(place: object) -> NoReturn:
@@ -53,6 +55,7 @@ def _read_settings(folder: Folder, place: object) -> Config:
 
 
 def _family_of(config: Config) -> Family:
+    refuse_unrunnable(config)
     classes = [] if config.get("architectures") is None else config.items("architectures")
     model_type = config.get("model_type")
     family = BY_MODEL_TYPE.get(model_type) if isinstance(model_type, str) else None
@@ -74,7 +77,9 @@ def describe_model(location: Location) -> Description:
     refuse_quantized_config(folder, location.place)
     settings = _read_settings(folder, location.place)
     family = _family_of(settings)
+    head = read_head(folder, settings)
+    family = head.variant_of(family, settings)
     config = family.settings(settings)
     if isinstance(folder, AdaptedFolder):
         config = folder.resized(family, config)
-    return Description(location, family, config.changed({"pooling_type": pooling_type(folder)}))
+    return Description(location, family, config.changed(head.settings(family, config)), head)

@@ -140,6 +140,12 @@ def _no_model(folder: Folder, formats: Collection[Format]) -> FileError:
         hint = f"; {accessory} only accompanies a model, so name it if you mean it"
     elif others := [n for n in files if n.endswith(_UNREAD)] or _models(files, tuple(Format)):
         hint = f"; {others[0]} is {_what_it_is(folder, others[0])}"
+        if any(name.startswith("pytorch_model") for name in others):
+            hint += (
+                f". For safetensors, load the model with the class under architectures in {CONFIG}"
+                " (or, if it has a modules.json, with Sentence Transformers) and call"
+                " save_pretrained"
+            )
     wanted = [kind for kind in _ENDINGS.values() if kind in formats]
     return FileError(f"{folder.place()} has no {' or '.join(wanted)} model{hint}")
 

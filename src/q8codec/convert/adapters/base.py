@@ -49,7 +49,7 @@ def require_same_network(folder: AdaptedFolder, described: Description) -> None:
     """Some trainers save a config.json too, which may tell of a longer rope that they set."""
     if not folder.own.expects(CONFIG):
         return
-    _, family, config = described
+    _, family, config, _ = described
     with naming(folder.own.place()):
         saved = family.settings(Config(read_json(folder.own.open(CONFIG))))
         trained = _network(family, saved.changed({key: config.get(key) for key in _NOT_ITS_TO_SAY}))

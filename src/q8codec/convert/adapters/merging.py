@@ -112,7 +112,7 @@ def _require_saved_modules(
 
 def _merged(folder: AdaptedFolder, described: Description) -> Source:
     """The tensors keep the base's names, and are F32 wherever they are computed."""
-    location, family, config = described
+    location, family, config, _ = described
     require_same_network(folder, described)
     found, base = folder.changes(family), open_base(folder)
     weights, changes = by_table_name(base, family), dict(found.by_name)

@@ -145,7 +145,7 @@ def _update_of(row: Weight, config: Config, changes: Changes) -> Update | None:
 
 
 def _updates(described: Description, changes: Changes) -> Iterator[tuple[str, Update]]:
-    _, family, config = described
+    _, family, config, _ = described
     unused = {name: change for name, change in changes.by_name.items() if change.update}
     if is_tied(family, config):
         for name in sorted({HEAD, family.weights[0].source} & unused.keys()):

@@ -1,8 +1,8 @@
 """The families that q8codec converts."""
 
-from q8codec.convert.families import bert, gemma3, gemma4, gpt2, llama, phi, qwen, qwen35
+from q8codec.convert.families import bert, gemma3, gemma4, gpt2, llama, phi, qwen, qwen35, search
 
-FAMILIES = (
+_USUAL = (
     llama.LLAMA,
     llama.SMOLLM3,
     llama.MISTRAL,
@@ -18,5 +18,8 @@ FAMILIES = (
     gemma4.GEMMA4_UNIFIED,
     gpt2.GPT2,
     bert.BERT,
+    bert.ROBERTA,
 )
-BY_MODEL_TYPE = {name: family for family in FAMILIES for name in family.model_types}
+# The last two share their model types with others, and `search/head.py` chooses them.
+FAMILIES = (*_USUAL, search.EMBEDDING_GEMMA, search.QWEN3_RERANKER)
+BY_MODEL_TYPE = {name: family for family in _USUAL for name in family.model_types}

@@ -21,11 +21,15 @@ def same_as(key: str) -> Callable[[Config], Any]:
     return lambda config: config.get(key)
 
 
+def class_name(config: Config) -> str:
+    return str((config.get("architectures") or [""])[0])
+
+
 def is_headless(config: Config) -> bool:
     """Whether the model is for embeddings, and so may have been saved without an output layer."""
     if config.get("pooling_type"):
         return True
-    name = str((config.get("architectures") or [""])[0])
+    name = class_name(config)
     return name.endswith("Model") and not name.endswith("HeadModel")
 
 

@@ -71,7 +71,7 @@ def _logit_cap(config: Config) -> float | None:
 GEMMA3 = Family(
     architecture="gemma3",
     model_types=["gemma3", "gemma3_text"],
-    classes=["Gemma3ForCausalLM", "Gemma3ForConditionalGeneration"],
+    classes=["Gemma3ForCausalLM", "Gemma3ForConditionalGeneration", "Gemma3TextModel"],
     defaults=DEFAULTS
     | {
         "sliding_window": 4096,

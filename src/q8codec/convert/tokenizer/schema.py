@@ -63,6 +63,7 @@ class Step(Struct):
 
 class TemplatePart(Struct):
     id: str
+    type_id: int = 0  # the segment
 
 
 class TemplateTokens(Struct):
