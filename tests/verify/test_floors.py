@@ -1,4 +1,4 @@
-"""Types other than Q8_0. gguf-py quantizes the simple ones, and llama.cpp all of them."""
+"""Types that we do not encode. gguf-py quantizes two of them, and llama.cpp all of them."""
 
 import ctypes
 import re
@@ -10,7 +10,7 @@ from ml_dtypes import bfloat16
 
 import llama_cpp
 from q8codec import verify_model
-from q8codec.formats.registry import FORMAT_IDS
+from q8codec.formats.registry import ENCODED_FORMATS, FORMAT_IDS
 from q8codec.verify.floors import FLOORS
 from support import ROOT, f32, normal, raw_gguf, u32
 
@@ -33,97 +33,89 @@ def verified(tmp_path):
     return run
 
 
-def test_every_type_has_floors_and_the_docs_state_them():
-    assert FLOORS.keys() == FORMAT_IDS.keys() - {"Q8_0"}
+def test_just_these_types_have_floors_and_the_docs_state_them():
+    assert FLOORS.keys() == FORMAT_IDS.keys() - ENCODED_FORMATS.keys()
     stated = re.findall(
         r"^\| ([A-Z]\w+)[^|]* \| (-?[\d.]+) \|", (ROOT / "docs/verify.md").read_text("utf-8"), re.M
     )
     assert dict(stated) == {name: str(floor.tensor_db) for name, floor in FLOORS.items()}
 
 
-@pytest.mark.parametrize("name", ["Q4_0", "Q5_1", "MXFP4", "TQ2_0"])
+@pytest.mark.parametrize("name", ["MXFP4", "TQ2_0"])
 def test_a_sound_tensor_passes_with_its_figures_but_is_not_exact(verified, name):
     packed = packed_as(name, X)
     errors = gguf.quants.dequantize(packed, gguf.GGMLQuantizationType[name]) - X.astype(float)
     report = verified(name, packed, X)
     assert (report.ok, report.exact, report.tensors[0].status) == (True, False, "above floor")
     assert report.tensors[0].error.rmse == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-6)
-    assert (
-        "neither exact nor equal: 't'" in verified(name, packed, X, require_exact=True).failures[0]
-    )
+    assert "exactness is required" in verified(name, packed, X, require_exact=True).failures[0]
 
 
-def rescaled(packed, where, factor):
-    """Q4_0 with the scales of some blocks multiplied."""
-    rows = packed.reshape(-1, 18).copy()
-    rows.view("f2")[where, 0] *= factor
-    return rows
+def rescaled(x, where, factor):
+    """MXFP4 of the values, with those of some blocks multiplied."""
+    y = x.reshape(-1, 32).copy()
+    y[where] *= factor
+    return packed_as("MXFP4", y)
 
 
-@pytest.mark.parametrize("factor", [0, 2, -1, 0.1, 30])
+@pytest.mark.parametrize("factor", [0, 2, -1, 0.1])
 def test_one_destroyed_block_cannot_hide_in_the_average(verified, factor):
-    report = verified("Q4_0", rescaled(packed_as("Q4_0", X), [17_001, 19_000], factor), X)
-    assert report.tensors[0].error.snr_db > 8
-    if factor != 30:
-        assert "regions of 32 values, 2 fell below Q4_0's floor of 2 dB" in report.failures[0]
-        assert "the first is at index (531, 288), with " in report.failures[0]
-    assert not report
+    report = verified("MXFP4", rescaled(X, [1, 19_000], factor), X)
+    assert report.tensors[0].error.snr_db > 15
+    assert "regions of 32 values, 2 fell below MXFP4's floor of 2 dB" in report.failures[0]
+    assert "the first is at index (0, 32), with " in report.failures[0]
 
 
-def test_failing_regions_are_counted_over_all_pieces(verified):
-    (failure,) = verified("Q4_0", rescaled(packed_as("Q4_0", X), [1, 19_000], 0), X).failures
-    assert failure.endswith(
-        "2 fell below Q4_0's floor of 2 dB; the first is at index (0, 32), with 0.0 dB"
-    )
-
-
-@pytest.mark.parametrize(("factor", "ok"), [(0.8, True), (0.75, False)])
-def test_the_whole_tensor_has_a_higher_floor(verified, factor, ok):
-    report = verified("Q4_0", rescaled(packed_as("Q4_0", X), slice(None), factor), X)
-    assert report.failures == ["tensor 't': its SNR is 11.7 dB, and Q4_0's floor is 12 dB"] * (
-        not ok
-    )
+def test_the_whole_tensor_has_a_higher_floor(verified):
+    assert verified("MXFP4", rescaled(X, slice(None), 0.8), X)
+    (failure,) = verified("MXFP4", rescaled(X, slice(None), 0.65), X).failures
+    assert failure.endswith("and MXFP4's floor is 10 dB")
 
 
 @pytest.mark.parametrize(
     ("factor", "ok"), [(0.1, True), (9, True), (13, False), (0, False), (-1, False)]
 )
 def test_with_an_imatrix_a_region_may_lose_its_scale_but_not_its_signs(verified, factor, ok):
-    packed = rescaled(packed_as("Q4_0", X), slice(17_000, 17_008), factor)
-    assert verified("Q4_0", packed, X, IMATRIX).ok == ok
-    assert not verified("Q4_0", packed, X)
+    packed = rescaled(X, slice(17_000, 17_008), factor)
+    assert verified("MXFP4", packed, X, IMATRIX).ok == ok
+    assert not verified("MXFP4", packed, X)
 
 
 def test_with_an_imatrix_unrelated_values_still_fail(verified):
     y = X.copy()
     y[550:560] = X[:10] / 10
-    assert (
-        "of 256 values, 40 fell below"
-        in verified("Q4_0", packed_as("Q4_0", y), X, IMATRIX).failures[0]
-    )
+    (failure,) = verified("MXFP4", packed_as("MXFP4", y), X, IMATRIX).failures
+    assert "of 256 values, 40 fell below" in failure
 
 
 @pytest.mark.parametrize("rows", [1, 41])
 def test_a_short_last_region_is_judged_on_its_own_values(verified, rows):
     x = normal(rows, 96)
-    packed = packed_as("Q4_0", x)
-    assert not verified("Q4_0", rescaled(packed, slice(-3, None), -0.1), x, IMATRIX)
-    assert verified("Q4_0", rescaled(packed, slice(-3, None), 0.1), x, IMATRIX).ok == (rows > 1)
+    assert not verified("MXFP4", rescaled(x, slice(-3, None), -0.1), x, IMATRIX)
+    assert verified("MXFP4", rescaled(x, slice(-3, None), 0.1), x, IMATRIX).ok == (rows > 1)
 
 
 def test_values_finer_than_the_types_scales_may_vanish(verified):
-    for size, ok in [(0, True), (1e-21, True), (2e-7, True), (2e-6, False)]:
+    for size, ok in [(0, True), (1e-21, True), (5e-8, True), (5e-6, False)]:
         x = normal(4, 256) * np.float32(size)
-        assert verified("Q4_0", packed_as("Q4_0", x * 0), x).ok == ok
+        assert verified("TQ2_0", packed_as("TQ2_0", x * 0), x).ok == ok
 
 
+@pytest.mark.parametrize("name", ["MXFP4", "Q4_0"])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_a_source_that_is_not_finite_fails(verified, value):
+def test_a_source_that_is_not_finite_fails(verified, name, value):
     x = X[:2].copy()
     x[1, 5] = value
-    (failure,) = verified("Q4_0", packed_as("Q4_0", X[:2]), x).failures
+    (failure,) = verified(name, packed_as(name, X[:2]), x).failures
     assert "in the source" in failure
     assert "at index (1, 5)" in failure
+
+
+def test_the_last_lines_say_what_was_only_measured(q8, tmp_path, verified):
+    verified("MXFP4", packed_as("MXFP4", X), X)
+    *_, measured, verdict = q8("verify", "m", "--source", "s").out.splitlines()
+    assert measured.startswith("1 tensor only measured")
+    assert (measured.endswith("MXFP4"), verdict) == (True, "OK")
 
 
 @pytest.mark.llama
@@ -161,27 +153,6 @@ def test_ggmls_simd_encoder_passes_and_is_named(verified):
     assert "halves to even" in report.explain()
 
 
-@pytest.mark.llama
-@pytest.mark.download
-@pytest.mark.parametrize(("kind", "weighted"), [("Q4_K_M", False), ("Q4_1", True), ("Q2_K", True)])
-def test_llama_quantizes_files_of_a_real_model_pass(smollm_gguf, imatrix, tmp_path, kind, weighted):
-    options = ["--imatrix", imatrix] * weighted
-    llama_cpp.run("llama-quantize", *options, smollm_gguf, tmp_path / "m", kind)
-    report = verify_model(tmp_path / "m", smollm_gguf, require_ggml=True)
-    assert (report.failures, report.llama_cpp_objections) == ([], [])
-    assert verify_model(tmp_path / "m").notes == []
-
-
-@pytest.fixture(scope="module")
-def imatrix(smollm_gguf, tmp_path_factory):
-    path = tmp_path_factory.mktemp("imatrix") / "imatrix.gguf"
-    text = ROOT / "spec/q8_0.md"
-    llama_cpp.run(
-        "llama-imatrix", "-m", smollm_gguf, "-f", text, "-o", path, "-c", 128, "--chunks", 2
-    )
-    return path
-
-
 def test_a_region_that_keeps_only_its_outlier_follows_its_source(verified):
     x = X[:64].copy()
     x[3, 300] = 1
@@ -189,11 +160,4 @@ def test_a_region_that_keeps_only_its_outlier_follows_its_source(verified):
     y[3, 256:512] = x[4, :256] / 100
     for kept, ok in [(0.1, True), (0, False)]:
         y[3, 300] = kept
-        report = verified("Q4_0", packed_as("Q4_0", y), x, IMATRIX)
-        assert report.ok == ok
-
-
-@pytest.mark.parametrize(("factor", "ok"), [(0.22, True), (0.19, False)])
-def test_the_verdict_on_a_region_turns_at_2_db(verified, factor, ok):
-    x = np.tile(np.arange(-8, 8, dtype="f4"), (100, 2))  # which Q4_0 holds exactly
-    assert verified("Q4_0", rescaled(packed_as("Q4_0", x), 50, factor), x).ok == ok
+        assert verified("MXFP4", packed_as("MXFP4", y), x, IMATRIX).ok == ok

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from q8codec import encode, verify_model, write_gguf
-from support import TINY_Q8, normal
+from q8codec import encode, open_gguf, verify_model, write_gguf
+from support import TINY, TINY_Q8, normal
 
 MIB = 1 << 20
 
@@ -123,7 +123,7 @@ def test_zero_tensors_pass_and_are_listed(tmp_path):
     write_gguf(tmp_path / "m", tensors)
     report = verify_model(tmp_path / "m")
     assert report.ok
-    assert report.notes[1:] == [f"tensor {n!r} is all zeros" for n in ("first", "lora_b", "last")]
+    assert report.notes[1:] == ["all zeros, which can be real: 'first', 'lora_b', 'last'"]
 
 
 def test_a_source_settles_what_looks_like_a_hole(tmp_path, tensors):
@@ -142,12 +142,12 @@ def test_a_run_over_many_tensors_must_end_on_a_tensors_edge(tmp_path, covered, o
 
 @pytest.mark.parametrize("at_start", [True, False])
 @pytest.mark.parametrize(("width", "by_chance"), [(16, 4), (80, 10), (1000, 16)])
-@pytest.mark.parametrize("usual", [0, 3])
+@pytest.mark.parametrize("usual", [0, 4])
 def test_how_far_a_run_may_pass_a_rows_edge(tmp_path, at_start, width, by_chance, usual):
-    """As far as the longest zeros nearby, which may be in a row's middle, and a few bytes more."""
+    """By as many zeros as the next row has, wherever they are, and a few bytes more."""
     x = np.ones((2 * MIB // width, width), "i1")
     start, end = 100 * width, (100 + MIB // width + 1) * width
-    x[[97, end // width + 3], 5 : 5 + usual] = 0
+    x[[98, end // width + 1], 4 : 4 + usual] = 0
     for beyond, ok in [(usual + by_chance, True), (usual + by_chance + 1, False)]:
         x.ravel()[start - beyond * at_start : end + beyond * (not at_start)] = 0
         write_gguf(tmp_path / "m", {"t": x})
@@ -163,14 +163,49 @@ def test_padded_columns_explain_a_run_in_very_long_rows(tmp_path):
 
 def test_a_zero_tensor_of_one_byte_is_listed(tmp_path):
     write_gguf(tmp_path / "m", {"zero": np.zeros(1, "i1"), "one": np.ones(1, "i1")})
-    assert verify_model(tmp_path / "m").notes == ["tensor 'zero' is all zeros"]
+    assert verify_model(tmp_path / "m").notes == ["all zeros, which can be real: 'zero'"]
 
 
-def test_a_short_run_over_many_tensors_is_a_hole_if_it_cuts_a_row(tmp_path):
+def test_a_short_run_over_many_tensors_is_a_hole_if_it_cuts_another(tmp_path):
     data = TINY_Q8.read_bytes()
     (tmp_path / "m").write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
     assert "the file has a hole" in verify_model(tmp_path / "m").failures[0]
     tensors = {f"t{n}": normal(10, 100, seed=n) for n in range(5)}
-    for start, end, ok in [(2000, 16_000, True), (2200, 16_000, False), (2200, 12_000, True)]:
+    for start, end, ok in [(4000, 16_000, True), (2200, 16_000, False), (2200, 12_000, True)]:
         zeroed(tmp_path / "m", tensors, start, end)
         assert verify_model(tmp_path / "m").ok == ok
+
+
+def tiny_with_zeros(path, is_zeroed):
+    with open_gguf(TINY) as model:
+        arrays = {name: t.decode() * (not is_zeroed(name)) for name, t in model.tensors.items()}
+        write_gguf(path, {name: x + 0.0 for name, x in arrays.items()}, model.metadata)  # no -0.0
+    return path
+
+
+@pytest.mark.parametrize("name", ["output_norm.weight", "blk.1.ffn_norm.weight"])
+def test_a_norm_of_zeros_fails_even_if_the_source_has_it_too(tmp_path, name):
+    model = tiny_with_zeros(tmp_path / "m", name.__eq__)
+    for source in (None, model):
+        (failure,) = verify_model(model, source).failures
+        assert failure.startswith("a norm that is all zeros")
+        assert repr(name) in failure
+
+
+def test_a_checkpoints_norm_may_be_zeros_since_some_families_add_one(tmp_path):
+    write_gguf(tmp_path / "m", {"norm.weight": np.zeros(8, "f4"), "a.weight": normal(2, 32)})
+    assert verify_model(tmp_path / "m")
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [("", "every tensor is all zeros"), ("embd.weight", "'token_embd.weight' is all zeros")],
+)
+def test_a_model_or_an_embedding_of_zeros_fails(tmp_path, ending, words):
+    model = tiny_with_zeros(tmp_path / "m", lambda name: name.endswith(ending))
+    assert words in verify_model(model).failures[0]
+
+
+def test_a_layer_that_adds_nothing_can_be_real(tmp_path):
+    idle = {"blk.1.attn_output.weight", "blk.1.ffn_down.weight"}
+    assert verify_model(tiny_with_zeros(tmp_path / "m", idle.__contains__))

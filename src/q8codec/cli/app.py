@@ -14,10 +14,9 @@ from itertools import takewhile
 import click
 
 from q8codec.cli import commands
+from q8codec.cli.options import COULD_NOT_RUN
 from q8codec.cli.terminal import escaped, show_json, tell
 from q8codec.errors import Q8Error
-
-_COULD_NOT_RUN = 2
 
 
 class _Commands(click.Group):
@@ -73,5 +72,5 @@ def run(arguments: Sequence[str]) -> int:
         raise
     except (click.ClickException, Q8Error, OSError, MemoryError) as error:
         _report(error, arguments)
-        return _COULD_NOT_RUN
+        return COULD_NOT_RUN
     return 0

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-CHECK_FAILED = 1
+CHECK_FAILED, COULD_NOT_RUN = 1, 2
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

@@ -133,6 +133,12 @@ def judge_run(
     return found
 
 
+def inexcusable(format: BlockFormat, found: Judgement) -> int:
+    """How many of a run's blocks fail, whatever the rest of the array is like."""
+    unexcused = ~Flaw(GRIDS[format.name].excused)
+    return sum(blocks.number for flaws, blocks in found.differing.items() if flaws & unexcused)
+
+
 class RoundingTally:
     """Joins the judgements of an array's runs, which must come in order, and gives the verdict."""
 

@@ -19,6 +19,7 @@ class Examination(Job[Finding | DataError], Generic[Finding]):
         super().__init__(tensor, source)
         self.source = source
         self.failure: str | None = None
+        self.failed_piece: Piece | None = None
 
     def examine(self, piece: Piece, scratch: Scratch) -> Finding:
         raise NotImplementedError
@@ -35,6 +36,7 @@ class Examination(Job[Finding | DataError], Generic[Finding]):
     def record(self, piece: Piece, finding: Finding | DataError) -> None:
         if isinstance(finding, DataError):
             self.failure = self.failure or str(finding)
+            self.failed_piece = self.failed_piece or piece
         else:
             self.add(piece, finding)
 

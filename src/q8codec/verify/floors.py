@@ -1,4 +1,4 @@
-"""How near a quantized tensor must be to its source, for the types that have no proven bound.
+"""How near a quantized tensor must be to its source, for the types that we do not encode.
 
 benchmarks/floors.py measures what the floors rest on, and docs/verify.md states the rules.
 """
@@ -33,19 +33,8 @@ _BARELY = 0.02
 FLOORS = {
     "Q8_K": Floor(30, 2, 2.0**-60),
     "F8_E4M3": Floor(20, 2, 2.0**-10),
-    "Q6_K": Floor(18, 2, 2.0**-13),
-    "Q5_0": Floor(16, 2, 2.0**-20),
-    "Q5_1": Floor(16, 2, 2.0**-19),
-    "Q5_K": Floor(16, 2, 2.0**-13),
-    "Q4_0": Floor(12, 2, 2.0**-21),
-    "Q4_1": Floor(12, 2, 2.0**-20),
-    "Q4_K": Floor(12, 2, 2.0**-14),
-    "IQ4_NL": Floor(12, 2, 2.0**-18),
-    "IQ4_XS": Floor(12, 2, 2.0**-13),
     "MXFP4": Floor(10, 2, 2.0**-60),
     "NVFP4": Floor(12, 2, 2.0**-8),
-    "Q3_K": Floor(9, 2, 2.0**-18),
-    "Q2_K": Floor(4, 2, 2.0**-18, clips=True),
     "IQ3_S": Floor(2, 2, 2.0**-16, clips=True),
     "IQ3_XXS": Floor(2, 2, 2.0**-16, clips=True),
     "IQ2_S": Floor(0, 2, 2.0**-17, clips=True),

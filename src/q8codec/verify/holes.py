@@ -1,8 +1,11 @@
-"""Runs of zero bytes in a file: the holes of a bad download, and zeros that can be real.
+"""Zeros that cannot be real: the holes of a bad download, and tensors that no model has as zeros.
 
 Real zeros are whole rows or tensors. A download loses ranges of bytes that know nothing of either.
+So a run of zero bytes is a hole if it is over 1 MiB and cuts a row, or if it covers three tensors
+and cuts another.
 """
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
@@ -11,15 +14,20 @@ from typing import NamedTuple
 import numpy as np
 
 from q8codec.codec.arrays import Array
+from q8codec.codec.runs import widened
 from q8codec.files.gguf.header import Header
+from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
+from q8codec.phrases import some_of
 from q8codec.storage.stores import Store
 
-HOLE_BYTES = 1 << 20  # a hole is longer than this, unless it covers many tensors
+HOLE_BYTES = 1 << 20
 _PROBE_STEP, _PROBE = HOLE_BYTES // 2, bytes(32)
 # Rows of zeros that pad a tensor can run on into a tensor of zeros, but seldom into this many.
 _MANY_TENSORS = 3
-_FIRST_READ, _SAMPLE_BYTES = 1 << 12, 1 << 16
+_FIRST_READ = 1 << 12
+# llama.cpp multiplies by these as they are, even in families whose checkpoints store them less 1.
+_NORM = re.compile(r"(blk\.\d+\.)?\w*norm\w*\.weight")
 
 
 class ZeroRun(NamedTuple):
@@ -69,38 +77,41 @@ def _runs(header: Header, probes: Iterable[int]) -> Iterator[ZeroRun]:
             yield ZeroRun(_zeros_from(file, probe, header.data_start), end)
 
 
-def _usual_zeros(tensor: StoredTensor, start: int, end: int, row_bytes: int) -> int:
-    """The longest run of zeros in a range of the tensor's bytes, those with whole rows aside."""
-    start, end = max(start, 0), min(end, tensor.nbytes)
-    data = tensor.store.read(tensor.offset + start, end - start)
-    others = np.concatenate([[-1], np.flatnonzero(data), [data.size]]) + start
-    starts, ends = others[:-1] + 1, others[1:]
-    has_whole_row = -(-starts // row_bytes) < ends // row_bytes
-    return int((ends - starts)[~has_whole_row].max(initial=0))
+def _zeros_in_row(tensor: StoredTensor, start: int, row_bytes: int) -> int:
+    """In bytes, but counted four at a time, since half the bytes of a float may be zero."""
+    if not 0 <= start < tensor.nbytes:
+        return 0
+    zeros, end = 0, start + row_bytes - row_bytes % 4
+    for first in range(start, end, HOLE_BYTES):
+        words = tensor.store.read(tensor.offset + first, min(HOLE_BYTES, end - first)).view("u4")
+        zeros += 4 * (words.size - int(np.count_nonzero(words)))
+    return zeros
 
 
-def _cuts(tensor: StoredTensor, edge: int, row_bytes: int, *, is_start: bool) -> bool:
-    """Whether a run's edge is further from a row's than the tensor's own zeros explain."""
-    edge -= tensor.offset
-    if not 0 < edge < tensor.nbytes:
-        return False
-    sample = min(max(2 * row_bytes, _SAMPLE_BYTES), HOLE_BYTES)
-    if is_start:
-        zeros, usual = -edge % row_bytes, _usual_zeros(tensor, edge - sample, edge, row_bytes)
-    else:
-        zeros, usual = edge % row_bytes, _usual_zeros(tensor, edge, edge + sample, row_bytes)
-    by_chance = min(max(row_bytes // 8, 4), 16)
-    return zeros > usual + by_chance
+def _cuts(run: ZeroRun, tensor: StoredTensor, row_bytes: int) -> bool:
+    """Whether the run takes more zeros from a row than the row next to it has in all.
+
+    That leaves alone the zeros that every row of a padded or pruned matrix has.
+    """
+    start, end = run.start - tensor.offset, run.end - tensor.offset
+    partial_rows = []  # the zeros that the run takes from each, and where its neighbour starts
+    if 0 < start < tensor.nbytes:
+        partial_rows.append((-start % row_bytes, start - start % row_bytes - row_bytes))
+    if 0 < end < tensor.nbytes:
+        partial_rows.append((end % row_bytes, end - end % row_bytes + row_bytes))
+    by_chance = min(max(row_bytes // 8, 4), 16)  # any row may start or end with a few zero bytes
+    return any(
+        taken > _zeros_in_row(tensor, neighbour, row_bytes) + by_chance
+        for taken, neighbour in partial_rows
+    )
 
 
 def _first_cut(run: ZeroRun, partly_zero: list[StoredTensor], whole: int) -> StoredTensor | None:
     """The tensor that shows the run to be a hole. `whole` counts those that the run covers."""
-    is_long, covers_many = run.end - run.start > HOLE_BYTES, whole >= _MANY_TENSORS
-    for tensor in partly_zero if is_long or covers_many else []:
-        row_bytes = tensor.type.bytes_for(tensor.shape[-1:])
-        if (is_long and covers_many) or not row_bytes:
-            row_bytes = tensor.nbytes  # only the tensor's own edges will do
-        if any(_cuts(tensor, edge, row_bytes, is_start=edge == run.start) for edge in run):
+    for tensor in partly_zero:
+        row_bytes = tensor.type.bytes_for(tensor.shape[-1:]) or tensor.nbytes
+        cuts_a_row = run.end - run.start > HOLE_BYTES and _cuts(run, tensor, row_bytes)
+        if cuts_a_row or (whole >= _MANY_TENSORS and _cuts(run, tensor, tensor.nbytes)):
             return tensor
     return None
 
@@ -121,10 +132,28 @@ def find_zeros(header: Header, probes: Iterable[int]) -> Zeros:
         if cut := _first_cut(run, partly, len(whole)):
             found.holes.append(
                 f"{text}, which cuts through {cut.place}:"
-                " the file has a hole, as an unfinished download does"
+                " the file has a hole, as an unfinished download does; download it again"
             )
             continue
         found.tensors.extend(tensor.name for tensor in whole)
         if end - start > HOLE_BYTES:
             found.long_runs.append(f"{text}; they are whole rows, which can be real")
     return found
+
+
+def _is_zero(tensor: StoredTensor) -> bool:
+    pieces = (tensor.encodable(tensor.read(piece)) for piece in tensor.pieces())
+    return not any(widened(*values).any() for values in pieces)
+
+
+def zero_norms(model: Source) -> list[str]:
+    """A sentence on the norms that let nothing through, if the model has any."""
+    if "general.architecture" not in model.metadata:
+        return []
+    norms = [tensor for name, tensor in model.tensors.items() if _NORM.fullmatch(name)]
+    zero = [norm.name for norm in norms if norm.form and norm.size and _is_zero(norm)]
+    sentence = (
+        f"a norm that is all zeros lets nothing through, so the model is damaged: {some_of(zero)};"
+        " download or convert it again"
+    )
+    return [sentence] if zero else []

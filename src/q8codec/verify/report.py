@@ -10,8 +10,9 @@ from q8codec.codec.check_report import CheckReport, explain_together
 from q8codec.codec.comparing import ErrorFigures
 
 Status: TypeAlias = Literal[
-    "exact", "equal", "within bound", "above floor", "close", "finite", "unchecked", "failed"
-]
+    "exact", "equal", "within bound", "rounding", "above floor", "close", "finite", "unchecked",
+    "failed",
+]  # fmt: skip
 _SHOWN, _WIDTH = 3, 200
 
 
@@ -31,17 +32,22 @@ class TensorReport:
         type: Its type in the model, such as "Q8_0".
         shape: Its shape, in NumPy's order.
         status: One of these.
-            "exact": Q8_0 with the bytes that llama.cpp's reference makes of the source.
+            "exact": the bytes that llama.cpp's reference makes of the source or, given an
+                importance matrix, that `quantize_model` makes with it.
             "equal": the source, converted to the tensor's type.
             "within bound": Q8_0 with other bytes, and every value within the error bound.
-            "above floor": another quantized type, that clears the type's floors of SNR.
+            "rounding": another type that we encode, with other bytes that are a rounding of the
+                source, and about as good a one as ours.
+            "above floor": a type that we do not encode. It was only measured, and clears the
+                type's floors of SNR.
             "close": computed from the source, and equal to it but for rounding.
             "finite": there is no source, and no value is NaN or infinite.
-            "unchecked": it or its source cannot be decoded. The model then fails.
-            "failed": it is damaged, too far from its source, or absent from the source.
+            "unchecked": it or its source cannot be decoded. The model is then not `ok`.
+            "failed": it is damaged, not made from its source, or absent from the source.
         detail: What failed and where, or the first block that is not the reference's.
-        check: The report on a Q8_0 tensor against its source.
+        check: The report on a tensor of a type that we encode, against its source.
         error: The error of any quantized tensor against its source.
+        through: "F16" or "BF16", if all this holds of the source rounded to that type.
     """
 
     name: str
@@ -51,6 +57,7 @@ class TensorReport:
     detail: str | None = None
     check: CheckReport | None = None
     error: ErrorFigures | None = None
+    through: str | None = None
 
     def __repr__(self) -> str:
         findings = "; ".join(str(part) for part in (self.status, self.error, self.detail) if part)
@@ -72,7 +79,9 @@ class VerifyReport:
             architecture. An empty list is no proof that it will.
         matching_keys: How many metadata keys agree with the source. None if none was compared.
         notes: What a reader should know but is no failure, such as changed stamps, tensors of
-            zeros, and what could not be compared.
+            zeros, and what was left out.
+        summary: The failures for a reader, worst first. Tensors that fail alike are counted
+            together, with the likely cause and what to do.
 
     Example:
         >>> q8codec.verify_model("fixtures/models/tiny-q8.gguf", "fixtures/models/tiny-f16.gguf")
@@ -88,6 +97,7 @@ class VerifyReport:
     llama_cpp_objections: list[str] = field(default_factory=list)
     matching_keys: int | None = None
     notes: list[str] = field(default_factory=list)
+    summary: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -96,8 +106,8 @@ class VerifyReport:
         """Name the known variant of the encoder that made the model's Q8_0 blocks, if one fits.
 
         Returns:
-            One line, judged from a sample of the blocks of all tensors. None if no block differs
-            from the reference's.
+            One line, judged from a sample of the blocks of all tensors. None if no Q8_0 block
+            differs from the reference's.
         """
         return explain_together(
             [tensor.check for tensor in self.tensors if tensor.check is not None]

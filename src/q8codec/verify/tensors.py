@@ -1,12 +1,13 @@
 """The verdict on one tensor. Its type and its source's decide which examination it gets."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from q8codec.codec.arrays import Array
-from q8codec.codec.check_report import CheckReport
+from q8codec.codec.check_report import CheckReport, as_exact
 from q8codec.codec.checking import Tally, Totals, check_run
 from q8codec.codec.comparing import (
     ErrorFigures,
@@ -15,11 +16,15 @@ from q8codec.codec.comparing import (
     same_bytes,
     signal_to_noise_db,
 )
+from q8codec.codec.packer import Packer, packer_for
+from q8codec.codec.roundings import Judgement, RoundingTally, inexcusable, judge_run
 from q8codec.codec.runs import index_text
+from q8codec.codec.threads import MEMORY_BOUND
 from q8codec.errors import DataError, naming, placed
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import BF16, F16, F32, Q8_0
 from q8codec.files.walk import Scratch
+from q8codec.formats.registry import ENCODED_FORMATS
 from q8codec.verify.examination import (
     Examination,
     Finding,
@@ -32,6 +37,14 @@ from q8codec.verify.report import Status, TensorReport
 from q8codec.writing.plan import PlannedTensor
 
 _IN_THE_SOURCE = "in the source"
+_SAMPLE_VALUES = 1 << 13
+
+
+class Misses(NamedTuple):
+    """How far a piece is from what it should be, in counts that compare only with their like."""
+
+    failing: float
+    differing: float
 
 
 def report_on(
@@ -41,10 +54,30 @@ def report_on(
     check: CheckReport | None = None,
     error: ErrorFigures | None = None,
 ) -> TensorReport:
+    if check is not None:
+        error = ErrorFigures(check.max_error, check.rmse, check.snr_db)
     return TensorReport(tensor.name, tensor.type, tensor.shape, status, detail, check, error)
 
 
 class Verification(Examination[Finding]):
+    unit = 256  # every piece is a multiple of this, which holds whole blocks of any type
+
+    def pieces(self) -> Iterable[Piece]:
+        return self.tensor.pieces(self.unit)
+
+    def sample(self, position: int, size: int = _SAMPLE_VALUES) -> Piece:
+        """A small piece that holds this position."""
+        first, size = position - position % self.unit, max(size - size % self.unit, self.unit)
+        return Piece(first, min(size, self.planned - first))
+
+    def misses(self, piece: Piece, scratch: Scratch) -> Misses:
+        """Examine a piece without recording it."""
+        finding = self.work(piece, scratch)
+        return Misses(math.inf, math.inf) if isinstance(finding, DataError) else self._in(finding)
+
+    def _in(self, finding: Finding) -> Misses:
+        return Misses(0, 0)
+
     def verdict(self) -> TensorReport:
         """The report, given that no piece failed."""
         raise NotImplementedError
@@ -126,15 +159,24 @@ class SameNumbers(Verification[bool]):
         return report_on(self.tensor, "equal" if self._is_equal else "close")
 
 
-class WithinBound(Verification[tuple[Totals, str | None]]):
-    """Q8_0 against the error bound, and against the reference's bytes."""
+class _Checked(NamedTuple):
+    totals: Totals
+    damage: str | None
+    is_ours: bool  # it has the reference's bytes, or those that the importance matrix gives
 
-    def __init__(self, tensor: StoredTensor, source: StoredTensor, blocks_to_keep: int) -> None:
+
+class WithinBound(Verification[_Checked]):
+    """Q8_0 against the error bound, and against our bytes."""
+
+    def __init__(
+        self, tensor: StoredTensor, source: StoredTensor, blocks_to_keep: int, packer: Packer | None
+    ) -> None:
+        """`packer` is the one that an importance matrix gives this tensor."""
         super().__init__(tensor, source)
-        self._tally = Tally(blocks_to_keep)
+        self._tally, self._packer, self._is_ours = Tally(blocks_to_keep), packer, True
         self._damage: str | None = None
 
-    def examine(self, piece: Piece, scratch: Scratch) -> tuple[Totals, str | None]:
+    def examine(self, piece: Piece, scratch: Scratch) -> _Checked:
         tensor, source = self.tensor, self.source
         data = tensor.read(piece, scratch.take)
         try:
@@ -145,18 +187,27 @@ class WithinBound(Verification[tuple[Totals, str | None]]):
             totals = check_run(run, form, packed, piece.first, tensor.shape, sample=sample)
         except DataError as error:
             raise placed(error, _IN_THE_SOURCE) from None
+        is_ours = not totals.differing_blocks
+        if self._packer and not is_ours:
+            ours = scratch.take(packed.size)
+            self._packer.pack(run, form, ours, piece.first, tensor.shape)
+            is_ours = same_bytes(packed, ours)
         # Not raised: a misplaced scale can be NaN, and the totals may still name that mistake.
         try:
             if totals.violations:
                 tensor.require_finite(data, piece.first)
         except DataError as damage:
-            return totals, str(damage)
-        return totals, None
+            return _Checked(totals, str(damage), is_ours)
+        return _Checked(totals, None, is_ours)
 
-    def add(self, piece: Piece, finding: tuple[Totals, str | None]) -> None:
-        totals, damage = finding
-        self._tally.add(totals)
-        self._damage = self._damage or damage
+    def _in(self, finding: _Checked) -> Misses:
+        totals = finding.totals
+        return Misses(totals.violations, 0 if finding.is_ours else totals.differing_blocks)
+
+    def add(self, piece: Piece, finding: _Checked) -> None:
+        self._tally.add(finding.totals)
+        self._damage = self._damage or finding.damage
+        self._is_ours &= finding.is_ours
 
     def _block_text(self, number: int) -> str:
         place = index_text(number * Q8_0.block_values, self.tensor.shape)
@@ -164,15 +215,44 @@ class WithinBound(Verification[tuple[Totals, str | None]]):
 
     def verdict(self) -> TensorReport:
         check = self._tally.report(self.tensor.size)
-        error = ErrorFigures(check.max_error, check.rmse, check.snr_db)
         if check.first_violation is not None:
             first = self._block_text(check.first_violation)
             detail = f"{check.violations:,} values are beyond the bound, first in {first}"
-            return report_on(self.tensor, "failed", self._damage or detail, check, error)
-        if check.first_difference is not None:
+            return report_on(self.tensor, "failed", self._damage or detail, check)
+        if check.first_difference is not None and not self._is_ours:
             detail = self._block_text(check.first_difference)
-            return report_on(self.tensor, "within bound", detail, check, error)
-        return report_on(self.tensor, "exact", None, check, error)
+            return report_on(self.tensor, "within bound", detail, check)
+        return report_on(self.tensor, "exact", None, as_exact(check))
+
+
+class Rounding(Verification[Judgement]):
+    """Another type that we encode, against our bytes and the rule in codec/roundings.py."""
+
+    def __init__(self, tensor: StoredTensor, source: StoredTensor, packer: Packer) -> None:
+        super().__init__(tensor, source)
+        self._packer, self._tally = packer, RoundingTally(packer, tensor.shape)
+        self.cost = max(packer.encoder.cost, MEMORY_BOUND)
+        if packer.encoder.whole_rows:
+            self.unit = packer.unit(tensor.shape)
+
+    def examine(self, piece: Piece, scratch: Scratch) -> Judgement:
+        tensor, source, take = self.tensor, self.source, scratch.take
+        packed = tensor.items(self._read_finite(piece, scratch))
+        with naming(_IN_THE_SOURCE):
+            values = source.encodable(source.read(piece, take), piece.first, take)
+            return judge_run(self._packer, values, packed, piece.first, tensor.shape, take)
+
+    def _in(self, finding: Judgement) -> Misses:
+        differing = sum(blocks.number for blocks in finding.differing.values())
+        return Misses(inexcusable(self._packer.format, finding), differing)
+
+    def add(self, piece: Piece, finding: Judgement) -> None:
+        self._tally.add(finding)
+
+    def verdict(self) -> TensorReport:
+        check = self._tally.report()
+        status: Status = "exact" if check.exact else "rounding" if check.ok else "failed"
+        return report_on(self.tensor, status, self._tally.finding or None, check)
 
 
 class _Regions(NamedTuple):
@@ -182,7 +262,7 @@ class _Regions(NamedTuple):
 
 
 class AboveFloor(Verification[_Regions]):
-    """Another quantized type against its floors: that of the whole, and that of each region."""
+    """A type that we do not encode, against the floor of the whole and that of each region."""
 
     def __init__(self, tensor: StoredTensor, source: StoredTensor, *, weighted: bool) -> None:
         super().__init__(tensor, source)
@@ -226,34 +306,45 @@ class AboveFloor(Verification[_Regions]):
         return report_on(self.tensor, "failed" if detail else "above floor", detail, None, error)
 
 
-def _undecodable(tensor: StoredTensor, what: str) -> TensorReport:
+def _is_a_copy(tensor: StoredTensor, source: StoredTensor) -> bool:
+    return tensor.type == source.type and tensor.nbytes == source.nbytes
+
+
+def unchecked(tensor: StoredTensor, source: StoredTensor | None = None) -> TensorReport | None:
+    """The report on a tensor that cannot be examined, and None for any other."""
+    if source and _is_a_copy(tensor, source):
+        return None
+    if not holds_numbers(tensor):
+        what = tensor.type.name
+    elif source and not holds_numbers(source):
+        what = f"its source's {source.type}"
+    else:
+        return None
     return report_on(tensor, "unchecked", f"{what} cannot be decoded, so it could not be checked")
-
-
-def alone(tensor: StoredTensor) -> Finite | TensorReport:
-    return Finite(tensor) if holds_numbers(tensor) else _undecodable(tensor, tensor.type)
 
 
 def against(
     tensor: StoredTensor,
     source: StoredTensor,
     *,
-    tolerance: float,
-    weighted: bool,
-    blocks_to_keep: int,
-) -> Verification[Any] | TensorReport:
-    """The examination for a tensor and its source of the same shape, or why there is none."""
+    tolerance: float = 0,
+    packer: Packer | None = None,
+    weighted: bool = False,
+    blocks_to_keep: int = 0,
+) -> Verification[Any]:
+    """The examination for a tensor that is not `unchecked`, and its source of the same shape.
+
+    `packer` has the tensor's importances, if they are known. `weighted` says that it may have any.
+    """
     kind = tensor.type
     if tolerance and kind.form:
         return SameNumbers(tensor, source, tolerance)
-    if kind == source.type and tensor.nbytes == source.nbytes:
+    if _is_a_copy(tensor, source):
         return SameBytes(tensor, source)
-    if not holds_numbers(tensor):
-        return _undecodable(tensor, kind)
-    if not holds_numbers(source):
-        return _undecodable(tensor, f"its source's {source.type}")
     if kind == Q8_0:
-        return WithinBound(tensor, source, blocks_to_keep)
+        return WithinBound(tensor, source, blocks_to_keep, packer)
+    if kind in ENCODED_FORMATS:
+        return Rounding(tensor, source, packer or packer_for(kind))
     if kind.format:
         return AboveFloor(tensor, source, weighted=weighted)
     if kind in (F32, F16, BF16) and (source.form or source.type.format):

@@ -1,0 +1,137 @@
+"""Examines every tensor of a model, alone or against its source, and gathers what was found."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from q8codec.codec.checking import BLOCKS_TO_KEEP
+from q8codec.codec.packer import Packer, packer_for
+from q8codec.files.gguf.schema import IMATRIX_PREFIX
+from q8codec.files.source import Source
+from q8codec.files.tensor import StoredTensor
+from q8codec.files.types import Q8_0
+from q8codec.files.walk import Progress, walk
+from q8codec.formats.registry import ENCODED_FORMATS
+from q8codec.phrases import counted, some_of
+from q8codec.storage.stores import PathLike
+from q8codec.verify import tensors
+from q8codec.verify.holes import find_zeros
+from q8codec.verify.pairing import Pairing
+from q8codec.verify.report import TensorReport
+from q8codec.verify.routes import examine_by_any_route
+
+_BLOCKS_TO_KEEP_IN_ALL = 16_384
+_NEVER_ZERO = ("token_embd.weight", "output.weight")
+
+
+@dataclass
+class Findings:
+    tensors: list[TensorReport]
+    failures: list[str] = field(default_factory=list)  # of the model as a whole
+    notes: list[str] = field(default_factory=list)
+    # The names of the tensors that have no counterpart.
+    added: list[str] = field(default_factory=list)
+    reshaped: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+
+
+def claims_imatrix(model: Source) -> bool:
+    return any(key.startswith(IMATRIX_PREFIX) for key in model.metadata)
+
+
+def _judge_zero_tensors(model: Source, zero: list[str], found: Findings) -> None:
+    """Biases, a new LoRA's B and the outputs of a layer that was just added can all be zeros."""
+    if len(zero) == sum(1 for tensor in model.tensors.values() if tensor.nbytes):
+        found.failures.append("every tensor is all zeros; download or write the file again")
+    elif vital := [name for name in zero if name in _NEVER_ZERO]:
+        found.failures.append(f"tensor {vital[0]!r} is all zeros; download or write the file again")
+    else:
+        found.notes.append(f"all zeros, which can be real: {some_of(zero, 3)}")
+
+
+def alone(model: Source, threads: int | None, progress: Progress | None) -> Findings:
+    planned = {name: tensors.unchecked(t) or tensors.Finite(t) for name, t in model.tensors.items()}
+    jobs = {name: job for name, job in planned.items() if isinstance(job, tensors.Finite)}
+    walk(list(jobs.values()), threads, progress)
+    reports = [job if isinstance(job, TensorReport) else job.report() for job in planned.values()]
+    found, all_zero = Findings(reports), []
+    for header in model.headers:
+        if probes := [at for t in header.tensors if t.name in jobs for at in jobs[t.name].probes]:
+            zeros = find_zeros(header, probes)
+            found.failures += zeros.holes
+            found.notes += zeros.long_runs
+            all_zero += zeros.tensors
+    if all_zero:
+        _judge_zero_tensors(model, all_zero, found)
+    return found
+
+
+def _weighted_packers(pairing: Pairing, imatrix: PathLike) -> dict[str, Packer]:
+    """Those that `quantize` would use with this importance matrix, where it changes anything."""
+    from q8codec.files.imatrix import open_imatrix  # only this case needs them
+    from q8codec.recipes.importance import Weighing
+
+    source, model = pairing.expected, pairing.actual
+    matrix = open_imatrix(imatrix, source.inputs)
+    types = {
+        name: model.tensors[name].type
+        for name in pairing.shared
+        if model.tensors[name].type.format
+        and model.tensors[name].type != source.tensors[name].type
+        and model.tensors[name].shape[-1:] == source.tensors[name].shape[-1:]
+    }
+    if not types:
+        return {}
+    weighing = Weighing(matrix, source, types.keys())
+    packers = {
+        name: weighing.weighted(name, packer_for(kind, "refined" if kind == Q8_0 else None))
+        for name, kind in types.items()
+        if kind in ENCODED_FORMATS
+    }
+    return {name: packer for name, packer in packers.items() if packer.encoder.weights}
+
+
+def _route_notes(reports: list[TensorReport]) -> list[str]:
+    routes = Counter(tensor.through for tensor in reports if tensor.through)
+    return [
+        f"the source was rounded to {route} on the way, which is usual:"
+        f" {counted(count, 'tensor')} compared with the rounded values"
+        for route, count in routes.items()
+    ]
+
+
+def against(
+    pairing: Pairing, imatrix: PathLike | None, threads: int | None, progress: Progress | None
+) -> Findings:
+    source, model = pairing.expected, pairing.actual
+    packers = {} if imatrix is None else _weighted_packers(pairing, imatrix)
+    weighted = imatrix is not None or claims_imatrix(model)
+    keep = min(BLOCKS_TO_KEEP, _BLOCKS_TO_KEEP_IN_ALL // max(len(model.tensors), 1))
+    found = Findings([], added=pairing.added, missing=pairing.removed)
+
+    def examine(tensor: StoredTensor, origin: StoredTensor) -> tensors.Verification[Any]:
+        return tensors.against(
+            tensor,
+            origin,
+            tolerance=pairing.tolerances.get(tensor.name, 0),
+            packer=packers.get(tensor.name),
+            weighted=weighted,
+            blocks_to_keep=keep,
+        )
+
+    def plan(name: str) -> tensors.Verification[Any] | TensorReport:
+        tensor, origin = model.tensors[name], source.tensors.get(name)
+        if origin is None:
+            return tensors.report_on(tensor, "failed", "the source has no tensor of this name")
+        if not pairing.shapes_agree(name):
+            found.reshaped.append(name)
+            detail = f"the shape is {tensor.shape}, the source's {origin.shape}"
+            return tensors.report_on(tensor, "failed", detail)
+        return tensors.unchecked(tensor, origin) or examine(tensor, origin)
+
+    planned = [plan(name) for name in model.tensors]
+    jobs = [each for each in planned if not isinstance(each, TensorReport)]
+    examined = iter(examine_by_any_route(jobs, examine, threads, progress))
+    found.tensors = [each if isinstance(each, TensorReport) else next(examined) for each in planned]
+    found.notes = _route_notes([tensor for tensor in found.tensors if tensor.status != "failed"])
+    return found

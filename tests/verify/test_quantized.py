@@ -1,0 +1,178 @@
+"""Whole files of the types that we encode: their routes, their importances, and the report."""
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+from q8codec import DataError, blocks, encode, quantize_model, verify_model, write_gguf
+from support import TINY, TINY_Q8, f32, normal, raw_gguf
+
+NAMES = [f"blk.0.m{n}.weight" for n in range(4)]
+WEIGHTS = {name: normal(64, 512, seed=n) * np.float32(0.02) for n, name in enumerate(NAMES)}
+IMPORTANCE = np.exp(2 * normal(512, seed=9))
+CLAIM = {"quantize.imatrix.entries_count": np.uint32(4)}
+ROUTES = {"F16": np.float16, "BF16": bfloat16}
+
+
+@pytest.fixture(autouse=True)
+def files(q8):
+    """`source` and `imatrix`, in the folder that the commands run in."""
+    write_gguf("source", WEIGHTS)
+    entries = {f"{name}.in_sum2": IMPORTANCE[None] for name in NAMES}
+    entries |= {f"{name}.counts": np.ones((1, 1), "f4") for name in NAMES}
+    keys = {"general.type": "imatrix", "imatrix.datasets": ["text"]}
+    keys |= {"imatrix.chunk_count": np.uint32(1), "imatrix.chunk_size": np.uint32(1)}
+    write_gguf("imatrix", entries, keys)
+
+
+def encoded(kind, weighted=False, change=lambda x: x):
+    importance = IMPORTANCE if weighted else None
+    return {n: encode(change(x), type=kind, importance=importance) for n, x in WEIGHTS.items()}
+
+
+def verified(tensors, metadata=(), **options):
+    write_gguf("model", tensors, metadata)
+    return verify_model("model", "source", **options)
+
+
+def results(report):
+    return {(tensor.status, tensor.through) for tensor in report.tensors}
+
+
+@pytest.mark.parametrize(("kind", "unproved"), [("Q4_0", "rounding"), ("Q8_0", "within bound")])
+def test_what_quantize_makes_with_an_imatrix_is_exact_given_that_file(q8, kind, unproved):
+    quantize_model("source", "model", type=kind, imatrix="imatrix")
+    assert results(verify_model("model", "source")) == {(unproved, None)}
+    command = "verify", "model", "--source", "source", "--require-exact"
+    ran = q8(*command)
+    assert (ran.status, "give that file as --imatrix" in ran.out) == (1, True)
+    assert q8(*command, "--imatrix", "imatrix").status == 0
+
+
+def test_q8_0_in_a_mix_is_the_references_even_with_an_imatrix():
+    assert verified(encoded("Q8_0"), imatrix="imatrix").exact
+
+
+def test_another_models_imatrix_gives_no_verdict():
+    with pytest.raises(DataError, match="for another model"):
+        verify_model(TINY_Q8, TINY, imatrix="imatrix")
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K"])
+def test_a_source_that_was_rounded_on_the_way_is_sound(route, kind):
+    def rounded(x):
+        return x.astype(ROUTES[route]).astype("f4")
+
+    report = verified(encoded(kind, change=rounded), require_exact=True)
+    assert (report.ok, results(report)) == (True, {("exact", route)})
+    assert f"rounded to {route} on the way" in report.notes[0]
+    weighted = encoded(kind, True, rounded)
+    assert verified(weighted)
+    assert results(verified(weighted, imatrix="imatrix")) == {("exact", route)}
+
+
+def test_each_tensor_may_have_its_own_route_and_floats_have_one_too():
+    a, b, c, d = WEIGHTS.values()
+    tensors = [
+        encode(a.astype("f2"), type="Q4_K"),
+        encode(b, type="Q4_K"),
+        c.astype(bfloat16).astype("f2"),
+        d.astype("f2").astype("f4"),
+    ]
+    report = verified(dict(zip(NAMES, tensors, strict=True)))
+    assert (report.exact, [t.through for t in report.tensors]) == (
+        True,
+        ["F16", None, "BF16", "F16"],
+    )
+
+
+def test_a_route_that_shows_in_one_late_block_is_found():
+    x = normal(1100, 512).astype(bfloat16)
+    x[1090, :32] *= bfloat16(1e-6)  # F16 holds all the others
+    write_gguf("source", {"t": x})
+    report = verified({"t": encode(x.astype("f4").astype("f2"), type="Q4_0")})
+    assert results(report) == {("exact", "F16")}
+
+
+def test_a_route_excuses_no_damage_elsewhere():
+    tensors = encoded("Q4_K", change=lambda x: x.astype(bfloat16))
+    blocks(tensors[NAMES[2]])["scale"][60, 1] /= 16
+    (failure,) = verified(tensors).failures
+    assert f"{NAMES[2]!r}: 1 of its 128 blocks is no rounding" in failure
+    assert "block 121, which starts at index (60, 256)" in failure
+
+
+def test_values_too_large_for_f16_do_not_hide_the_real_failure():
+    write_gguf("source", {"t": normal(4, 64) * np.float32(1e5)})
+    assert "no rounding" in verified({"t": encode(normal(4, 64), type="Q4_0")}).failures[0]
+
+
+@pytest.mark.parametrize(("share", "factor"), [(1, 0.85), (0.02, 0)])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_an_imatrix_key_excuses_no_wrong_scales(share, factor, weighted):
+    tensors = encoded("Q4_0", weighted)
+    for packed in tensors.values():
+        scales = blocks(packed)["scale"]
+        scales[np.random.default_rng(0).random(scales.shape) < share] *= factor
+    assert results(verified(tensors, CLAIM)) == {("failed", None)}
+
+
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q2_K"])
+def test_a_base_model_fails_once_with_the_cause_and_a_command(q8, kind):
+    change = normal(64, 4) @ normal(4, 512, seed=1) * np.float32(1e-4)
+    report = verified(encoded(kind, change=lambda x: x - change))
+    (line,) = report.summary
+    assert len(report.failures) == 4
+    assert line.startswith("4 tensors do not hold the source's values.")
+    for words in [
+        "likely the file was made from other weights",
+        "GPTQ",
+        "q8 diff source model",
+    ]:
+        assert words in line
+    assert q8("verify", "model", "--source", "source").out.startswith(f"failure: {line}\n")
+
+
+def test_unrelated_values_are_put_down_to_another_model_and_one_tensor_to_damage():
+    wrong = encoded("Q4_0", change=lambda x: x[::-1])
+    assert "it is another model" in verified(wrong).summary[0]
+    one = encoded("Q4_0") | {NAMES[1]: wrong[NAMES[1]]}
+    assert "lost or misplaced: download or quantize it again" in verified(one).summary[0]
+
+
+def test_the_report_fits_a_screen_and_all_gives_the_rest(q8):
+    names = [f"t{n}" for n in range(200)]
+    write_gguf("source", dict.fromkeys([*names, "a", "b", "c"], normal(2, 64)))
+    write_gguf("model", dict.fromkeys(names, encode(normal(2, 64, seed=1))))
+    command = "verify", "model", "--source", "source"
+    lines = q8(*command).out.splitlines()
+    assert (len(lines) < 12, lines[-1]) == (True, "FAILED")
+    assert lines[0].startswith("failure: 3 tensors only in the source: 'a', 'b' and 1 more.")
+    assert q8(*command, "--all").out.count("t199") == 2  # in the table, and as a failure
+    assert len(q8(*command, "--json").json["failures"]) == 203
+
+
+def test_tensors_only_asks_for_less_and_says_so(q8):
+    write_gguf("model", WEIGHTS, {"llama.context_length": np.uint32(5)})
+    assert q8("verify", "model", "--source", "source").status == 1
+    ran = q8("verify", "model", "--source", "source", "--tensors-only")
+    assert (ran.status, ran.out.splitlines()[-1]) == (0, "OK, for the tensors only")
+
+
+@pytest.mark.parametrize("options", [["--tensors-only"], ["--imatrix", "imatrix"]])
+def test_options_that_need_a_source_are_refused_without_one(q8, options):
+    assert q8("verify", "source", *options).status == 2
+
+
+def test_a_container_is_sound_but_not_runnable(q8):
+    assert q8("verify", "source").status == 0
+    ran = q8("verify", "source", "--require-runnable")
+    assert (ran.status, ran.out.count("general.architecture")) == (1, 1)
+
+
+def test_a_tensor_that_cannot_be_decoded_gives_no_verdict_unless_another_fails(q8, tmp_path):
+    odd = ("odd", (2, 64), 99, bytes(range(144)))
+    ran = q8("verify", raw_gguf(tmp_path / "m", [odd]))
+    assert (ran.status, ran.out.splitlines()[-1]) == (2, "NO VERDICT")
+    assert q8("verify", raw_gguf(tmp_path / "m", [f32("t", normal(4) * np.nan), odd])).status == 1
