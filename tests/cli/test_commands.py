@@ -135,7 +135,7 @@ def test_verify_exit_statuses(q8):
     assert "not the reference's bytes" in ran.out
     assert q8("verify", "refined", "--source", TINY, "--require-exact").status == 1
     assert q8("verify", TINY_Q8, "--source", TINY, "--require-exact", "--require-ggml").status == 0
-    write_gguf("long", {"n" * 64: np.zeros((2, 32), "f4")})
+    write_gguf("long", {"n" * 64: np.ones((2, 32), "f4")})
     assert [q8("verify", "long", *more).status for more in ([], ["--require-ggml"])] == [0, 1]
     Path("cut").write_bytes(TINY_Q8.read_bytes()[:-40])
     ran = q8("verify", "cut", "--json")
@@ -183,7 +183,7 @@ def test_inspect(q8):
     [
         "inspect in",
         "quantize in x --dry-run",
-        "verify out --source in",
+        "verify out --source in --all",
         "lab in --trace 1",
         "inspect in --tensor red",
     ],

@@ -78,9 +78,7 @@ def of_pairing(reshaped: list[str], added: list[str], missing: list[str]) -> lis
     lines = once(reshaped, "have other shapes than the source's")
     for names, side in [(added, "model"), (missing, "source")]:
         if names:
-            lines.append(
-                f"{counted(len(names), 'tensor')} only in the {side}: {some_of(names, 2)}"
-            )
+            lines.append(f"{counted(len(names), 'tensor')} only in the {side}: {some_of(names, 2)}")
     if len(reshaped) + len(added) + len(missing) >= _MANY:
         lines[-1] += f". The source is probably another model: {_RIGHT_SOURCE}."
     elif lines:

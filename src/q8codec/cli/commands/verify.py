@@ -90,8 +90,8 @@ def _lines(report: "VerifyReport", *, is_bare: bool, everything: bool) -> Iterat
     yield from _some("failure", report.summary, None if everything else _FAILURES_SHOWN)
     if report.summary:
         yield ""
-    yield from _some("note", report.notes, None if everything else _NOTES_SHOWN)
     yield from _of_tensors(report)
+    yield from _some("note", report.notes, None if everything else _NOTES_SHOWN)
     yield from _of_the_file(report, is_bare=is_bare)
 
 
