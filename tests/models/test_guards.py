@@ -1,5 +1,6 @@
 """What every command that writes has in common: its options, and what it refuses."""
 
+import itertools
 import json
 import os
 import shutil
@@ -84,12 +85,17 @@ def test_a_setting_that_is_written_to_meanwhile(folder):
         )
 
 
-@pytest.mark.parametrize("weights", ["model.safetensors", "pytorch_model.bin"])
+@pytest.mark.parametrize(
+    "weights",
+    ["2_Dense/model.safetensors", "dense/pytorch_model.bin", "3_Router/q/model.safetensors"],
+)
 def test_quantize_drops_no_layer_in_a_sub_folder(folder, weights):
-    (folder / "2_Dense").mkdir()
-    save_file({"linear.weight": normal(2, 32)}, folder / "2_Dense" / weights)
-    (folder / "modules.json").write_text(json.dumps([{"path": "2_Dense"}]))
-    with pytest.raises(FileError, match=f"name one: model.safetensors, 2_Dense/{weights}"):
+    (folder / weights).parent.mkdir(parents=True)
+    save_file({"linear.weight": normal(2, 32)}, folder / weights)
+    (folder / "modules.json").write_text(
+        json.dumps([{"path": ""}, {"path": weights.split("/")[0]}])
+    )
+    with pytest.raises(FileError, match=f"name one: model.safetensors, {weights}"):
         quantize_model(folder, folder / "out")
     quantize_model(folder / "model.safetensors", folder / "out")
 
@@ -144,6 +150,31 @@ def test_no_mixture_of_shards_has_a_first_one(tmp_path, monkeypatch):
     edit_model(TINY_Q8, out, **options)
     assert [state[0] for state in states[:-1]] == [None] * (2 * len(outputs) - 1)
     assert states[-1] == [False] * len(outputs)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a lock on a folder")
+def test_two_runs_do_not_name_their_shards_at_once(tmp_path, monkeypatch):
+    out, replace, writers = tmp_path / "o.gguf", os.replace, []
+    options = {"split_size": "40K", "force": True}
+    second = threading.Thread(target=lambda: edit_model(TINY_Q8, out, **options))
+
+    def watched(*paths):
+        writers.append(threading.get_ident())
+        if len(writers) == 1:
+            second.start()
+            second.join(0.5)  # time enough to overtake, if it could
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", watched)
+    edit_model(TINY_Q8, out, **options)
+    second.join()
+    assert len(list(itertools.groupby(writers))) == 2
+
+
+@pytest.mark.parametrize(("command", "source"), [WRITERS[0], WRITERS[-1]])
+def test_a_file_named_after_a_mix_needs_its_type(q8, command, source):
+    assert "would be Q8_0, the default" in q8(command, source, "m-q4_k_m.gguf").err
+    assert q8(command, source, "m-Q4_K_M-to-q8.gguf").status == 0
 
 
 def test_tensors_that_are_read_in_order_still_share_the_threads():

@@ -43,7 +43,8 @@ def test_rows_that_suit_no_block_become_f16_in_a_mix(tmp_path):
     write_gguf(tmp_path / "in", tensors)
     summary = quantize_model(tmp_path / "in", tmp_path / "out", type="Q4_K_M")
     assert [tensor.type for tensor in summary.tensors] == ["Q4_K", "Q5_0", "F16"]
-    assert "the rows of 1 tensor are no multiple of 256" in summary.notes[0]
+    assert "Q4_K throughout, as with --pure" in summary.notes[0]
+    assert "the rows of 1 tensor are no multiple of 256" in summary.notes[1]
 
 
 @pytest.mark.parametrize("method", [None, "refined"])
@@ -119,6 +120,40 @@ def test_like_a_file_whose_output_layer_is_tied(dense):
         write_gguf("tied", tied, model.metadata)
     quantize_model(dense, "out", like="tied")
     assert types_in("out") == types_in("whole") | {"output.weight": "Q5_1"}
+    quantize_model("tied", "tied again", like="whole", allow_requantize=True)
+    assert types_in("tied again")["token_embd.weight"] == "Q6_K"
+
+
+@pytest.mark.parametrize(
+    ("example", "words"), [("narrow", "has the shape"), ("dense", "17 layers, and this model 9")]
+)
+def test_like_another_model(tmp_path, example, words):
+    mixes.write_inputs(tmp_path, example)
+    like = (tmp_path / "in.gguf").rename(tmp_path / "like.gguf")
+    mixes.write_inputs(tmp_path, "tied")
+    with pytest.raises(DataError, match=words):
+        quantize_model(tmp_path / "in.gguf", tmp_path / "out", like=like)
+
+
+def test_importances_refine_q8_0_beside_other_types(dense):
+    quantize_model(dense, "plain", imatrix="imatrix.gguf")
+    keys = {"quantize.imatrix.dataset": "mine"}
+    quantize_model(dense, "out", imatrix="imatrix.gguf", output_tensor_type="f16", set=keys)
+    with open_gguf("plain") as plain, open_gguf("out") as out:
+        assert np.array_equal(*(model.tensors["blk.0.ffn_up.weight"].raw for model in (plain, out)))
+        assert out.metadata["quantize.imatrix.dataset"] == "mine"
+    notes = quantize_model(dense, "like", imatrix="imatrix.gguf", like="plain").notes
+    assert "the importances changed nothing" in notes[-1]
+
+
+def test_importances_of_zero_do_not_erase_a_tensor(tmp_path):
+    values, sums = normal(2, 4, 256), np.ones((2, 256), "f4")
+    sums[1] = 0
+    write_gguf(tmp_path / "in", {"a.weight": values})
+    write_gguf(tmp_path / "m", {"a.weight.in_sum2": sums, "a.weight.counts": sums[:, :1] + 5})
+    quantize_model(tmp_path / "in", tmp_path / "out", type="Q4_K_S", imatrix=tmp_path / "m")
+    with open_gguf(tmp_path / "out") as model:
+        assert np.abs(model.tensors["a.weight"].decode() - values).max() < 0.3
 
 
 def test_like_a_file_with_a_type_that_we_do_not_write(tmp_path):

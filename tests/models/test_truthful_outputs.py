@@ -191,6 +191,20 @@ def test_raw_bytes_keep_their_type_when_joined(tmp_path, join):
         assert np.array_equal(joined.tensors["x"].decode(), join([values, values[::-1]]))
 
 
+def test_no_cast_drops_a_label():
+    data = encode(normal(4, 256), type="IQ4_XS")  # whose rows are as long as four Q8_0 blocks
+    plain = np.empty(data.shape, np.uint8)
+    for cast in [
+        lambda: np.copyto(plain, data, casting="unsafe"),
+        lambda: plain.__setitem__(..., data),
+        lambda: np.asarray(data, np.uint8),
+        lambda: np.insert(plain, 0, data[0], axis=0),
+    ]:
+        with pytest.raises(TypeError, match=r"use \.view\(np\.uint8\)"):
+            cast()
+    assert encode(normal(4, 256), type="IQ4_XS", out=plain).dtype == data.dtype
+
+
 def test_saved_bytes_and_records_keep_their_type(tmp_path):
     records = blocks(bytes(17 * 18), type="IQ4_NL")  # Q4_0's have the same fields
     np.save("records.npy", records)

@@ -17,9 +17,9 @@ from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, BY_FORM, F16, F32, TensorType
 from q8codec.files.walk import Progress
+from q8codec.recipes.choice import UNDECODABLE, Choice
 from q8codec.recipes.mixes import MIXES
-from q8codec.recipes.recipe import UNDECODABLE, Choice
-from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX, SAFETENSORS_PREFIX, stamped
+from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX, SAFETENSORS_PREFIX, stamped, true_file_type
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike
 from q8codec.writing.destination import Destination
@@ -123,7 +123,7 @@ def dequantize_model(
             PlannedTensor(t.name, choices[t.name].type, t, choices[t.name].kept) for t in chosen
         ]
         if is_gguf:
-            output = stamped(model, choices, MIXES[kind].file_type)
+            output = stamped(model, true_file_type(model, choices, MIXES[kind].file_type))
             return write_as_gguf(output, planned, destination, is_whole=is_whole)
         layout = safetensors_layout(planned, _safetensors_metadata(model))
         file = PlannedFile(destination.path, planned, layout)

@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Set
+from collections.abc import Container, Set
 
-from q8codec.files.gguf.schema import bytes_of
+from q8codec.files.gguf.schema import EMBEDDING, OUTPUT, bytes_of
 from q8codec.files.tensor import StoredTensor
 
 _TIME_MIXES = "first w0 w1 w2 v0 v1 v2 a0 a1 a2 g1 g2 decay_w1 decay_w2 lerp_fused"
@@ -65,6 +65,10 @@ class Exemptions:
         if not name.endswith("weight"):
             return NAME_NOT_WEIGHT
         return NAME_LEFT_ALONE if self._left_alone.search(name) else None
+
+
+def output_layer(names: Container[str]) -> str:
+    return OUTPUT if OUTPUT in names else EMBEDDING
 
 
 def layer_of(name: str) -> int:

@@ -13,7 +13,7 @@ from q8codec.codec.importance import Importance, importance_for, require_importa
 from q8codec.codec.packer import Packer, packer_for
 from q8codec.errors import DataError, naming
 from q8codec.files.gguf.metadata import entries_of
-from q8codec.files.gguf.schema import IMATRIX_PREFIX, JOINED_TENSORS, bytes_of
+from q8codec.files.gguf.schema import EMBEDDING, IMATRIX_PREFIX, JOINED_TENSORS, OUTPUT, bytes_of
 from q8codec.files.imatrix import Entry, ImportanceMatrix
 from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
@@ -21,9 +21,9 @@ from q8codec.files.values import values_of
 from q8codec.formats.encoder import MakeWeights
 from q8codec.formats.registry import encoders_of
 from q8codec.phrases import some_of
-from q8codec.recipes.exemptions import layer_of
+from q8codec.recipes.exemptions import layer_of, output_layer
 
-EMBEDDING, _OUTPUT, _FINAL_NORM = "token_embd.weight", "output.weight", "output_norm"
+_FINAL_NORM = "output_norm"
 # A layer's norms, the last first, each with a weight whose input is that norm's output.
 _NORM_READERS = [
     ("ffn_norm", "ffn_up"),
@@ -41,14 +41,14 @@ def _file_name(path: str) -> str:
     return bytes_of(PureWindowsPath(path).name)[:_STAMP_BYTES].decode(errors="ignore")
 
 
-def _stamp(matrix: ImportanceMatrix) -> dict[str, Any]:
-    stamp = {
+def _keys_of(matrix: ImportanceMatrix) -> dict[str, Any]:
+    keys = {
         "file": _file_name(matrix.file.path.name),
         "dataset": _file_name(matrix.dataset),
         "entries_count": np.uint32(len(matrix.entries)),
         "chunks_count": np.uint32(matrix.chunks if 0 < matrix.chunks < 2**32 else 0),
     }
-    return {IMATRIX_PREFIX + key: value for key, value in stamp.items() if value}
+    return {IMATRIX_PREFIX + key: value for key, value in keys.items() if value}
 
 
 def _foreign(reason: str) -> DataError:
@@ -80,7 +80,7 @@ def _matched_entries(
     matched = {}
     for measured, entry in entries.items():
         # Only products are measured, so either name stands for the output layer, tied or not.
-        name = output if measured in (EMBEDDING, _OUTPUT) else measured
+        name = output if measured in (EMBEDDING, OUTPUT) else measured
         if name not in tensors:
             # Views and adapters get entries too, with more after the name of their weight.
             if name.endswith(".weight"):
@@ -164,7 +164,7 @@ class Weighing:
     def __init__(self, matrix: ImportanceMatrix, source: Source, packed: Set[str]) -> None:
         self._matrix, self._tensors = matrix, source.tensors
         self._entries = _in_models_layout(matrix.entries, source.tensors)
-        self._output = _OUTPUT if _OUTPUT in source.tensors else EMBEDDING
+        self._output = output_layer(source.tensors)
         with naming(matrix.file.path):
             matched = _matched_entries(self._entries, source.tensors, self._output)
             _require_same_depth(matched, source.tensors, packed)
@@ -175,6 +175,7 @@ class Weighing:
                 )
         self._estimated: list[str] = []
         self._unweighted: list[str] = []
+        self._is_used = False
         # A large model's matrix is a gigabyte, so each row is read when its tensor's turn comes.
         self._weights_of = functools.lru_cache(_CACHED_ROWS)(_weights_of)
 
@@ -183,6 +184,7 @@ class Weighing:
         kind, method = packer.format.name, packer.encoder.method
         if not any(e.weights and e.method == method for e in encoders_of(kind)):
             return packer
+        self._is_used = True
         importance = self._for_refining(name) if method == "refined" else self._measured(name)
         if importance is None:
             self._unweighted.append(name)
@@ -195,7 +197,7 @@ class Weighing:
         return Importance(entry.sums.size // width, weights_of)
 
     def _measured(self, name: str) -> Importance | None:
-        """As llama-quantize finds them: under the tensor's own name, even if they are zeros."""
+        """As llama-quantize finds them: under the tensor's own name."""
         entry = self._entries.get(name)
         return self._from(entry, name) if entry and _fits(entry, self._tensors[name]) else None
 
@@ -210,15 +212,19 @@ class Weighing:
         self._estimated.append(name)
         return importance_for(shape, estimate, block_values=1)
 
-    def stamped(self, source: Source) -> Source:
-        """With our notes, and with the stamp last, in place of any earlier matrix's."""
+    def recorded_in(self, source: Source) -> Source:
+        """With our notes, and with llama-quantize's four keys last, unless they were set."""
         absent = "not in the importance matrix, so"
         notes = [f"{absent} weighted from the final norm: {name}" for name in self._estimated]
         if self._unweighted:
             notes.append(f"{absent} packed without weights: {some_of(self._unweighted, 8, str)}")
+        if not self._is_used:
+            notes.append(
+                "the importances changed nothing: give --method refined for Q8_0 to use them"
+            )
         entries = entries_of(source.metadata)
-        others = {key: entries[key] for key in entries if not key.startswith(IMATRIX_PREFIX)}
-        return source.changed(metadata=others | _stamp(self._matrix), notes=notes)
+        keys = {key: value for key, value in _keys_of(self._matrix).items() if key not in entries}
+        return source.changed(metadata=entries | keys, notes=notes)
 
 
 def _weights_of(entry: Entry, width: int, make_weights: MakeWeights, row: int) -> Array:

@@ -48,6 +48,7 @@ MIXES = {
     ]
 }
 _ALIASES = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M"}
+_ALIASES |= {"BFLOAT16": "BF16", "FLOAT16": "F16", "FLOAT32": "F32"}
 _ALIASES |= {str(mix.file_type): name for name, mix in MIXES.items()}
 # Those that only llama-quantize writes, with their numbers.
 _ELSEWHERE = {
@@ -75,6 +76,13 @@ def mix_named(name: object) -> Mix:
             )
     hint = "; `q8 edit SOURCE DEST` copies a model" if word == "COPY" else ""
     raise DataError(f"the type must be one of {', '.join(MIXES)}, not {name!r}{hint}")
+
+
+def mix_in_name(file_name: str) -> str | None:
+    """The quantized mix that a file is named after, unless it is also named after Q8_0."""
+    smaller = "|".join(name for name in (*MIXES, "Q3_K", "Q4_K", "Q5_K") if "Q" in name)
+    found = re.findall(rf"(?<![A-Z0-9])(Q8|{smaller})(?![A-Z0-9])", file_name.upper())
+    return found[0] if found and "Q8" not in found else None
 
 
 class Role(Enum):

@@ -5,19 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from q8codec.errors import DataError, naming
-from q8codec.files.gguf.schema import FILE_TYPE_KEY, IMATRIX_PREFIX
-from q8codec.files.opening import open_model
 from q8codec.files.source import Source
 from q8codec.files.types import TensorType, type_named
 from q8codec.formats.registry import ENCODED_FORMATS
 from q8codec.phrases import some_of
+from q8codec.recipes.example import Example, read_example
 from q8codec.recipes.mixes import Role
-from q8codec.storage.identify import Format
 from q8codec.storage.json_files import read_utf8_text
-from q8codec.storage.locating import locate
 from q8codec.storage.stores import PathLike
 
-_OUTPUT, _EMBEDDING = "output.weight", "token_embd.weight"
 _Pattern = tuple[re.Pattern[str], TensorType]
 
 
@@ -25,10 +21,8 @@ def writable_type(type: str, asker: str) -> TensorType:
     kind = type if isinstance(type, TensorType) else type_named(str(type).upper())
     if not kind.is_writable:
         known = ", ".join([*ENCODED_FORMATS, "BF16", "F16", "F32"])
-        raise DataError(
-            f"{asker} would be {kind}, but the types that q8codec writes are {known};"
-            " llama-quantize writes the others"
-        )
+        hint = "; llama-quantize writes that one" if kind.format else ""
+        raise DataError(f"{asker} would be {kind}, but a tensor's type is one of {known}{hint}")
     return kind
 
 
@@ -78,31 +72,19 @@ class Overrides:
         return any(vars(self).values())
 
     def read(self, source: Source) -> "AskedTypes":
-        patterns, example = list(self.patterns), None
+        patterns = list(self.patterns)
         if self.pattern_file:
             words = read_utf8_text(source.inputs.open(self.pattern_file)).split()
             with naming(self.pattern_file):
                 patterns += [_pattern(*split_tensor_type(word)) for word in words]
-        if self.like:
-            example = open_model(locate(self.like, source.inputs), Format.GGUF)
-            _require_same_tensors(example, source)
-        return AskedTypes(self, patterns, example)
-
-
-def _require_same_tensors(example: Source, source: Source) -> None:
-    """A fine-tune may have untied its output layer, or tied it."""
-    lacking = [name for name in source.tensors if name not in example.tensors and name != _OUTPUT]
-    more = [name for name in example.tensors if name not in source.tensors and name != _OUTPUT]
-    if lacking or more:
-        difference = f"lacks {some_of(lacking)}" if lacking else f"also has {some_of(more)}"
-        raise DataError(f"{example.place} cannot give this model its types: it {difference}")
+        return AskedTypes(self, patterns, read_example(self.like, source) if self.like else None)
 
 
 @dataclass(frozen=True)
 class AskedTypes:
     overrides: Overrides
     patterns: list[_Pattern]
-    example: Source | None
+    example: Example | None
 
     def type_for(self, name: str, role: Role) -> TensorType | None:
         """A role outranks a pattern, and of the patterns the first that matches decides."""
@@ -112,25 +94,10 @@ class AskedTypes:
             return self.overrides.output_type
         return next((kind for pattern, kind in self.patterns if pattern.search(name)), None)
 
-    def type_in_example(self, name: str) -> TensorType:
-        assert self.example
-        tensors = self.example.tensors
-        # Where the two are one tensor, it has the output layer's type.
-        if name == _OUTPUT and _OUTPUT not in tensors:
-            name = _EMBEDDING
-        return tensors[name].type
-
-    def file_type(self, default: int) -> int | None:
-        if not self.example:
-            return default
-        number = self.example.metadata.get(FILE_TYPE_KEY)
-        return number if isinstance(number, int) and 0 <= number < 1 << 32 else None
-
     def notes(self, source: Source, has_imatrix: bool) -> list[str]:
         idle = [p.pattern for p, _ in self.patterns if not any(map(p.search, source.tensors))]
         notes = [f"no tensor matches the pattern {some_of(idle, 3)}"] if idle else []
-        keys = self.example.metadata if self.example else ()
-        if not has_imatrix and any(key.startswith(IMATRIX_PREFIX) for key in keys):
+        if self.example and self.example.had_imatrix and not has_imatrix:
             notes.append(
                 f"{self.overrides.like} was made with an importance matrix, and this is not"
             )

@@ -8,12 +8,13 @@ from q8codec.files.imatrix import open_imatrix
 from q8codec.files.source import Source
 from q8codec.files.types import Q8_0
 from q8codec.phrases import some_of
-from q8codec.recipes.exemptions import file_order
+from q8codec.recipes.choice import Choice
+from q8codec.recipes.choosing import choose_types
 from q8codec.recipes.importance import Weighing
 from q8codec.recipes.mixes import Role, role_of
-from q8codec.recipes.recipe import Choice, Chooser, Recipe
+from q8codec.recipes.recipe import Recipe
 from q8codec.recipes.refusals import require_effect, shortfall_notes
-from q8codec.recipes.stamp import stamped
+from q8codec.recipes.stamp import stamped, true_file_type
 from q8codec.transforms.keys import KeyChanges
 from q8codec.writing.destination import Destination
 from q8codec.writing.plan import PlannedTensor
@@ -64,30 +65,30 @@ def write_by_recipe(
     *,
     keep_split: bool = False,
 ) -> Summary:
-    # A mix reads the number of layers and heads, so it too must see the changed keys.
-    chooser = Chooser(recipe, keys.applied_to(source) if keys else source)
-    # These are the orders of llama.cpp's converter and of llama-quantize.
-    is_converters = source.is_converted and (recipe.is_only_q8_0 or not recipe.main_type.format)
-    order = (
-        source.tensors if keep_split or is_converters else sorted(source.tensors, key=file_order)
-    )
-    choices = {name: chooser.choose(name, source.tensors[name]) for name in order}
-    if not source.is_converted:
+    """Choose each tensor's type and importances, say so in the keys, and write."""
+    asked = recipe.overrides.read(source)
+    # A mix reads the number of layers and heads, so it too must see any keys that are changed.
+    choices = choose_types(recipe, keys.applied_to(source), asked, keep_order=keep_split)
+    if not source.is_converted:  # a conversion is worth making even if it packs nothing
         require_effect(recipe, source, choices)
     packers, weighing = _packers(recipe, source, choices)
     tensors = [
-        PlannedTensor(name, kind, source.tensors[name], kept, True, packers.get(name))
+        PlannedTensor(
+            name, kind, source.tensors[name], kept, finite_only=True, packer=packers.get(name)
+        )
         for name, (kind, kept, _) in choices.items()
     ]
 
     notes = [
-        *chooser.asked.notes(source, has_imatrix=weighing is not None),
+        *asked.notes(source, has_imatrix=weighing is not None),
         *shortfall_notes(recipe, source, choices),
     ]
     if recipe.method == "refined" and all(p.format.name != Q8_0 for p in packers.values()):
         notes.append("only Q8_0 has a refined method, and no tensor is packed as Q8_0")
-    file_type = chooser.asked.file_type(default=recipe.mix.file_type)
-    output = keys.applied_to(stamped(source.changed(notes=notes), choices, file_type))
+    own_number = asked.example.file_type if asked.example else recipe.mix.file_type
+    file_type = true_file_type(source, choices, own_number)
+    output = stamped(source.changed(notes=notes), file_type, drop_imatrix=weighing is not None)
+    output = keys.applied_to(output)  # after the stamp, as in llama-quantize
     if weighing:
-        output = weighing.stamped(output)
+        output = weighing.recorded_in(output)
     return write_as_gguf(output, tensors, destination, keep_split=keep_split)

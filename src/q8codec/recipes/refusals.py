@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping
 from q8codec.errors import DataError
 from q8codec.files.source import Source, matching
 from q8codec.phrases import counted
+from q8codec.recipes.choice import ALREADY_QUANTIZED, UNDECODABLE, Choice
 from q8codec.recipes.exemptions import NAME_LEFT_ALONE, NAME_NOT_WEIGHT
-from q8codec.recipes.recipe import ALREADY_QUANTIZED, UNDECODABLE, Choice, Recipe
+from q8codec.recipes.mixes import Role, role_of
+from q8codec.recipes.recipe import Recipe
 
 _PACK_BY_NAME = "; --pack PATTERN (in Python, pack=) packs tensors whatever their names"
 _ADVICE = {
@@ -42,7 +44,7 @@ def require_effect(recipe: Recipe, source: Source, choices: Mapping[str, Choice]
     # Q8_0 may stand beside experts that came quantized. A mix is defined by all of its types.
     foreign = [name for name in kept if choices[name].kept in (ALREADY_QUANTIZED, UNDECODABLE)]
     packs_some = any(choice.kept is None for choice in choices.values())
-    if foreign and not (packs_some and recipe.is_only_q8_0):
+    if foreign and not (packs_some and recipe.is_q8_0):
         raise DataError(f"the output would not be {asked}: {_why_kept(source, choices, foreign)}")
 
 
@@ -53,6 +55,12 @@ def shortfall_notes(recipe: Recipe, source: Source, choices: Mapping[str, Choice
     if 2 * followed < total and not source.is_converted:
         why = _why_kept(source, choices, kept)
         yield f"only {followed / total:.0%} of the values are {recipe.mix.name}: {why}"
+    is_mixed = recipe.has_rows and not recipe.pure
+    if is_mixed and all(role_of(name) is Role.OTHER for name in choices):
+        yield (
+            f"a mix goes by llama.cpp's names for tensors, and this model has others, so it is"
+            f" {recipe.main_type} throughout, as with --pure"
+        )
     if fallen := [c for c in choices.values() if not c.kept and c.wanted not in (None, c.type)]:
         swaps = ", ".join(sorted({f"{choice.type} for {choice.wanted}" for choice in fallen}))
         yield (

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from q8codec.files.gguf.metadata import Metadata, Stored, entries_of
-from q8codec.files.gguf.schema import FILE_TYPE_KEY, SPLIT_KEYS, ValueType
+from q8codec.files.gguf.schema import FILE_TYPE_KEY, IMATRIX_PREFIX, SPLIT_KEYS, ValueType
 from q8codec.files.gguf.writer import stored_entries
 from q8codec.files.source import Source
+from q8codec.recipes.choice import Choice
 from q8codec.recipes.exemptions import NAME_LEFT_ALONE, NEEDS_F32, SINGLE_ROW
 from q8codec.recipes.mixes import MIXES
-from q8codec.recipes.recipe import Choice
 from q8codec.storage.identify import Format
 
 SAFETENSORS_PREFIX = "safetensors.metadata."
@@ -31,7 +31,12 @@ def _with_plain_bools(entry: object) -> Any:
     return entry
 
 
-def _file_type(source: Source, choices: Mapping[str, Choice], asked: int | None) -> int | None:
+def claimed_file_type(source: Source) -> int | None:
+    claimed = source.metadata.get(FILE_TYPE_KEY)
+    return claimed if isinstance(claimed, int) and 0 <= claimed < 1 << 32 else None
+
+
+def true_file_type(source: Source, choices: Mapping[str, Choice], asked: int | None) -> int | None:
     """The recipe's own number, unless it left most of the matrices' values in one other type.
 
     None if no number is known to be true. llama.cpp then judges by the tensors.
@@ -48,23 +53,22 @@ def _file_type(source: Source, choices: Mapping[str, Choice], asked: int | None)
     if main_type in _WHOLE_FILES:
         return _WHOLE_FILES[main_type]
     # They were copied from a mix such as Q4_K_M, which only the source can name.
-    claimed = source.metadata.get(FILE_TYPE_KEY)
-    is_u32 = isinstance(claimed, int) and 0 <= claimed < 1 << 32
-    return claimed if is_u32 and claimed not in _WHOLE_FILES.values() else None
+    claimed = claimed_file_type(source)
+    return None if claimed in _WHOLE_FILES.values() else claimed
 
 
-def stamped(source: Source, choices: Mapping[str, Choice], file_type: int | None) -> Source:
+def stamped(source: Source, file_type: int | None, *, drop_imatrix: bool = False) -> Source:
     """As llama-quantize leaves the keys: those of a split gone, and its own two at the end."""
     if source.format == Format.GGUF or source.is_converted:
         dropped = {_VERSION_KEY, FILE_TYPE_KEY, *SPLIT_KEYS}
         entries = {
             key: _with_plain_bools(value)
             for key, value in entries_of(source.metadata).items()
-            if key not in dropped
+            if key not in dropped and not (drop_imatrix and key.startswith(IMATRIX_PREFIX))
         }
     else:
         entries = {SAFETENSORS_PREFIX + key: value for key, value in source.metadata.items()}
     entries[_VERSION_KEY] = np.uint32(_QUANTIZATION_VERSION)
-    if (number := _file_type(source, choices, file_type)) is not None:
-        entries[FILE_TYPE_KEY] = np.uint32(number)
+    if file_type is not None:
+        entries[FILE_TYPE_KEY] = np.uint32(file_type)
     return source.changed(metadata=Metadata(stored_entries(entries, source.big_endian)))

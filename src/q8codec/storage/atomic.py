@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -72,7 +73,7 @@ class Output:
 
     def __init__(self, path: Path, size: int, force: bool) -> None:
         self.path, self._size, self._force = path, size, force
-        self._temporary = path.parent / f".{path.name[:40]}.{os.urandom(6).hex()}.part"
+        self._temporary = path.parent / f".{path.name[-40:]}.{os.urandom(6).hex()}.part"
         self._earlier = self._temporary.with_suffix(".old")  # for the file that this replaces
         self._status: os.stat_result | None = None
         self._descriptor, self._nameless = -1, False
@@ -197,33 +198,47 @@ class Output:
             self._temporary.unlink()
 
 
-def _sync_folder(path: Path) -> None:
-    with suppress(OSError):  # Windows cannot open a folder
+@contextmanager
+def _opened_folder(path: Path) -> Iterator[int | None]:
+    try:
         folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-
-
-def publish(outputs: Sequence[Output]) -> None:
-    """Give finished files of one folder their names: all of them or, after an error, none.
-
-    No model opens without its first shard. So that one goes first and comes back last, and what a
-    kill or a power cut leaves in between cannot be taken for a model.
-    """
-    first, *others = outputs
-    if not others:
-        first.take_name()
-        _sync_folder(first.path)
+    except OSError:  # Windows cannot open a folder
+        yield None
         return
     try:
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _sync(folder: int | None) -> None:
+    if folder is not None:
+        with suppress(OSError):
+            os.fsync(folder)
+
+
+def _lock(folder: int | None) -> None:
+    """Until the folder is closed, so that two runs cannot each name a part of the shards."""
+    if folder is not None and sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(folder, fcntl.LOCK_EX)
+
+
+def _publish_shards(first: Output, others: Sequence[Output], folder: int | None) -> None:
+    """No model opens without its first shard, so that one goes first and comes back last.
+
+    What a kill or a power cut leaves in between can then not be taken for a model.
+    """
+    _lock(folder)
+    try:
         first.set_earlier_aside()
-        _sync_folder(first.path)
+        _sync(folder)
         for output in others:
             output.set_earlier_aside()
             output.take_name()
-        _sync_folder(first.path)
+        _sync(folder)
         first.take_name()
     except BaseException:
         with suppress(OSError):  # then the first shard stays aside, and nothing is lost
@@ -233,7 +248,18 @@ def publish(outputs: Sequence[Output]) -> None:
                 output.restore_earlier()
         raise
     try:
-        _sync_folder(first.path)
+        _sync(folder)
     finally:
-        for output in outputs:
+        for output in [first, *others]:
             output.drop_earlier()
+
+
+def publish(outputs: Sequence[Output]) -> None:
+    """Give finished files of one folder their names: all of them or, after an error, none."""
+    first, *others = outputs
+    with _opened_folder(first.path) as folder:
+        if others:
+            _publish_shards(first, others, folder)
+        else:
+            first.take_name()
+            _sync(folder)

@@ -15,20 +15,24 @@ FILE_BYTES = 128 << 20
 FILE_ITEMS = 6_000_000
 _TEXT_BYTES = 64 << 20
 
+_FromPairs = Callable[[list[tuple[str, Any]]], Any]
+
 
 def count_items(text: bytes) -> int:
     """At least as many as the objects that parsing makes, which cost more than their bytes."""
     return sum(map(text.count, (b",", b"[", b"{")))
 
 
-def parse_object(
-    text: bytes, from_pairs: Callable[[list[tuple[str, Any]]], Any] | None = None
-) -> dict[str, Any]:
-    """Parse a JSON object in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+def parse_json(text: bytes, from_pairs: _FromPairs | None = None) -> Any:
+    """In UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     try:
-        parsed = json.loads(text, object_pairs_hook=from_pairs)
+        return json.loads(text, object_pairs_hook=from_pairs)
     except (ValueError, RecursionError) as error:
         raise DamagedFileError(f"the JSON is damaged: {error}") from None
+
+
+def parse_object(text: bytes, from_pairs: _FromPairs | None = None) -> dict[str, Any]:
+    parsed = parse_json(text, from_pairs)
     if not isinstance(parsed, dict):
         raise DamagedFileError("the JSON is not an object")
     return parsed

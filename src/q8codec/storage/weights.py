@@ -8,11 +8,11 @@ from itertools import islice
 from pathlib import PurePosixPath
 from typing import TypeAlias
 
-from q8codec.errors import FileError
+from q8codec.errors import FileError, naming
 from q8codec.phrases import some_of
 from q8codec.storage.folders import Folder
 from q8codec.storage.identify import OLDER_THAN_GGUF, Format, describe
-from q8codec.storage.json_files import read_json
+from q8codec.storage.json_files import parse_json, read_json, read_json_bytes
 from q8codec.storage.shards import is_index_name, read_index, series_of
 from q8codec.storage.stores import InputFile
 
@@ -36,7 +36,7 @@ _PART = re.compile(
 )
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt")
 _UNREAD = (*_PICKLES, ".onnx", ".h5", ".msgpack", ".tflite", ".nemo")
-_MODULE_WEIGHTS = re.compile(r"\d+_[^/]+/(model\.safetensors|pytorch_model\.bin)")
+_MODULE_WEIGHTS = ("/model.safetensors", "/pytorch_model.bin")
 _LISTED = 12
 _SUBFOLDERS_SEARCHED = 200
 _WITH_NAMES = {Format.SAFETENSORS, Format.GGUF}  # unlike arrays, these are meant to hold models
@@ -269,7 +269,15 @@ def choose_tagged(folder: Folder, tag: str) -> str:
 
 def refuse_layers_apart(folder: Folder, name: str) -> None:
     """Sentence Transformers keeps a model's later layers in sub-folders, such as 2_Dense."""
-    nested = _nested_files(folder, depth=1) if folder.has("modules.json") else ()
-    if layers := [file for file in nested if _MODULE_WEIGHTS.fullmatch(file)]:
+    if not folder.has("modules.json"):
+        return
+    file = folder.open("modules.json")
+    with naming(file.path):
+        modules = parse_json(read_json_bytes(file))
+    listed = (
+        [m.get("path") for m in modules if isinstance(m, dict)] if isinstance(modules, list) else []
+    )
+    weights = (path for path in _nested_files(folder, depth=2) if path.endswith(_MODULE_WEIGHTS))
+    if layers := [path for path in weights if path.partition("/")[0] in listed]:
         situation = "is a model in several parts, which only `q8 convert` joins"
         raise _name_one(folder, situation, [name, *layers])

@@ -23,7 +23,9 @@ from q8codec.storage.stores import PathLike
 _TOKENS = "tokenizer.ggml.tokens"
 _TOKEN_ID = re.compile(r"tokenizer\.ggml\.\w+_token_id")
 _TEMPLATE = re.compile(r"tokenizer\.chat_template(\..+)?")
-_FILE_NAME = re.compile(r"[^{}\n]*\.(jinja2?|j2|json|txt|tmpl)", re.IGNORECASE)
+_FILE_NAME = re.compile(
+    r"[^{}\n]*\.(jinja2?|j2|json|txt|tmpl)|[^{}<\s]*[/\\][^{}\s]*", re.IGNORECASE
+)
 _OVERRIDE = re.compile(r"([^=]+)=(int|float|bool|str):(.*)", re.DOTALL)
 _OVERRIDE_TYPES = {"int": "U32", "float": "F32", "bool": "BOOL", "str": "STRING"}
 
@@ -72,6 +74,8 @@ def _mistaken(template: object) -> str | None:
     with suppress(ValueError, RecursionError):
         if isinstance(json.loads(text), str | dict | list):
             return "JSON; `q8 inspect --key KEY --raw` prints a template unquoted"
+    if not text:
+        return "empty; `q8 edit --delete` removes one"
     if _FILE_NAME.fullmatch(text) or ("{" not in text and os.path.isfile(text)):
         return "a file's name; --set-file (in Python, set_file=) reads the file"
     return None

@@ -15,10 +15,8 @@ from q8codec.cli.terminal import progress_bar
 @click.option(
     "--dtype",
     "--type",
-    default="q8_0",
-    show_default=True,
     metavar="TYPE",
-    help="The type of the matrices: q8_0, a mix such as q4_k_m or q6_k, bf16, f16 or f32.",
+    help="The type of the matrices: q8_0 (the default), a mix such as q4_k_m, bf16, f16 or f32.",
 )
 @options.base
 @click.option(
@@ -45,9 +43,12 @@ def convert(source: str, dest: str | None, as_json: bool, **settings: Any) -> No
         if not settings["dry_run"]:
             raise click.UsageError("Name the file to write, such as model.gguf, after SOURCE.")
         dest, settings["force"] = "model.gguf", True  # a dry run that names no output replaces none
+    if not (settings["dtype"] or settings["like"]):
+        options.require_type_for(dest, "--dtype")
+    settings["dtype"] = settings["dtype"] or "q8_0"
     from q8codec.convert.model import convert_model
 
     with progress_bar("converting") as progress:
         summary = convert_model(source, dest, progress=progress, **settings)
-    verb = "stored" if settings["dtype"].lower() in ("bf16", "f16", "f32") else "packed"
+    verb = "stored" if "q" not in settings["dtype"].lower() else "packed"
     show_summary(summary, verb, as_json, settings["dry_run"])

@@ -59,6 +59,8 @@ def quantize(source: str, words: tuple[str, ...], as_json: bool, **settings: Any
     dest, kind, threads = _llama_arguments(source, list(words), settings["dry_run"])
     if kind and settings["like"]:
         raise click.UsageError("--like chooses the types, so give no TYPE with it.")
+    if not (kind or settings["like"]):
+        options.require_type_for(dest, "after it")
     if settings["threads"] is None:
         settings["threads"] = threads
     settings["force"] |= not words  # a dry run that names no output replaces none
