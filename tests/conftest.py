@@ -1,4 +1,5 @@
 import json
+import shutil
 from typing import NamedTuple
 
 import pytest
@@ -43,5 +44,5 @@ def smollm_gguf(tmp_path_factory):
 
 @pytest.fixture
 def beside_the_fixtures(tmp_path, monkeypatch):
-    (tmp_path / "fixtures").symlink_to(ROOT / "fixtures")
+    shutil.copytree(ROOT / "fixtures", tmp_path / "fixtures")
     monkeypatch.chdir(tmp_path)

@@ -1,14 +1,18 @@
 """Test data, and file writers that share no code with q8codec's."""
 
+import ctypes
 import doctest
 import json
+import os
 import re
 import struct
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parent.parent
 MODELS = ROOT / "fixtures/models"
@@ -17,6 +21,10 @@ TINY_LLAMA = ROOT / "fixtures/convert/tiny-llama"
 Q8 = [sys.executable, "-m", "q8codec"]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("spec/*.md"))]
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+DASK_CLUSTER = pytest.mark.skipif(
+    os.name == "nt" and hasattr(ctypes.windll.ntdll, "wine_get_version"),
+    reason="a Dask cluster waits for ever for Wine's clock to be as coarse as Windows'",
+)
 
 
 def normal(*shape, seed=0, dtype=np.float32):
@@ -39,6 +47,14 @@ def python(code, *arguments, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def symlink(target, link):
+    with suppress(OSError):
+        os.symlink(target, link)
+    if os.name == "nt" and not os.path.islink(link):
+        pytest.skip("needs symbolic links, which Windows allows only some users, and Wine lacks")
+    assert os.path.islink(link)
 
 
 def string(text, order="<"):

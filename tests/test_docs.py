@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from support import LOOSELY, PAGES, Q8, examples
+from support import DASK_CLUSTER, LOOSELY, PAGES, Q8, examples
 
 pytestmark = pytest.mark.usefixtures("beside_the_fixtures")
 
@@ -34,7 +34,8 @@ def test_interactive_examples(page):
         pytest.param(
             code,
             id=f"{page.name}-{n}",
-            marks=[pytest.mark.torch, pytest.mark.download] * ("torch" in code),
+            marks=[pytest.mark.torch, pytest.mark.download] * ("torch" in code)
+            + [DASK_CLUSTER] * ("LocalCluster" in code),
         )
         for page in PAGES
         for n, code in enumerate(examples(page, "python"))

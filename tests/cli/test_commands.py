@@ -10,7 +10,7 @@ import pytest
 
 from q8codec import decode, encode, open_gguf, write_gguf
 from q8codec.files import tensor
-from support import MODELS, Q8, TINY, TINY_Q8, block_bytes, normal, raw_safetensors
+from support import MODELS, Q8, TINY, TINY_Q8, block_bytes, normal, raw_safetensors, symlink
 
 
 @pytest.mark.parametrize("shape", [(5, 64), (40, 45), (2, 3, 333), (1000,), (0, 40)])
@@ -118,7 +118,7 @@ def test_an_existing_output_needs_force(q8):
     assert Path("out").read_bytes() == TINY_Q8.read_bytes()
 
 
-@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("link", [os.link, symlink])
 @pytest.mark.parametrize("command", ["quantize", "dequantize"])
 def test_no_input_is_an_output_even_through_a_link(q8, link, command):
     first, second, _ = (shutil.copy(shard, ".") for shard in sorted(MODELS.glob("split-0*")))

@@ -77,7 +77,7 @@ def test_every_type_converts_its_codes_a_vector_at_a_time(target):
     for name in FORMAT_IDS:
         options = {"format": format_named(name), "form": FLOAT32, "stream": True, "careful": False}
         code = assembly(runs.decode_blocks, target, options)
-        assert re.search(r"mulps|fmadd\d+ps|fm(?:ul|la)\.4s", code), name
+        assert re.search(r"mulps|fmadd\d+ps|fm(?:ul|la)\b.*\.4s", code), name
         assert len(re.findall(r"cvtsi2ss|scvtf\s+s\d", code)) <= 2, name
 
 
@@ -88,5 +88,5 @@ def test_the_searches_are_vector_code_that_fuses_nothing(target, name, monkeypat
         encode_weighted, "variant", lambda steps, form: {"steps": steps, "form": form}
     )
     code = assembly(encode_weighted, target, encoders_of(name)[1].compile(FLOAT16, False))
-    assert re.search(r"sqrtps|fsqrt\.4s", code)
+    assert re.search(r"sqrtps|fsqrt\b.*\.4s", code)
     assert not re.search(r"fn?m(?:add|sub|la|ls)|divss|fdiv\s+s\d", code)

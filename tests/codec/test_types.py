@@ -14,6 +14,7 @@ import llama_cpp
 from q8codec import DataError, blocks, decode, dequantize_model, open_gguf
 from q8codec.codec.runs import require_finite_blocks
 from q8codec.files.opening import open_model
+from q8codec.files.values import values_of
 from q8codec.formats.codebooks import codebook
 from q8codec.formats.registry import FORMAT_IDS, format_named
 from support import ROOT, TINY, TINY_Q8, entry, normal, python, raw_gguf, raw_safetensors
@@ -177,7 +178,7 @@ def test_safetensors_f8_e4m3_is_the_same_format(tmp_path):
     path = raw_safetensors(tmp_path / "m", {"t": entry("F8_E4M3", [254], 0, 254)}, data)
     expected = np.frombuffer(data, ml_dtypes.float8_e4m3fn).astype(np.float32)
     with open_model(path) as model:
-        assert model.tensors["t"].decode().tobytes() == expected.tobytes()
+        assert values_of(model.tensors["t"]).tobytes() == expected.tobytes()
 
 
 @pytest.mark.llama

@@ -16,6 +16,8 @@ from q8codec.conform import cases, seeded
 from q8codec.formats.registry import format_named
 from support import Q8, normal
 
+POSIX = pytest.mark.skipif(os.name != "posix", reason="needs signals, process groups and modes")
+
 # Quick to start, since it imports nothing. It answers from a table that the fixture below writes.
 REPLAY = """
 import marshal, os, sys
@@ -112,7 +114,7 @@ def test_one_wrong_bit_fails_and_is_shown_and_saved(replaying):
     ("twist", "verdict"),
     [
         ("sys.stdout.buffer.write(answer); sys.exit(3)", "exited with status 3"),
-        ("os.kill(os.getpid(), 9)", "died of signal 9"),
+        pytest.param("os.kill(os.getpid(), 9)", "died of signal 9", marks=POSIX),
         ("answer.pop()", "wrote 849 bytes, not 850"),
         ("answer += b'\\n'", "wrote 851 bytes, not 850"),
         ("answer += bytes(len(answer) // 17)", "wrote 900 bytes, not 850 (36 a block, not 34)"),
@@ -133,6 +135,7 @@ def test_stderr_cannot_steer_the_terminal_or_pass_for_the_verdict(replaying):
 
 
 @pytest.mark.parametrize("script", ["wait", "exec >&- 2>&-; wait", "yes >&2"])
+@POSIX
 def test_a_hang_is_stopped_once_with_its_children(q8, replaying, script):
     start = "trap '' TERM; sleep 600 >&- 2>&- & echo $! >> pids"
     ran = shell(q8, f"{start}; {script}", "--timeout", "0.5", "--json")
@@ -141,6 +144,7 @@ def test_a_hang_is_stopped_once_with_its_children(q8, replaying, script):
     eventually(lambda: has_ended(pid))
 
 
+@POSIX
 def test_a_child_that_outlives_the_program_is_ended(q8, replaying):
     ran = shell(q8, "sleep 600 & echo $! >> pids", "--json")
     assert statuses(ran, "golden") == {"wrong size"}
@@ -148,6 +152,7 @@ def test_a_child_that_outlives_the_program_is_ended(q8, replaying):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@POSIX
 def test_an_interruption_ends_the_program(tmp_path, number):
     script = "sleep 600 & echo $$ $! > part; mv part pids; wait"
     with subprocess.Popen(
@@ -161,17 +166,17 @@ def test_an_interruption_ends_the_program(tmp_path, number):
     eventually(lambda: all(map(has_ended, (tmp_path / "pids").read_text().split())))
 
 
-def test_without_process_groups_the_program_is_still_stopped(q8, replaying, monkeypatch):
-    monkeypatch.delattr(os, "killpg")
-    assert "was stopped after 0.1 s" in shell(q8, "exec sleep 600", "--timeout", "0.1").out
+def test_without_process_groups_the_program_is_still_stopped(replaying, monkeypatch):
+    monkeypatch.delattr(os, "killpg", raising=False)
+    assert "was stopped after 0.1 s" in replaying("while True: pass", "--timeout", "0.1").out
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["encode", "--", "absent"], "cannot run absent: No such file"),
-        (["encode", "--", "mine"], "try ./mine"),
-        (["encode", "--", "./mine"], "Permission denied"),
+        (["encode", "--", "absent"], "cannot run absent: "),
+        pytest.param(["encode", "--", "mine"], "try ./mine", marks=POSIX),
+        pytest.param(["encode", "--", "./mine"], "Permission denied", marks=POSIX),
         (["encode", "--", "python mine"], "as separate words"),
         (["encode"], "Missing argument"),
         (["encode", "--timeout", "nan", "--", "true"], "not above 0"),

@@ -18,7 +18,7 @@ from q8codec import DamagedFileError, DataError, FileError, convert_model
 from q8codec.files.gguf.metadata import stored, stored_strings
 from q8codec.files.gguf.schema import LITTLE, ValueType
 from q8codec.storage import json_files
-from support import ROOT
+from support import ROOT, symlink
 from tokenizer_folders import (
     BYTE,
     CONTROL,
@@ -519,7 +519,7 @@ def test_missing_and_unfinished_files(kind, name, tmp_path):
 
 
 def test_a_broken_link_to_a_template_is_not_passed_over(tmp_path):
-    (tiny("byte-level", tmp_path) / "chat_template.jinja").symlink_to("gone")
+    symlink("gone", tiny("byte-level", tmp_path) / "chat_template.jinja")
     with pytest.raises(FileError, match="chat_template"):
         metadata_of(tmp_path)
 

@@ -14,7 +14,7 @@ from q8codec.storage.locating import locate
 from q8codec.storage.shards import shard_path
 from q8codec.storage.weights import choose_tagged
 from q8codec.transforms.weights import open_weights
-from support import MODELS, normal
+from support import MODELS, normal, symlink
 
 X = normal(2, 32)
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -292,9 +292,9 @@ def test_a_call_for_gguf_chooses_among_gguf(tmp_path):
 
 
 def test_a_link_to_a_shard_is_the_whole_model(tmp_path):
-    (tmp_path / "link").symlink_to(fill(tmp_path / "real", *TWO) / TWO[1])
+    symlink(fill(tmp_path / "real", *TWO) / TWO[1], tmp_path / "link")
     assert files_read(tmp_path / "link") == TWO
-    (tmp_path / "m.gguf").symlink_to(MODELS / "split-00002-of-00003.gguf")
+    symlink(MODELS / "split-00002-of-00003.gguf", tmp_path / "m.gguf")
     assert files_read(tmp_path / "m.gguf") == files_read(MODELS / "split-00001-of-00003.gguf")
 
 
@@ -331,7 +331,7 @@ def test_a_repository_name_without_its_scheme_gets_a_hint(tmp_path, monkeypatch)
 
 
 def test_the_folder_of_a_local_source(tmp_path):
-    (tmp_path / "link").symlink_to(fill(tmp_path / "blobs", "m.gguf") / "m.gguf")
+    symlink(fill(tmp_path / "blobs", "m.gguf") / "m.gguf", tmp_path / "link")
     assert locate(tmp_path).folder.path == tmp_path
     assert locate(tmp_path / "link").folder.path == tmp_path
     with pytest.raises(FileError, match="No such file"):
@@ -386,6 +386,6 @@ def test_numbers_in_a_name_need_not_be_a_shards(tmp_path):
 
 
 def test_a_link_to_a_link_to_a_shard_is_the_whole_model(tmp_path):
-    (tmp_path / "inner").symlink_to(fill(tmp_path / "shards", *TWO) / TWO[0])
-    (tmp_path / "outer").symlink_to("inner")
+    symlink(fill(tmp_path / "shards", *TWO) / TWO[0], tmp_path / "inner")
+    symlink("inner", tmp_path / "outer")
     assert files_read(tmp_path / "outer") == TWO

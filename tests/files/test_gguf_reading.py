@@ -3,6 +3,7 @@ import itertools
 import os
 import shutil
 import struct
+import sys
 from pathlib import Path
 
 import gguf
@@ -234,7 +235,7 @@ def test_refusals(tmp_path, contents, words):
         open_gguf(raw_gguf(tmp_path / "m", **contents))
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="looks in /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="looks in /proc")
 def test_closing_leaves_no_handle_and_arrays_stay_valid(tmp_path):
     def held():
         links = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]

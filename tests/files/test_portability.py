@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import sys
 
 import numpy as np
 import pytest
@@ -37,7 +38,7 @@ def system(request, monkeypatch, tmp_path):
         monkeypatch.delattr(os, name, raising=False)
     if request.param == "no hard links":
         monkeypatch.setattr(os, "link", refuse(errno.EPERM))
-    if request.param == "Windows" and os.path.isdir("/proc/self/fd"):
+    if request.param == "Windows" and sys.platform == "linux":
         as_windows(monkeypatch)
 
 

@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 
 from q8codec import DataError, quantize_model
 from q8codec.transforms.weights import open_weights
-from support import TINY, normal
+from support import TINY, normal, symlink
 
 FP8 = ml_dtypes.float8_e4m3fn
 
@@ -129,7 +129,7 @@ def test_float_weights_pass(tmp_path, layer, config):
 
 def test_a_config_says_nothing_of_a_gguf_beside_it(tmp_path):
     checkpoint(tmp_path, {}, quantization(quant_method="awq"))
-    (tmp_path / "m.gguf").symlink_to(TINY)
+    symlink(TINY, tmp_path / "m.gguf")
     assert quantize_model(tmp_path / "m.gguf", tmp_path / "out.gguf").outputs
 
 

@@ -18,7 +18,7 @@ from q8codec import DamagedFileError, DataError, FileError, dequantize_model, op
 from q8codec.files import fortran, tensor
 from q8codec.files.opening import open_model
 from q8codec.files.values import values_of
-from support import TINY, entry, normal, raw_safetensors
+from support import TINY, entry, normal, raw_safetensors, symlink
 
 X = normal(2, 64)
 
@@ -87,7 +87,7 @@ def test_a_folder_of_linked_shards(tmp_path, encoding):
     folder.mkdir()
     for name in "ab":
         save_file({name: X}, tmp_path / f"blob-{name}")
-        (folder / f"{name}.safetensors").symlink_to(f"../blob-{name}")
+        symlink(f"../blob-{name}", folder / f"{name}.safetensors")
     write_index(folder, {"a": "a.safetensors", "b": "b.safetensors"}, encoding)
     assert_holds(folder, {"a": X, "b": X})
 

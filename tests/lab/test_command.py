@@ -8,7 +8,7 @@ import pytest
 from q8codec import check, decode, encode, write_gguf
 from q8codec.files.types import block_type
 from q8codec.lab import compare, render_page
-from support import TINY, entry, f32, normal, raw_gguf, raw_safetensors
+from support import TINY, entry, f32, normal, raw_gguf, raw_safetensors, symlink
 
 
 def test_a_tensors_table(q8):
@@ -128,7 +128,7 @@ def test_fp8_weights_are_studied_with_their_scales(q8):
 
 def test_a_page_replaces_no_file_unasked_and_no_link(q8):
     Path("old.html").write_text("old")
-    Path("link.html").symlink_to("old.html")
+    symlink("old.html", Path("link.html"))
     assert "exists" in q8("lab", "-o", "old.html").err
     assert "symbolic link" in q8("lab", "-o", "link.html", "--force").err
     assert Path("old.html").read_text() == "old"

@@ -110,6 +110,7 @@ def replace_keeping_the_time(path):
 @pytest.mark.parametrize("change", [rewrite_in_place, replace_keeping_the_time, os.unlink])
 def test_a_file_that_changed_is_an_error_when_the_copy_reads(model, tmp_path, change):
     data = pickle.dumps(model.tensors[NAME])
+    model.close()
     change(tmp_path / "m.gguf")
     tensor = pickle.loads(data)
     for read in (tensor.decode, lambda: tensor.raw, lambda: tensor[0]):

@@ -77,8 +77,9 @@ def test_an_output_with_a_piece_missing_gets_no_name(out, monkeypatch, chosen):
 
 
 def test_short_writes_are_completed(out, monkeypatch):
-    write = os.pwrite
-    monkeypatch.setattr(os, "pwrite", lambda file, data, at: write(file, data[:1000], at))
+    name = "pwrite" if hasattr(os, "pwrite") else "write"
+    write = getattr(os, name)
+    monkeypatch.setattr(os, name, lambda file, data, *at: write(file, data[:1000], *at))
     quantize_model(TINY, out, force=True)
     assert out.read_bytes() == TINY_Q8.read_bytes()
 

@@ -8,7 +8,7 @@ from distributed import Client, LocalCluster
 import zarr
 from q8codec import DataError, encode
 from q8codec.zarr import Q8Codec
-from support import normal
+from support import DASK_CLUSTER, normal
 from zarr_support import create, through_q8_0
 
 OPTIONS = [
@@ -84,6 +84,7 @@ def test_an_arrays_codec_equals_a_new_one(options):
 @pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
 )
+@DASK_CLUSTER
 def test_dask_with_two_worker_processes(tmp_path):
     x = normal(1000, 100)
     array = create(tmp_path, x.shape, (128, 100))

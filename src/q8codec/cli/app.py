@@ -3,6 +3,7 @@
 Commands import the library when they run, so that each pays only for what it uses.
 """
 
+import errno
 import io
 import os
 import sys
@@ -61,6 +62,12 @@ def _report(error: Exception, arguments: Sequence[str]) -> None:
             show_json({"ok": False, "error": message, "error_type": type(error).__name__})
 
 
+def _is_closed_pipe(error: Exception) -> bool:
+    """Windows calls it an invalid argument. A file's errors come as FileError, not as OSError."""
+    on_windows = os.name == "nt" and type(error) is OSError and error.errno == errno.EINVAL
+    return on_windows or isinstance(error, BrokenPipeError)
+
+
 def run(arguments: Sequence[str]) -> int:
     # Not through click's main(), which would turn Ctrl-C and a closed pipe into status 1.
     try:
@@ -68,9 +75,9 @@ def run(arguments: Sequence[str]) -> int:
             q8.invoke(context)
     except click.exceptions.Exit as done:
         return done.exit_code
-    except BrokenPipeError:
-        raise
     except (click.ClickException, Q8Error, OSError, MemoryError) as error:
+        if _is_closed_pipe(error):
+            raise BrokenPipeError from None
         _report(error, arguments)
         return COULD_NOT_RUN
     return 0

@@ -16,6 +16,7 @@ from q8codec.storage.stores import InputFile, PathLike, file_error
 _OPEN_FILES = "/proc/self/fd"
 _WRITE_BACK_BYTES = 8 << 20
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_SHARING_VIOLATION = 32  # Windows' error for a file that is in use
 
 
 def _exists(path: Path) -> FileError:
@@ -51,6 +52,21 @@ def require_replaceable(path: Path, inputs: Iterable[InputFile], force: bool) ->
         raise FileError(f"cannot write {path}: it is a folder, pipe or device, not a file")
     if not force:
         raise _exists(path)
+    _require_closed(path)
+
+
+def _require_closed(path: Path) -> None:
+    """Windows replaces no file that is in use. Renaming it to its own name shows whether it is."""
+    if os.name != "nt":
+        return
+    try:
+        os.rename(path, path)
+    except OSError as error:
+        if getattr(error, "winerror", None) == _SHARING_VIOLATION:
+            raise FileError(
+                f"cannot replace {path}: a program has it open or mapped, and Windows replaces"
+                " no such file; close it there, or choose another name"
+            ) from None
 
 
 def _copy_access(descriptor: int, old: os.stat_result) -> None:
@@ -144,6 +160,7 @@ class Output:
         try:
             yield
         except OSError as error:
+            _require_closed(self.path)  # a program may have opened it during the work
             raise file_error("write", self.path, error) from None
 
     def take_name(self) -> None:

@@ -19,6 +19,8 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def file_error(action: str, path: PathLike, error: Exception) -> FileError:
+    if isinstance(error, FileNotFoundError):  # Windows words it by the call that failed
+        return FileError(f"cannot {action} {path}: No such file or directory")
     return FileError(f"cannot {action} {path}: {getattr(error, 'strerror', None) or error}")
 
 
