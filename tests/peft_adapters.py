@@ -37,7 +37,8 @@ def with_attention(**settings):
 
 CASES = {
     **{name: plain(name) for name in ("llama", "qwen3", "phi3", "gpt2", "bert", "qwen3.5-yarn")},
-    "gemma3-vision": plain("gemma3-vision"),
+    **{name: plain(name) for name in ("gemma3-vision", "gemma3-embedding", "qwen3-reranker")},
+    "classifier": Case("xlm-roberta-reranker", LINEAR | {"task_type": "SEQ_CLS"}),
     "gemma4": Case("gemma4", {"target_modules": r".*language_model.*(_proj|_gate|_projection)"}),
     "patterns": plain(
         "llama",
@@ -90,6 +91,7 @@ CASES = {
 
 
 def save_base(name, folder):
+    """With fewer layers than the families' own tests need."""
     case = MODELS[name]
     settings = json.loads(json.dumps(case.settings))
     sizes = settings.get("text_config", settings)

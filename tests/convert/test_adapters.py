@@ -146,6 +146,23 @@ def test_an_adapter_in_its_bases_folder_is_merged(folder):
     assert "left out" not in convert(folder)[1]
 
 
+def test_a_layer_that_is_targeted_and_has_no_factors_is_told_of(adapter):
+    assert "no factors for 'model.layers.0.mlp.down_proj' and 1 more" in convert(adapter)[1]
+    configure(adapter, {"target_modules": [QUERY, DOWN]}, "adapter_config.json")
+    assert "incomplete" not in convert(adapter)[1]
+
+
+def test_dense_layers_beside_an_adapter_are_merged_or_refused(tmp_path):
+    base = small_model("gemma3-embedding", tmp_path)
+    adapter = write_adapter(tmp_path / "tuned", base, factors("layers.0.mlp.up_proj", rows=96))
+    shutil.copytree(base / "2_Dense", adapter / "2_Dense")
+    convert(adapter, as_adapter=True)[0].unlink()
+    with editing_weights(adapter / "2_Dense") as weights:
+        trained = weights["linear.weight"] = normal(*weights["linear.weight"].shape)
+    assert "the dense layers that were trained" in refusal(adapter, as_adapter=True)
+    np.testing.assert_array_equal(values(adapter)["dense_2.weight"], trained)
+
+
 def test_weights_beside_an_adapter_that_names_another_base_are_not_merged_twice(folder):
     with editing_weights(folder) as weights:
         weights[f"{DOWN}.weight"] = merged_down()
@@ -308,6 +325,7 @@ def test_experts_apart_and_in_stacks_of_either_age_give_the_same_file(tmp_path, 
     ("settings", "words"),
     [
         ({"peft_type": "IA3"}, "only PEFT's LORA"),
+        ({"task_type": "SEQ_CLS"}, "its base is no classifier"),
         ({"task_type": "TOKEN_CLS"}, "no model for that task"),
         ({"init_lora_weights": "pissa_niter_4"}, "changes the base before training"),
         ({"layer_replication": [[0, 2], [0, 2]]}, "does not apply that"),

@@ -17,6 +17,8 @@ from q8codec.convert.adapters import settings
 from seeded_models import relative_error
 
 pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore")]
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+WITH_HEADS = ("gemma3-embedding", "qwen3-reranker", "classifier")  # so no output for each token
 TOKENS = [3, 4, 5, 7, 9, 300, *np.random.default_rng(0).integers(3, 290, 10).tolist()]
 
 
@@ -35,9 +37,16 @@ def saved(tmp_path_factory):
         model.save_pretrained(folder / "adapter", save_embedding_layers=case.saves_embeddings)
         with torch.no_grad():
             output = model(input_ids=torch.tensor([TOKENS]))[0][0].numpy()
-        shutil.copytree(base, folder / "merged", ignore=shutil.ignore_patterns("model*"))
+        shutil.copytree(
+            base, folder / "merged", ignore=shutil.ignore_patterns("model-*", "*.index.json")
+        )
         model.merge_and_unload().save_pretrained(folder / "merged")
-        q8codec.convert_model(folder / "adapter", folder / "ours.gguf", dtype="f32", draft=False)
+        if name == "qwen3-reranker":  # its name is all that marks it, and saving drops that
+            MODELS[name].edit(folder / "merged")
+        ours = q8codec.convert_model(
+            folder / "adapter", folder / "ours.gguf", dtype="f32", draft=False
+        )
+        assert "incomplete" not in "".join(ours.notes)
         return folder, base, output
 
     return save
@@ -45,8 +54,9 @@ def saved(tmp_path_factory):
 
 def run(name, path, build="newer", **options):
     with llama_runtime.Model(path, build=build, **options) as model:
-        is_encoder = MODELS[CASES[name].model].pooling
-        return model.embeddings(TOKENS, pooled=False) if is_encoder else model.logits(TOKENS)
+        if pooling := MODELS[CASES[name].model].pooling:
+            return model.embeddings(TOKENS, pooled=pooling == "rank")
+        return model.logits(TOKENS)
 
 
 def test_every_setting_of_pefts_is_accounted_for():
@@ -69,7 +79,7 @@ def test_the_weights_are_those_of_merge_and_unload(saved, name):
 
 
 @pytest.mark.llama
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name not in WITH_HEADS])
 def test_llama_cpp_runs_the_model_that_was_trained(saved, name):
     folder, _, output = saved(name)
     assert relative_error(run(name, folder / "ours.gguf"), output) < 3e-3
@@ -99,6 +109,25 @@ def test_what_the_small_file_cannot_hold_is_refused(saved, name):
     folder, *_ = saved(name)
     with pytest.raises(q8codec.DataError, match="adapter files cannot hold"):
         q8codec.convert_model(folder / "adapter", folder / "lora.gguf", as_adapter=True)
+
+
+@pytest.mark.llama
+@pytest.mark.download
+def test_an_adapter_from_sentence_transformers_gives_its_embeddings(tmp_path):
+    import peft
+    import torch
+    from sentence_transformers import SentenceTransformer
+
+    text, model = "A small boat crossed the bay.", SentenceTransformer(EMBEDDER, device="cpu")
+    before = model.encode(text)
+    torch.manual_seed(0)
+    model.add_adapter(peft.LoraConfig(task_type="FEATURE_EXTRACTION", init_lora_weights=False))
+    model.eval().save_pretrained(str(tmp_path / "tuned"), create_model_card=False)
+    q8codec.convert_model(tmp_path / "tuned", tmp_path / "tuned.gguf")
+    with llama_runtime.Model(tmp_path / "tuned.gguf") as running:
+        found = running.embeddings(running.tokenize(text))
+    found /= np.linalg.norm(found)
+    assert found @ model.encode(text) > 0.999 > 0.99 > found @ before
 
 
 @pytest.mark.llama

@@ -9,6 +9,7 @@ import numpy as np
 from q8codec.codec.arrays import Shape
 from q8codec.convert.adapters.changes import Change
 from q8codec.convert.adapters.folder import GIVE_BASE, AdaptedFolder, unusable_base
+from q8codec.convert.adapters.settings import MERGE_WITH_PEFT
 from q8codec.convert.config import Config
 from q8codec.convert.description import Description
 from q8codec.convert.family import Family
@@ -24,7 +25,6 @@ from q8codec.storage.json_files import read_json
 from q8codec.storage.weights import ADAPTER_CONFIG, CONFIG, choose_base, has_adapter, is_usual_name
 from q8codec.transforms.weights import open_weights
 
-_NOT_ITS_TO_SAY = ("vocab_size", "pooling_type")  # the tensors and other files decide these
 _OTHER_BASE = f"if it was trained on another model, name that one {GIVE_BASE}"
 
 
@@ -46,13 +46,17 @@ def _network(family: Family, config: Config) -> dict[str, Any]:
 
 
 def require_same_network(folder: AdaptedFolder, described: Description) -> None:
-    """Some trainers save a config.json too, which may tell of a longer rope that they set."""
+    """That the adapter was trained on the network that its base's config describes."""
+    _, family, config, head = described
+    if folder.settings.get("task_type") == "SEQ_CLS" and not head.is_classifier:
+        folder.settings.refuse("task_type", f"its base is no classifier; {MERGE_WITH_PEFT}")
+    # Some trainers save a config.json too, which may tell of a longer rope that they set.
     if not folder.own.expects(CONFIG):
         return
-    _, family, config, _ = described
+    decided_elsewhere = head.settings(family, config) | {"vocab_size": config.get("vocab_size")}
     with naming(folder.own.place()):
         saved = family.settings(Config(read_json(folder.own.open(CONFIG))))
-        trained = _network(family, saved.changed({key: config.get(key) for key in _NOT_ITS_TO_SAY}))
+        trained = _network(family, saved.changed(decided_elsewhere))
     bases = _network(family, config)
     if differing := sorted(key for key in {*bases, *trained} if bases.get(key) != trained.get(key)):
         raise DataError(

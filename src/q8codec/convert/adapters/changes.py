@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -12,8 +12,9 @@ from q8codec.convert.family import Family
 from q8codec.convert.steps import transpose
 from q8codec.convert.tensors import table_name
 from q8codec.errors import DataError
-from q8codec.files.source import Source
+from q8codec.files.source import Source, left_out_notes
 from q8codec.files.tensor import StoredTensor
+from q8codec.phrases import some_of
 from q8codec.transforms import derived
 from q8codec.transforms.low_rank import Factors, Update
 
@@ -23,6 +24,7 @@ _PART = re.compile(
     r"(?P<module>.+)\.(?P<part>lora_[AB]\.weight|lora_B\.bias|lora_embedding_[AB]"
     r"|lora_magnitude_vector|token_adapter\.trainable_tokens_delta)"
 )
+_IN_LAYER = re.compile(r"(.*?)\.\d+\.(.*)")
 _TOKENS = "token_adapter.trainable_tokens_delta"
 # PEFT wraps a module in another. Under these names is the base's own, and under the last a copy.
 _ORIGINAL = re.compile(r"\.(token_adapter|base_layer|original_module)(?=\.|$)")
@@ -58,11 +60,9 @@ class Change:
 
 @dataclass
 class Changes:
-    """`factors` is what the updates hold their arrays in."""
-
     by_name: dict[str, Change] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)  # a tensor, and what it belongs to
-    factors: Factors = field(default_factory=Factors)
+    notes: list[str] = field(default_factory=list)
+    factors: Factors = field(default_factory=Factors)  # where the updates hold their arrays
 
 
 def _refuse(tensor: StoredTensor, reason: str) -> NoReturn:
@@ -181,25 +181,50 @@ class _Reader:
             _refuse(tensor, "has no use under the settings in adapter_config.json")
 
 
-def _wanted(adapter: Source, family: Family, changes: Changes) -> Iterator[StoredTensor]:
+def _left_out(adapter: Source, family: Family) -> dict[str, str]:
     """What belongs to a part that is left out of the model, such as its vision, goes with it."""
-    for tensor in adapter.tensors.values():
-        name = table_name(family, tensor.name.removeprefix(_PREFIX))
-        parts = [what for what, pattern in family.left_out.items() if re.search(pattern, name)]
-        if parts:
-            changes.left_out[tensor.name] = f"the adapter's changes to {parts[0]}"
-        elif not tensor.type.form:
-            _refuse(tensor, f"is {tensor.type}, not F32, F16 or BF16")
-        elif not (tensor.shape and tensor.size):
-            _refuse(tensor, "is empty, as when training on several GPUs saved only one's share")
-        else:
-            yield tensor
+    return {
+        name: f"the adapter's changes to {what}"
+        for what, pattern in family.left_out.items()
+        for name in adapter.tensors
+        if re.search(pattern, table_name(family, name.removeprefix(_PREFIX)))
+    }
 
 
-def read_changes(adapter: Source, settings: Settings, family: Family) -> Changes:
+def _require_values(tensor: StoredTensor) -> None:
+    if not tensor.type.form:
+        _refuse(tensor, f"is {tensor.type}, not F32, F16 or BF16")
+    if not (tensor.shape and tensor.size):
+        _refuse(tensor, "is empty, as when training on several GPUs saved only one's share")
+
+
+def _on_missing_factors(
+    modules: Collection[str], settings: Settings, family: Family, config: Config
+) -> Iterator[str]:
+    """PEFT too only warns of a module that has factors in some layers, and should in others."""
+    kinds = {(found[1], found[2]) for found in map(_IN_LAYER.fullmatch, modules) if found}
+    missing = []
+    for number, layer in enumerate(family.layers(config)):
+        prefix = family.layer_prefix.format(number)
+        rows = (row for row in family.layer_weights if row.when(layer) and row.required(layer))
+        weights = {prefix + row.source for row in rows}
+        for name in (f"{before}.{number}.{after}" for before, after in sorted(kinds)):
+            is_in_model = name not in modules and table_name(family, f"{name}.weight") in weights
+            if is_in_model and settings.targets(name):
+                missing.append(name)
+    if missing:
+        yield (
+            f"the adapter may be incomplete: it has no factors for {some_of(missing)}, which its"
+            " config targets, so those weights stay as they are in the base"
+        )
+
+
+def read_changes(adapter: Source, settings: Settings, family: Family, config: Config) -> Changes:
     """No values are read."""
     reader, modules = _Reader(settings, family), defaultdict[str, dict[str, StoredTensor]](dict)
-    for tensor in _wanted(adapter, family, reader.changes):
+    left_out = _left_out(adapter, family)
+    for tensor in (each for each in adapter.tensors.values() if each.name not in left_out):
+        _require_values(tensor)
         name = tensor.name.removeprefix(_PREFIX)
         if added := _PART.fullmatch(name):
             modules[added["module"]][added["part"]] = tensor
@@ -207,6 +232,8 @@ def read_changes(adapter: Source, settings: Settings, family: Family) -> Changes
             reader.whole(name, tensor)
     for name, parts in modules.items():
         reader.module(_Module(name, parts))
+    reader.changes.notes += left_out_notes(left_out)
+    reader.changes.notes += _on_missing_factors(modules, settings, family, config)
     changes = reader.changes.by_name.values()
     if not changes:
         raise DataError(f"{adapter.place} changes no weight of the text model")

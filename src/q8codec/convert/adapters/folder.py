@@ -61,9 +61,10 @@ class LayeredFolder(Folder):
         return self._holder(name).place(name)
 
     def child(self, name: str) -> Folder:
+        """A sub-folder comes whole from one layer."""
         top = name.partition("/")[0]
-        holders = [layer for layer in self._layers if top in layer.listing.folders]
-        return LayeredFolder(*(layer.child(name) for layer in holders or self._layers[:1]))
+        holders = (layer for layer in self._layers if top in layer.listing.folders)
+        return next(holders, self._layers[0]).child(name) if name else self
 
     def has(self, name: str) -> bool:
         return self._holder(name).has(name)
@@ -112,12 +113,12 @@ class AdaptedFolder(LayeredFolder):
     def adapter(self) -> Source:
         return open_model(Location(self.own, ADAPTER, self.own.place()), Format.SAFETENSORS)
 
-    def changes(self, family: Family) -> Changes:
-        return read_changes(self.adapter, self.settings, family)
+    def changes(self, family: Family, config: Config) -> Changes:
+        return read_changes(self.adapter, self.settings, family, config)
 
     def resized(self, family: Family, config: Config) -> Config:
         """The base's settings, with the vocabulary that the adapter was trained with."""
-        size = vocabulary_size(self.changes(family), family, config.count("vocab_size"))
+        size = vocabulary_size(self.changes(family, config), family, config.count("vocab_size"))
         return config.changed({"vocab_size": size})
 
 

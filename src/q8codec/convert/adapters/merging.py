@@ -1,6 +1,6 @@
 """A base with an adapter's changes: the checkpoint that PEFT would save, but only as it is read."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from q8codec.convert.adapters.base import (
@@ -18,7 +18,7 @@ from q8codec.convert.description import Description, describe_model
 from q8codec.convert.tensors import tables
 from q8codec.errors import DataError
 from q8codec.files.opening import closing_on_error
-from q8codec.files.source import Source, Tensors, left_out_notes
+from q8codec.files.source import Source, Tensors
 from q8codec.files.tensor import StoredTensor
 from q8codec.storage.locating import Location
 from q8codec.transforms import derived, low_rank
@@ -99,13 +99,13 @@ def _untie(
 
 
 def _require_saved_modules(
-    described: Description,
-    settings: Settings,
-    names: Collection[str],
-    changes: Mapping[str, Change],
+    described: Description, settings: Settings, changes: Mapping[str, Change], weights: Set[str]
 ) -> None:
     for rows, config in tables(described.family, described.config):
-        for name in (row.source for row in rows if row.source in names and row.when(config)):
+        used = [
+            row for row in rows if row.when(config) and (row.required(config) or row.source == HEAD)
+        ]
+        for name in (row.source for row in used if row.source in weights):
             if settings.saves(name.rpartition(".")[0]) and changes.get(name, Change()) == Change():
                 settings.refuse("modules_to_save", f"the adapter has no tensor for {name!r}")
 
@@ -114,12 +114,12 @@ def _merged(folder: AdaptedFolder, described: Description) -> Source:
     """The tensors keep the base's names, and are F32 wherever they are computed."""
     location, family, config, _ = described
     require_same_network(folder, described)
-    found, base = folder.changes(family), open_base(folder)
+    found, base = folder.changes(family, config), open_base(folder)
     weights, changes = by_table_name(base, family), dict(found.by_name)
     embedding = family.weights[0].source
     twin = _untie(embedding, weights, changes, folder.settings) if is_tied(family, config) else None
     match_experts(weights, changes)
-    _require_saved_modules(described, folder.settings, weights, changes)
+    _require_saved_modules(described, folder.settings, changes, weights.keys())
 
     by_token = [row.source for row in family.weights if row.shape[0] == "vocab_size"]
     changes = {name: Change() for name in by_token if name in weights} | changes
@@ -130,7 +130,7 @@ def _merged(folder: AdaptedFolder, described: Description) -> Source:
         elif change != Change():
             raise no_such_weight(change)
 
-    notes = [f"merged the adapter into its base, {base.place}", *left_out_notes(found.left_out)]
+    notes = [f"merged the adapter into its base, {base.place}", *found.notes]
     if twin:
         is_alike = changes[embedding] == changes[HEAD]  # which spares reading them
         if is_alike or have_same_values(weights[embedding], weights[HEAD]):

@@ -5,7 +5,6 @@ That format has a pair of factors for each matrix, one alpha for them all, and n
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,15 +22,16 @@ from q8codec.convert.adapters.folder import AdaptedFolder, no_adapter
 from q8codec.convert.card import read_card
 from q8codec.convert.config import Config
 from q8codec.convert.description import Description, describe_model
-from q8codec.convert.family import Weight
+from q8codec.convert.family import Family, Weight
 from q8codec.convert.metadata import hyperparameters
+from q8codec.convert.search.modules import with_dense_layers
 from q8codec.convert.steps import transpose
 from q8codec.convert.tensors import EXPERT, tables
 from q8codec.errors import DataError
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY
 from q8codec.files.gguf.writer import stored_entries
 from q8codec.files.opening import closing_on_error
-from q8codec.files.source import Source, Tensors, left_out_notes
+from q8codec.files.source import Source, Tensors
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import F32
 from q8codec.phrases import some_of
@@ -72,31 +72,41 @@ def _require_bases_keys(folder: AdaptedFolder, described: Description) -> None:
         _refuse(f"keys of their own, and this adapter changes {some_of(keys, 3, str)}")
 
 
-def _require_only_updates(
-    folder: AdaptedFolder, described: Description, changes: Mapping[str, Change]
-) -> None:
-    for change in changes.values():
-        if change.norms:
-            _refuse("DoRA's magnitudes")
-        if other := change.added_bias or change.token_rows or change.copy:
-            kind = "a module that was trained whole" if other is change.copy else "biases or rows"
-            _refuse(f"{kind}, such as {replace(change, update=None).place}")
+def _require_bases_dense_layers(folder: AdaptedFolder, described: Description) -> None:
+    """Sentence Transformers trains them along with an adapter, and saves them beside it."""
+    own, bases = (
+        with_dense_layers(Source(each, each.place()), described.head.modules, each).tensors
+        for each in (folder, folder.base.folder)
+    )
+    if own.keys() != bases.keys() or not all(have_same_values(own[n], bases[n]) for n in own):
+        _refuse("the dense layers that were trained with this one")
+
+
+def _require_only_updates(folder: AdaptedFolder, family: Family, changes: Changes) -> None:
+    for name, change in changes.by_name.items():
+        for what, present in [
+            ("DoRA's magnitudes", change.norms),
+            ("a bias", change.added_bias),
+            ("trainable tokens", change.token_rows),
+            ("a module that was trained whole", change.copy),
+        ]:
+            if present:
+                _refuse(f"{what}, as this one has for {name!r}")
     # PEFT saves an embedding that it adapts, changed or not. Only this reads the base's weights.
-    if originals := {name: c.original for name, c in changes.items() if c.original}:
-        family = described.family
+    if originals := {name: c.original for name, c in changes.by_name.items() if c.original}:
         base = by_table_name(open_base(folder), family)
+        if embedding := base.get(family.weights[0].source):
+            base.setdefault(HEAD, embedding)
         for name, original in originals.items():
-            own = base.get(name) or (base.get(family.weights[0].source) if name == HEAD else None)
-            if not (own and have_same_values(original, own)):
-                _refuse(
-                    f"a tensor that replaces the base's, as the adapter's {original.place} does"
-                )
+            if not (name in base and have_same_values(original, base[name])):
+                _refuse(f"a tensor that replaces the base's, as {original.place} does")
 
 
 def _stacked(updates: Sequence[Update | None], shape: tuple[int, ...]) -> Update:
     """An expert with a lower rank, or with no factors, is filled up with zeros."""
     present = list(filter(None, updates))
-    rank, scale = max(update.rank for update in present), present[0].scale
+    rank = max(update.rank for update in present)
+    scale = max(update.scale for update in present) or 1
 
     def padded(factor: StoredTensor | None, shape: tuple[int, int], times: float) -> StoredTensor:
         def fill(rows: Array, first: int) -> None:
@@ -191,12 +201,13 @@ def open_separate(location: Location) -> Source:
             raise no_adapter("--as-adapter (in Python, as_adapter=)", location)
         described = describe_model(location)
         require_same_network(folder, described)
-        changes = folder.changes(described.family)
+        changes = folder.changes(described.family, described.config)
         _require_bases_keys(folder, described)
+        _require_bases_dense_layers(folder, described)
         alpha, tensors = folder.settings.number("lora_alpha", least=0), Tensors()
         for name, update in _updates(described, changes):
             tensors |= _pair(name, update, alpha, changes.factors)
-        _require_only_updates(folder, described, changes.by_name)
+        _require_only_updates(folder, described.family, changes)
         if not tensors:
             raise DataError(f"{location.place} changes no weight of its base")
         card = read_card(folder)
@@ -213,6 +224,6 @@ def open_separate(location: Location) -> Source:
         place=location.place,
         metadata=keys,
         tensors=tensors,
-        notes=[note, *left_out_notes(changes.left_out), *card.notes],
+        notes=[note, *changes.notes, *card.notes],
         is_converted=True,
     )

@@ -24,7 +24,7 @@ WITHOUT_EFFECT = (
     "eva_config", "corda_config", "astra_config", "lora_ga_config", "loftq_config",
     "qalora_group_size", "megatron_core",
 )  # fmt: skip
-_MERGE_WITH_PEFT = "merge it with PEFT's merge_and_unload(), and convert the result"
+MERGE_WITH_PEFT = "merge it with PEFT's merge_and_unload(), and convert the result"
 REFUSED = {
     "alora_invocation_tokens": "such an adapter acts only after those tokens, so none can merge it",
     "arrow_config": "such an adapter chooses among others for each token, so none can merge it",
@@ -33,7 +33,7 @@ REFUSED = {
             "layer_replication", "use_qalora", "use_bdlora", "kasa_config", "velora_config",
             "monteclora_config", "megatron_config",
         ),
-        f"q8codec does not apply that; {_MERGE_WITH_PEFT}",
+        f"q8codec does not apply that; {MERGE_WITH_PEFT}",
     ),
 }  # fmt: skip
 _TASKS = (None, "CAUSAL_LM", "FEATURE_EXTRACTION", "SEQ_CLS")
@@ -53,7 +53,7 @@ class Settings(Config):
     def __init__(self, values: Mapping[str, Any], place: str) -> None:
         super().__init__(values, _DEFAULTS, place)
         if self.get("peft_type") != "LORA":
-            advice = f"; {_MERGE_WITH_PEFT}" if self.get("peft_type") else ""
+            advice = f"; {MERGE_WITH_PEFT}" if self.get("peft_type") else ""
             self.refuse("peft_type", f"q8codec merges only PEFT's LORA adapters{advice}")
         if self.get("task_type") not in _TASKS:
             self.refuse("task_type", "llama.cpp runs no model for that task")
@@ -61,11 +61,11 @@ class Settings(Config):
             self.refuse(
                 "init_lora_weights",
                 "that changes the base before training; save it as a plain LoRA, with PEFT's"
-                f" path_initial_model_for_weight_conversion, or {_MERGE_WITH_PEFT}",
+                f" path_initial_model_for_weight_conversion, or {MERGE_WITH_PEFT}",
             )
         for key, value in values.items():
             if key not in APPLIED and key not in WITHOUT_EFFECT and value not in (None, False, []):
-                self.refuse(key, REFUSED.get(key, f"q8codec does not know it; {_MERGE_WITH_PEFT}"))
+                self.refuse(key, REFUSED.get(key, f"q8codec does not know it; {MERGE_WITH_PEFT}"))
         self._patterns = {
             key: {self._compiled(key, rf"(.*\.)?({end})"): end for end in self.section(key)}
             for key in ("rank_pattern", "alpha_pattern")
@@ -94,10 +94,8 @@ class Settings(Config):
         return config.count(key)
 
     def scale(self, module: str) -> float:
-        (config, key), rank = (
-            self._for_module(module, "lora_alpha", "alpha_pattern"),
-            self.rank(module),
-        )
+        config, key = self._for_module(module, "lora_alpha", "alpha_pattern")
+        rank = self.rank(module)
         return config.number(key, least=0) / (math.sqrt(rank) if self.flag("use_rslora") else rank)
 
     def _lists(self, key: str, module: str) -> bool:
