@@ -1,5 +1,7 @@
 """Embedders and rerankers: what is refused, what is written, and what the caller is told."""
 
+import json
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -70,7 +72,6 @@ def refusal(folder, error=DataError):
         ("bert", "sentence_roberta_config.json", {"new": 1}, '"new"'),
         ("bert", MODEL, {"new": 1}, '"new"'),
         ("bert", MODEL, {"model_type": "SparseEncoder"}, "SparseEncoder"),
-        ("bert", MODEL, {"prompts": {"query": 3}}, "each must be a text"),
         ("bert", POOLING, {"new": 1}, '"new"'),
         ("bert", POOLING, {"include_prompt": False}, "include_prompt is false"),
         ("roberta", POOLING, {"include_prompt": False}, "include_prompt is false"),
@@ -113,6 +114,20 @@ def test_modules_that_llama_cpp_lacks(model):
     chain(folder, "Transformer", "Pooling")
     (folder / POOLING).unlink()
     assert "is missing" in refusal(folder, FileError)
+
+
+@pytest.mark.parametrize("prompt", [3, "\ud800"])
+def test_a_prompt_that_is_not_text(model, prompt):
+    folder = model(QWEN3)
+    (folder / MODEL).write_text(json.dumps({"prompts": {"a": prompt}, "default_prompt_name": "a"}))
+    assert "prompts is damaged" in refusal(folder, FileError)
+
+
+def test_a_bidirectional_language_model_is_no_embedder(model):
+    folder = model(GEMMA)
+    (folder / "modules.json").unlink()
+    add(folder, "config.json", {"architectures": ["Gemma3ForCausalLM"]})
+    assert "use_bidirectional_attention is true" in refusal(folder)
 
 
 def test_harmless_settings_need_no_word(model):
@@ -246,6 +261,7 @@ def test_logit_score_gives_the_answers_and_the_template_gives_the_prompt(model, 
         (PAIRS, TEXT, calls("logits", "causal_logits"), "needs a prompt"),
         ("{{ messages[0].content }}", TEXT, {}, "unchanged"),
         (PAIRS.replace("D: {{ m.content", "D: {{ m.content[:4000]"), TEXT, {}, "unchanged"),
+        (PAIRS + "\0", TEXT, {}, "NUL"),
         ("{{ raise_exception('no such role') }}", TEXT, {}, "no such role"),
         ("{{ messages.__class__.__mro__ }}", TEXT, {}, "unsafe"),
     ],

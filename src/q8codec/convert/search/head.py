@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from q8codec.convert.config import Config
 from q8codec.convert.families.bert import NO_SEGMENTS, is_classifier
+from q8codec.convert.families.common import class_name
 from q8codec.convert.families.search import EMBEDDING_GEMMA, QWEN3_RERANKER
 from q8codec.convert.family import Family
 from q8codec.convert.search import ranking
@@ -18,7 +19,7 @@ from q8codec.convert.search.modules import (
     require_task,
 )
 from q8codec.convert.search.settings import require
-from q8codec.convert.tokenizer.templates import KEY
+from q8codec.convert.tokenizer.templates import KEY, template_keys
 from q8codec.storage.folders import Folder
 
 # Settings with which no converter gives a file that llama.cpp runs as transformers does.
@@ -53,9 +54,10 @@ class Head(NamedTuple):
         if self.question:
             return QWEN3_RERANKER
         is_gemma = config.get("model_type") in EMBEDDING_GEMMA.model_types
-        return (
-            EMBEDDING_GEMMA if is_gemma and config.flag("use_bidirectional_attention") else family
-        )
+        embeds = self.pooling_type or class_name(config) in EMBEDDING_GEMMA.classes
+        if is_gemma and embeds and config.flag("use_bidirectional_attention"):
+            return EMBEDDING_GEMMA
+        return family
 
     def settings(self, family: Family, config: Config) -> dict[str, Any]:
         """Those that the tables read beside config.json's."""
@@ -76,7 +78,8 @@ class Head(NamedTuple):
         if not self.question:
             return dict(keys)
         names = dict.fromkeys([*keys.get(f"{KEY}s", ()), ranking.TEMPLATE])
-        return {**keys, ranking.TEMPLATE_KEY: self.question.prompt, f"{KEY}s": list(names)}
+        prompt = template_keys({ranking.TEMPLATE: self.question.prompt})
+        return {**keys, **prompt, f"{KEY}s": list(names)}
 
 
 def refuse_unrunnable(config: Config) -> None:

@@ -29,7 +29,7 @@ def _render(template: str, variables: Mapping[str, Any]) -> str:
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise DataError(f"the chat template fails on Sentence Transformers' messages: {cause:.200}")
-    return str(json.loads(done.stdout))
+    return done.stdout.decode()
 
 
 def pattern_of(

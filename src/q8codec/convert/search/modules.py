@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from q8codec.convert.config import Config, shown
 from q8codec.convert.search import settings
 from q8codec.convert.search.settings import checked, require
-from q8codec.convert.tokenizer.reading import read_large_json
+from q8codec.convert.tokenizer import reading
 from q8codec.errors import DataError, FileError
 from q8codec.files.source import Source, Tensors
 from q8codec.storage.folders import Folder
@@ -56,10 +56,9 @@ class Modules(NamedTuple):
     @property
     def prompts(self) -> dict[str, str]:
         """By name, without the empty ones."""
-        prompts = {name: text for name, text in self.model.section("prompts").items() if text}
-        if not all(isinstance(text, str) for text in prompts.values()):
-            self.model.refuse("prompts", "each must be a text")
-        return prompts
+        place = f"{MODEL_SETTINGS}'s prompts"
+        prompts = reading.checked(dict(self.model.section("prompts")), dict[str, str | None], place)
+        return {name: text for name, text in prompts.items() if text}
 
     @property
     def default_prompt(self) -> str | None:
@@ -96,7 +95,7 @@ def read_modules(folder: Folder) -> Modules:
     model = checked(read_optional_json(folder, MODEL_SETTINGS), settings.MODEL, MODEL_SETTINGS)
     if not folder.expects(LIST):
         return Modules([], text, model)
-    entries = read_large_json(folder.open(LIST), list[dict[str, Any]])
+    entries = reading.read_large_json(folder.open(LIST), list[dict[str, Any]])
     chain = [_read_module(folder, checked(e, settings.MODULE_ENTRY, LIST), text) for e in entries]
     chain = [module for module in chain if module.kind != "Dropout"]  # it acts only in training
     kinds = [module.kind for module in chain]

@@ -1,6 +1,6 @@
 """Renders a chat template as transformers does. A program of its own, so that it can be stopped.
 
-Its input is JSON: the template and its variables. It prints the text as JSON.
+Its input is JSON: the template and its variables. It prints the text in UTF-8.
 """
 
 import json
@@ -25,4 +25,4 @@ if __name__ == "__main__":
     text = sandbox.from_string(template).render(variables, raise_exception=_fail)
     if len(text) > _MOST_CHARACTERS:
         _fail(f"it prints over {_MOST_CHARACTERS:,} characters")
-    json.dump(text, sys.stdout)
+    sys.stdout.buffer.write(text.encode())

@@ -89,7 +89,10 @@ def _on_length(folder: Folder, head: Head, context: int) -> Iterator[str]:
 def _on_vectors(modules: Modules) -> Iterator[str]:
     if modules.model.get("truncate_dim") is not None:
         size = modules.model.count("truncate_dim")
-        yield f"keep only the first {size:,} values of each vector, as Sentence Transformers does"
+        yield (
+            f"keep only the first {size:,} values of each vector, as Sentence Transformers does,"
+            " and normalize it again before you take a product as a cosine"
+        )
     similarity = modules.model.get("similarity_fn_name")
     if similarity in _NEED_LENGTHS and not modules.of_kind("Normalize"):
         yield (
