@@ -180,7 +180,25 @@ def test_a_model_that_takes_messages(model):
 def test_verify_proves_the_file(model, tmp_path, name, dtype):
     folder = model(name)
     convert_model(folder, tmp_path / "out.gguf", dtype=dtype)
-    assert verify_model(tmp_path / "out.gguf", folder, require_exact=dtype == "q8_0").failures == []
+    assert verify_model(tmp_path / "out.gguf", folder, require_exact=True).failures == []
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        (CLASSIFIER, "tokenizer.ggml.add_sep_token", False),
+        (CLASSIFIER, "tokenizer.ggml.seperator_token_id", 5),
+        (CLASSIFIER, "tokenizer.ggml.add_eos_token", False),
+        (CLASSIFIER, "bert.classifier.output_labels", ["a", "b"]),
+        (QWEN3, RERANK, "{query} {document}"),
+        (QWEN3, "qwen3.pooling_type", 3),
+        (GEMMA, "gemma-embedding.attention.sliding_window", 4),
+    ],
+)
+def test_verify_fails_a_key_that_changes_the_scores(model, tmp_path, name, key, value):
+    folder = model(name)
+    convert_model(folder, tmp_path / "out.gguf", set={key: value})
+    assert not verify_model(tmp_path / "out.gguf", folder).ok
 
 
 def test_the_dense_layers_are_inputs_like_any_other(model, tmp_path):

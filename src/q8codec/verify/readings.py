@@ -202,7 +202,8 @@ def _only_in(architectures: str, value: object) -> Reading:
 # depends only on those above it, and on keys that have none.
 HYPERPARAMETER_DEFAULTS: Mapping[str, Reading] = {
     "vocab_size": lambda keys: length(keys, TOKENS),
-    "pooling_type": lambda _: 0,
+    # A classifier's file names no pooling, and llama-server --reranking gives it this one.
+    "pooling_type": lambda keys: _RANK if hyperparameter(keys, "classifier.output_labels") else 0,
     "expert_count": lambda _: 0,
     "expert_used_count": lambda _: 0,
     "nextn_predict_layers": lambda _: 0,
