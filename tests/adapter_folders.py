@@ -23,7 +23,7 @@ def usual_factors():
 
 
 def write_adapter(folder, base, tensors=None, **settings):
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     tensors = usual_factors() if tensors is None else tensors
     save_file({PREFIX + n: v for n, v in tensors.items()}, folder / "adapter_model.safetensors")
     config = {

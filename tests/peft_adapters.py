@@ -62,6 +62,13 @@ CASES = {
         "llama", with_attention(trainable_token_indices={"embed_tokens": [5], "lm_head": [9, 4]})
     ),
     "tied-tokens": Case("qwen3", with_attention(trainable_token_indices=[7, 3])),
+    "tied-tokens-apart": one_sided(
+        with_attention(trainable_token_indices={"embed_tokens": [5], "lm_head": [9, 4]})
+    ),
+    "tied-tokens-in-head": one_sided(with_attention(trainable_token_indices={"lm_head": [9]})),
+    "tied-tokens-and-factors": one_sided(
+        {"target_modules": ["lm_head"], "trainable_token_indices": [5]}
+    ),
     "tied-embedding": one_sided({"target_modules": ["embed_tokens"]}),
     "tied-head": one_sided({"target_modules": ["lm_head", "c_fc"]}, "gpt2"),
     "tied-both": one_sided({"target_modules": ENDS}),

@@ -13,6 +13,9 @@ from checkpoints import configure, editing_weights
 from family_goldens import small_model
 from gguf_contents import tensors_of
 from q8codec import Q8Error, convert_model, diff_models, quantize_model, verify_model
+from q8codec.convert.adapters.folder import stated_base
+from q8codec.convert.adapters.settings import Settings
+from q8codec.storage.locating import locate
 from support import TINY_LLAMA, normal
 from tokenizer_folders import editing, tiny
 
@@ -35,7 +38,7 @@ def convert(source, **options):
 
 def values(source, **options):
     path, _ = convert(source, dtype="f32", **options)
-    return {name: data for name, (_, data) in tensors_of(path).items()}
+    return {name: np.array(data) for name, (_, data) in tensors_of(path).items()}
 
 
 def keys(source, **options):
@@ -117,6 +120,11 @@ def test_base_replaces_the_one_that_the_adapter_names(adapter, tmp_path, q8):
         assert {tensor.name for tensor in diff_models(*pair, base=TINY_LLAMA).tensors} == changed
 
 
+def test_an_old_name_without_an_owner_is_a_repository(adapter):
+    settings = Settings({"peft_type": "LORA", "base_model_name_or_path": "gpt2-xl"}, "")
+    assert stated_base(locate(adapter).folder, settings) == "hf://openai-community/gpt2-xl"
+
+
 def test_base_and_as_adapter_are_only_for_an_adapter(folder):
     assert "--base (in Python, base=) is for an adapter" in refusal(folder, base=TINY_LLAMA)
     assert "as_adapter=) is for an adapter" in refusal(folder, as_adapter=True)
@@ -172,7 +180,7 @@ def test_weights_beside_an_adapter_that_names_another_base_are_not_merged_twice(
 
 
 @pytest.mark.parametrize(
-    ("inside", "named"), [("", "model.safetensors"), ("checkpoint-9", ""), ("mine", "")]
+    ("inside", "named"), [("", "model.safetensors"), ("checkpoint-9", ""), ("runs/mine", "")]
 )
 def test_an_adapter_that_is_passed_over_is_told_of(folder, tmp_path, inside, named):
     write_adapter(folder / inside, folder)

@@ -40,7 +40,8 @@ def saved(tmp_path_factory):
         shutil.copytree(
             base, folder / "merged", ignore=shutil.ignore_patterns("model-*", "*.index.json")
         )
-        model.merge_and_unload().save_pretrained(folder / "merged")
+        if case.merges_as_trained:
+            model.merge_and_unload().save_pretrained(folder / "merged")
         if name == "qwen3-reranker":  # its name is all that marks it, and saving drops that
             MODELS[name].edit(folder / "merged")
         ours = q8codec.convert_model(

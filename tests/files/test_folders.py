@@ -146,7 +146,6 @@ def test_a_missing_shard_is_named(tmp_path, index, named):
             "",
             ["adapter_model.safetensors"],
         ),
-        (["adapter_model.safetensors", "out.gguf"], "", ["adapter_model.safetensors"]),
         (["adapter_config.json", SINGLE], "", [SINGLE]),
         ([SINGLE, "q8.gguf", "pytorch_model.bin"], "", [SINGLE]),
         (
@@ -238,6 +237,7 @@ def test_the_model_that_is_meant(tmp_path, entries, named, expected):
         ),
         (["pytorch_model.bin", "adapter_model.safetensors"], "", "a model and an adapter"),
         ([SINGLE, "adapter_model.bin"], "", "a model and an adapter"),
+        (["base.safetensors", "adapter_model.safetensors"], "", "a model and an adapter"),
         (["x.gguf.part2of2"], "x.gguf.part2of2", "join the parts"),
         (["x.gguf.part2of12"], "", r"cat x.gguf.part\{1\.\.12\}of12 > x.gguf"),
         (["x.gguf.part02of12"], "", r"cat x.gguf.part\* > x.gguf"),

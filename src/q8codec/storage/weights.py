@@ -161,7 +161,7 @@ def has_adapter(folder: Folder) -> bool:
 
 def adapters_in(folder: Folder) -> list[str]:
     """The files of adapters. PEFT saves one that has a name in a sub-folder, as trainers do."""
-    nested = filter(_ADAPTER_WEIGHTS.fullmatch, _nested_files(folder, depth=1))
+    nested = filter(_ADAPTER_WEIGHTS.fullmatch, _nested_files(folder, depth=2))
     return [*_adapter_files(folder), *nested]
 
 
@@ -174,7 +174,7 @@ def _adapter_and_its_base(folder: Folder, formats: Collection[Format]) -> list[s
     if not (adapters and Format.SAFETENSORS in formats):
         return []
     pickles = [name for name in folder.listing.files if name.startswith("pytorch_model")]
-    base = _named_by_config(folder, formats) or _usually_named(folder, formats) or pickles[:1]
+    base = next(filter(None, (rule(folder, formats) for rule in _FOR_WHOLE_MODELS)), pickles[:1])
     return [*base, ADAPTER if ADAPTER in adapters else adapters[0]]
 
 
@@ -224,18 +224,17 @@ def _arrays(folder: Folder, formats: Collection[Format]) -> list[str]:
     return arrays + _subfolders_with(folder, _WITH_NAMES)
 
 
+_FOR_WHOLE_MODELS = (_named_by_config, _usually_named, _other_models)
+
+
 def _choose(folder: Folder, formats: Collection[Format], rules: Sequence[_Rule]) -> str:
     """The first rule that finds anything decides. If it finds several models, the user must."""
     for rule in rules:
-        match names := rule(folder, formats):
-            case [name]:
-                return name
-            case [_, *_] if rule is _adapter_and_its_base:
-                raise _name_one(
-                    folder, "has a model and an adapter, which `q8 convert` merges", names
-                )
-            case [_, *_]:
-                raise _name_one(folder, "has several models", names)
+        if len(names := rule(folder, formats)) > 1:
+            what = "a model and an adapter" if rule is _adapter_and_its_base else "several models"
+            raise _name_one(folder, f"has {what}", names)
+        if names:
+            return names[0]
     raise _no_model(folder, formats)
 
 
@@ -245,13 +244,12 @@ def choose_model(folder: Folder, formats: Collection[Format]) -> str:
         parts = _subfolders_with(folder, formats) + _models(folder.listing.files, formats)
         if parts:
             raise _name_one(folder, "is a diffusers pipeline of several models", parts)
-    rules = _adapter_and_its_base, _named_by_config, _usually_named, _other_models, _arrays
-    return _choose(folder, formats, rules)
+    return _choose(folder, formats, [_adapter_and_its_base, *_FOR_WHOLE_MODELS, _arrays])
 
 
 def choose_base(folder: Folder) -> str:
     """The weights that an adapter is merged into, whether or not it was saved beside them."""
-    return _choose(folder, [Format.SAFETENSORS], (_named_by_config, _usually_named, _other_models))
+    return _choose(folder, [Format.SAFETENSORS], _FOR_WHOLE_MODELS)
 
 
 def choose_tagged(folder: Folder, tag: str) -> str:

@@ -1,5 +1,6 @@
 """Opens the models that are compared. An adapter takes the form of the model beside it."""
 
+import re
 from contextlib import ExitStack
 
 from q8codec.files.source import Source
@@ -8,13 +9,15 @@ from q8codec.storage.locating import Location, locate
 from q8codec.storage.stores import PathLike
 from q8codec.transforms.weights import open_weights
 
+_PEFTS_FACTOR = re.compile(r"\.lora_(embedding_)?A\b")
+
 
 def open_source(
     address: PathLike | Location, base: PathLike | None, beside: Source | None = None
 ) -> Source:
     """An adapter is merged, unless `beside` is llama.cpp's adapter file or has PEFT's tensors."""
     location = locate(address)
-    has_pefts_names = beside is not None and any(".lora_A" in name for name in beside.tensors)
+    has_pefts_names = beside is not None and any(map(_PEFTS_FACTOR.search, beside.tensors))
     if base is None and (has_pefts_names or not location.is_adapter):
         return open_weights(location)
     from q8codec.convert.adapters.folder import with_base  # only this case needs them
@@ -32,9 +35,7 @@ def open_both(
 ) -> tuple[Source, Source]:
     """Either may be an adapter. Two adapters' files, named as such, are compared as they are."""
     first, second = locate(a), locate(b)
-    if not (first.is_adapter or second.is_adapter or base) or (
-        base is None and all(each.is_adapter and each.name for each in (first, second))
-    ):
+    if base is None and all(each.is_adapter and each.name for each in (first, second)):
         return stack.enter_context(open_weights(first)), stack.enter_context(open_weights(second))
     if first.is_adapter and not second.is_adapter:
         new = stack.enter_context(open_weights(second))

@@ -39,11 +39,11 @@ class Change:
 
     original: StoredTensor | None = None  # the base's own tensor, which may have been resized
     copy: StoredTensor | None = None  # trained whole, and no longer tied to any other
+    token_rows: tuple[list[int], StoredTensor] | None = None
     update: Update | None = None
     norms: StoredTensor | None = None  # DoRA's, one for each output
     outputs_are_columns: bool = False
     added_bias: tuple[StoredTensor, float] | None = None  # and its scale
-    token_rows: tuple[list[int], StoredTensor] | None = None
 
     @property
     def place(self) -> str:

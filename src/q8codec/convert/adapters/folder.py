@@ -99,9 +99,9 @@ class AdaptedFolder(LayeredFolder):
         own, base = self.layers
         readers = {"vocab.json": read_json, "vocab.txt": read_utf8_text}
         return not own.expects("tokenizer.json") and any(
-            read(own.open(name)) != read(base.open(name))
+            not base.expects(name) or read(own.open(name)) != read(base.open(name))
             for name, read in readers.items()
-            if own.expects(name) and base.expects(name)
+            if own.expects(name)
         )
 
     def _holder(self, name: str) -> Folder:
@@ -122,7 +122,7 @@ class AdaptedFolder(LayeredFolder):
         return config.changed({"vocab_size": size})
 
 
-def _stated_base(folder: Folder, settings: Settings) -> str:
+def stated_base(folder: Folder, settings: Settings) -> str:
     """As transformers reads the name, except that a download has no say over local folders."""
     key = "base_model_name_or_path"
     name = settings.get(key)
@@ -177,7 +177,7 @@ def with_base(location: Location, base: PathLike | None = None) -> Location:
             )
         settings = Settings(read_json(folder.open(ADAPTER_CONFIG)), folder.place(ADAPTER_CONFIG))
         try:
-            found = _locate_base(folder, _stated_base(folder, settings) if base is None else base)
+            found = _locate_base(folder, stated_base(folder, settings) if base is None else base)
         except Q8Error as error:
             raise unusable_base(error, folder) from None
         return Location(AdaptedFolder(folder, settings, found), None, location.place)

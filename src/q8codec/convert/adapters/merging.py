@@ -54,6 +54,11 @@ def _changed(
         tensor = _resized(tensor, change, tokens)
     elif tensor.shape != base.shape:
         raise wrong_shape(change, tensor.shape, base.shape)
+    if change.token_rows:
+        ids, rows = change.token_rows
+        if max(ids) >= (tokens or tensor.shape[0]) or rows.shape[1:] != tensor.shape[1:]:
+            raise wrong_shape(change, (max(ids) + 1, *rows.shape[1:]), tensor.shape)
+        tensor = low_rank.with_rows(tensor, ids, rows)
     if change.update:
         if change.update.shape != tensor.shape:
             raise wrong_shape(change, change.update.shape, tensor.shape)
@@ -67,11 +72,6 @@ def _changed(
         if bias.shape != tensor.shape:
             raise wrong_shape(change, bias.shape, tensor.shape)
         tensor = low_rank.plus_vector(tensor, bias, scale)
-    if change.token_rows:
-        ids, rows = change.token_rows
-        if max(ids) >= (tokens or tensor.shape[0]) or rows.shape[1:] != tensor.shape[1:]:
-            raise wrong_shape(change, (max(ids) + 1, *rows.shape[1:]), tensor.shape)
-        tensor = low_rank.with_rows(tensor, ids, rows)
     return derived.named(tensor, base.name)
 
 
