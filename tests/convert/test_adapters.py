@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -97,8 +98,22 @@ def test_the_summary_names_the_base_and_verify_holds_the_file_to_the_adapter(ada
     report = verify_model(path, adapter / name, require_exact=True, threads=1)
     assert (report.ok, str(TINY_LLAMA) in "".join(report.notes)) == (True, True)
     assert not verify_model(path, TINY_LLAMA).ok
+    assert verify_model(convert(adapter, dtype="bf16")[0], adapter, require_exact=True).ok
     convert_model(TINY_LLAMA, path, force=True)
     assert not verify_model(path, adapter / name).ok
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16", "q8_0"])
+@pytest.mark.parametrize("kept_in", [np.float32, ml_dtypes.bfloat16])
+def test_verify_accepts_pefts_own_merge_and_no_other_scale(folder, tmp_path, dtype, kept_in):
+    adapter = shutil.copytree(TINY_LLAMA.with_name("tiny-adapter"), tmp_path / "tuned")
+    merged = load_file(TINY_LLAMA.with_name("tiny-merged.safetensors"))
+    with editing_weights(folder) as weights:
+        weights |= {name: matrix.astype(kept_in) for name, matrix in merged.items()}
+    path, _ = convert(folder, dtype=dtype)
+    assert verify_model(path, adapter, base=TINY_LLAMA).ok
+    configure(adapter, {"lora_alpha": 6.5}, "adapter_config.json")
+    assert not verify_model(path, adapter, base=TINY_LLAMA).ok
 
 
 def test_base_replaces_the_one_that_the_adapter_names(adapter, tmp_path, q8):

@@ -114,6 +114,7 @@ def against(
             tensor,
             origin,
             tolerance=pairing.tolerances.get(tensor.name, 0),
+            is_merged=len(source.folder.layers) > 1,  # an adapter over its base
             packer=packers.get(tensor.name),
             weighted=weighted,
             blocks_to_keep=keep,

@@ -38,6 +38,8 @@ from q8codec.writing.plan import PlannedTensor
 
 _IN_THE_SOURCE = "in the source"
 _SAMPLE_VALUES = 1 << 13
+_BF16_STEP = 2.0**-7  # of a value
+_ERROR_OF_SUMS = 2.0**-21  # of the largest value nearby
 
 
 class Misses(NamedTuple):
@@ -151,6 +153,36 @@ class SameNumbers(Verification[bool]):
         if not allowed.all():
             raise self._differs_at(piece.first + int(allowed.argmin()))
         return bool(equal.all())
+
+    def add(self, piece: Piece, finding: bool) -> None:
+        self._is_equal &= finding
+
+    def verdict(self) -> TensorReport:
+        return report_on(self.tensor, "equal" if self._is_equal else "close")
+
+
+class SameMerge(Verification[bool]):
+    """A float matrix of an adapter's merge, which may be PEFT's, and kept in BF16 since.
+
+    Its sums ran in another order, and that shows where the base and the change nearly cancel.
+    """
+
+    def __init__(self, tensor: StoredTensor, source: StoredTensor) -> None:
+        super().__init__(tensor, source)
+        self._ours, self._is_equal = SameBytes(tensor, source), True
+
+    def examine(self, piece: Piece, scratch: Scratch) -> bool:
+        if not isinstance(self._ours.work(piece, scratch), DataError):
+            return True
+        stored = as_numbers(self.tensor, self._read_finite(piece, scratch), piece)
+        with naming(_IN_THE_SOURCE):
+            data = self.source.read(piece, scratch.take)
+            self.source.require_finite(data, piece.first)
+        source = as_numbers(self.source, data, piece)
+        slack = _ERROR_OF_SUMS * np.abs(source).max()
+        if not (allowed := np.isclose(stored, source, rtol=_BF16_STEP, atol=slack)).all():
+            raise self._differs_at(piece.first + int(allowed.argmin()))
+        return False
 
     def add(self, piece: Piece, finding: bool) -> None:
         self._is_equal &= finding
@@ -328,6 +360,7 @@ def against(
     source: StoredTensor,
     *,
     tolerance: float = 0,
+    is_merged: bool = False,
     packer: Packer | None = None,
     weighted: bool = False,
     blocks_to_keep: int = 0,
@@ -339,6 +372,8 @@ def against(
     kind = tensor.type
     if tolerance and kind.form:
         return SameNumbers(tensor, source, tolerance)
+    if is_merged and kind in (F32, F16, BF16) and source.type == F32 and len(source.shape) > 1:
+        return SameMerge(tensor, source)
     if _is_a_copy(tensor, source):
         return SameBytes(tensor, source)
     if kind == Q8_0:
