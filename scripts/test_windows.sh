@@ -9,7 +9,7 @@ case "$*" in
   "") ;;
   --quick)
     export PYTEST_ADDOPTS="-q tests/cli/test_windows.py tests/cli/test_commands.py
-      tests/codec/test_goldens.py tests/files/test_portability.py tests/models/test_mixes.py"
+      tests/models/test_mixes.py::test_every_run_gives_llama_quantizes_file"
     ;;
   *) echo "usage: $0 [--quick]" >&2 && exit 2 ;;
 esac
@@ -51,7 +51,7 @@ check_out_as_git_for_windows_does() {
 }
 
 run_in_cmd() { # a line
-  printf '%s\r\nexit %%errorlevel%%\r\n' "$1" >line.bat
+  printf '%s\r\n@exit %%errorlevel%%\r\n' "$1" >line.bat
   # Under Wine, Python takes pipes as its standard streams, but not files.
   : | nice wine cmd /c line.bat 2>&1 | cat
 }

@@ -145,7 +145,7 @@ from q8codec.storage.locating import locate
 
 def files(source):
     with open_model(source) as model:
-        return sorted(str(file.path).split("1" * 40 + "/")[1] for file in model.files)
+        return sorted(file.path.as_posix().split("1" * 40 + "/")[1] for file in model.files)
 
 def extras(source, names):
     folder = locate(source).folder
@@ -172,6 +172,8 @@ def hub(tmp_path):
             ours = {
                 "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
                 "HF_HOME": str(tmp_path),
+                # As for most users of Windows. Wine only pretends to make a link.
+                "HF_HUB_DISABLE_SYMLINKS": str(os.name == "nt"),
                 "NO_PROXY": "127.0.0.1",
             }
             return inherited | variables | ours

@@ -67,7 +67,7 @@ def test_decode_from_inside_a_gguf(q8, shape, name, dtype):
         ("quantize tiny out IQ2_M", "llama-quantize"),
         ("quantize tiny out --threads 0", "threads must be"),
         ("quantize tiny out Q8_0 many", "thread count"),
-        ("quantize tiny absent/out", "absent/out: No such file"),
+        ("quantize tiny absent/out", "out: No such file"),
         ("quantize tiny . --force", "a folder"),
         ("quantize odd.npy out --keep-split", "only a GGUF"),
         ("dequantize tiny out.gguf --tensor nope", "no tensor is named 'nope'"),

@@ -49,7 +49,9 @@ def test_one_open_shard_keeps_all_the_old_ones(tmp_path, number, when):
     def quantize(**options):
         return quantize_model(FIRST_SHARD, tmp_path / "m.gguf", keep_split=True, **options)
 
-    shards, opened = quantize(type="Q4_0").outputs, []
+    shards, opened = quantize().outputs, []
+    for shard in shards:
+        shard.write_text("earlier")
     before = contents(tmp_path)
 
     def hold(*_):
@@ -63,8 +65,7 @@ def test_one_open_shard_keeps_all_the_old_ones(tmp_path, number, when):
         file.close()
     assert contents(tmp_path) == before
     quantize(force=True)
-    after = contents(tmp_path)
-    assert (after.keys(), after == before) == (before.keys(), False)
+    assert [data[:4] for data in contents(tmp_path).values()] == [b"GGUF"] * 3
 
 
 @pytest.mark.parametrize(
