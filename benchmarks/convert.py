@@ -15,7 +15,7 @@ import tokenizer_folders
 from checkpoints import configure
 from gguf_contents import tensors_of
 from harness import Q8, duration, heading, process, race, race_processes, row, scratch, versus
-from q8codec.convert.description import describe_model
+from q8codec.convert.description import read_description
 from q8codec.storage.locating import locate
 
 CONVERTER = [sys.executable, llama_cpp.installed("newer/convert_hf_to_gguf.py")]
@@ -54,7 +54,7 @@ def beside_the_converter(label, source, out, rounds):
 
     commands = ([Q8, command, source, out] for command in ("convert", "quantize"))
     (time, memory), (quantizing, _) = race_processes(*commands, outputs=[out], rounds=3)
-    (tokenizer,) = race(describe_model(locate(source)).tokenizer_keys, rounds=3)
+    (tokenizer,) = race(read_description(locate(source)).tokenizer_keys, rounds=3)
     memories = f"{memory:,.0f} against {its_memory:,.0f}"
     versus(f"convert, {label}", time, "convert_hf_to_gguf.py", other, memories)
     versus(f"convert, {label}", time, "q8 quantize + the tokenizer", quantizing + tokenizer, "")

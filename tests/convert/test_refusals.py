@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from checkpoints import REMOVE, TINY_LLAMA, configure, editing_weights
 from family_goldens import small_model
 from q8codec import DataError, Q8Error, convert_model
-from q8codec.convert.description import describe_model
+from q8codec.convert.description import read_description
 from q8codec.convert.families import FAMILIES
 from q8codec.convert.metadata import hyperparameters
 from q8codec.files.gguf.writer import stored_entries
@@ -41,7 +41,7 @@ def config_of(case):
 
 def keys_of(config, folder):
     (folder / "config.json").write_text(json.dumps(config))
-    _, family, config, _ = describe_model(locate(folder))
+    _, family, config, _ = read_description(locate(folder))
     return stored_entries(hyperparameters(family, config), False)
 
 
@@ -142,7 +142,7 @@ def test_gemma_3_caps_its_logits_only_without_vision(tmp_path):
     config, key = config_of("gemma3"), "gemma3.final_logit_softcapping"
     for model_type, is_capped in [("gemma3_text", True), ("gemma3", False)]:
         (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": model_type}))
-        assert (key in hyperparameters(*describe_model(locate(tmp_path))[1:3])) == is_capped
+        assert (key in hyperparameters(*read_description(locate(tmp_path))[1:3])) == is_capped
 
 
 def test_yarn_added_the_old_way_to_a_new_config_would_lose_the_base(tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 from q8codec.convert.adapters.merging import open_merged
 from q8codec.convert.card import read_card
 from q8codec.convert.config import Config
-from q8codec.convert.description import Description, describe_model, refuse_adapter
+from q8codec.convert.description import Description, read_description, refuse_adapter
 from q8codec.convert.families.bert import is_classifier
 from q8codec.convert.families.common import is_headless
 from q8codec.convert.family import Family
@@ -96,4 +96,4 @@ def converted(
 
 def open_converted(location: Location, *, draft: bool = True) -> Source:
     with closing_on_error(location):
-        return converted(describe_model(location), lambda: open_merged(location), draft=draft)
+        return converted(read_description(location), lambda: open_merged(location), draft=draft)

@@ -71,7 +71,7 @@ def _family_of(config: Config) -> Family:
     return family
 
 
-def describe_model(location: Location) -> Description:
+def read_description(location: Location) -> Description:
     """Refuses what llama.cpp would run wrongly. No weights are downloaded."""
     folder = location.folder
     refuse_quantized_config(folder, location.place)

@@ -89,14 +89,7 @@ def convert_model(
         >>> q8codec.convert_model("fixtures/convert/tiny-llama", "tiny.gguf")
         <Summary of tiny.gguf: ... bytes; tensors: 15 Q8_0, 6 F32>
     """
-    destination = Destination(
-        dest,
-        split_size=split_size,
-        dry_run=dry_run,
-        force=force,
-        threads=threads,
-        progress=progress,
-    )
+    destination = Destination(dest, split_size, dry_run, force, threads, progress)
     destination.require_gguf_name()
     overrides = Overrides.of(
         output_tensor_type, token_embedding_type, tensor_types, tensor_type_file, like

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from q8codec.convert.conversion import converted
-from q8codec.convert.description import describe_model
+from q8codec.convert.description import read_description
 from q8codec.convert.family import Family
 from q8codec.convert.metadata import shortened_context
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY
@@ -60,7 +60,7 @@ def as_converted(
     Raises:
         Q8Error: `convert_model` would refuse the checkpoint.
     """
-    described = describe_model(Location(checkpoint.folder, None, checkpoint.place))
+    described = read_description(Location(checkpoint.folder, None, checkpoint.place))
     family = described.family
     has_draft = any(".nextn." in name for name in gguf.tensors)
     model = converted(described, lambda: checkpoint, draft=has_draft, with_tokenizer=with_tokenizer)

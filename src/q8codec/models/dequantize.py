@@ -17,7 +17,7 @@ from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, BY_FORM, F16, F32, TensorType
 from q8codec.files.walk import Progress
-from q8codec.recipes.choice import UNDECODABLE, Choice
+from q8codec.recipes.choice import UNDECODABLE, TypeChoice
 from q8codec.recipes.mixes import MIXES
 from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX, SAFETENSORS_PREFIX, stamped, true_file_type
 from q8codec.storage.identify import Format
@@ -50,12 +50,12 @@ def _in_original_shape(tensor: StoredTensor, model: Source) -> StoredTensor:
     return reshaped
 
 
-def _choice(tensor: StoredTensor, kind: TensorType, *, recast_floats: bool) -> Choice:
+def _choice(tensor: StoredTensor, kind: TensorType, *, recast_floats: bool) -> TypeChoice:
     if tensor.type == kind:
-        return Choice(kind, f"already {kind}", kind)
+        return TypeChoice(kind, f"already {kind}", kind)
     if tensor.type.format or (recast_floats and tensor.type in (F32, F16, BF16)):
-        return Choice(kind, None, kind)
-    return Choice(tensor.type, UNDECODABLE if tensor.type.dtype is None else "not quantized")
+        return TypeChoice(kind, None, kind)
+    return TypeChoice(tensor.type, UNDECODABLE if tensor.type.dtype is None else "not quantized")
 
 
 def dequantize_model(
@@ -98,14 +98,7 @@ def dequantize_model(
         >>> q8codec.dequantize_model("fixtures/models/tiny-q8.gguf", "x.safetensors", dtype="bf16")
         <Summary of x.safetensors: ... bytes; tensors: 19 BF16>
     """
-    destination = Destination(
-        dest,
-        split_size=split_size,
-        dry_run=dry_run,
-        force=force,
-        threads=threads,
-        progress=progress,
-    )
+    destination = Destination(dest, split_size, dry_run, force, threads, progress)
     kind = BY_FORM[output_form(dtype)]
     container = format or destination.path.suffix.lower().removeprefix(".")
     if container not in ("safetensors", "gguf"):

@@ -119,14 +119,7 @@ def quantize_model(
         >>> q8codec.quantize_model("fixtures/models/tiny-f16.gguf", "q8.gguf", keep="output.*")
         <Summary of q8.gguf: 122,496 bytes; tensors: 13 Q8_0, 5 F32, 1 F16>
     """
-    destination = Destination(
-        dest,
-        split_size=split_size,
-        dry_run=dry_run,
-        force=force,
-        threads=threads,
-        progress=progress,
-    )
+    destination = Destination(dest, split_size, dry_run, force, threads, progress)
     destination.require_gguf_name()
     overrides = Overrides.of(
         output_tensor_type, token_embedding_type, tensor_types, tensor_type_file, like

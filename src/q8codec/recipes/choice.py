@@ -9,7 +9,7 @@ ASKED_TO_KEEP = "asked to keep"
 UNDECODABLE = "a type that cannot be decoded"
 
 
-class Choice(NamedTuple):
+class TypeChoice(NamedTuple):
     type: TensorType
     kept: str | None = None  # why the tensor is not converted
     wanted: TensorType | None = None  # what the recipe asks for, unless the tensor is exempt

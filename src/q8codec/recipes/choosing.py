@@ -7,7 +7,7 @@ from q8codec.files.gguf.writer import gguf_type_for
 from q8codec.files.source import Source, matching
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, F16, F32, TensorType, type_named
-from q8codec.recipes.choice import ALREADY_QUANTIZED, ASKED_TO_KEEP, UNDECODABLE, Choice
+from q8codec.recipes.choice import ALREADY_QUANTIZED, ASKED_TO_KEEP, UNDECODABLE, TypeChoice
 from q8codec.recipes.exemptions import NEEDS_F32, Exemptions, file_order, needs_f32
 from q8codec.recipes.mixes import FALLBACKS, Mixer, Role, role_of
 from q8codec.recipes.overrides import AskedTypes, writable_type
@@ -55,11 +55,11 @@ class _Chooser:
             self._mixer = Mixer(recipe.mix, source, has_imatrix=recipe.imatrix is not None)
         self._has_one_type = not (self._mixer or recipe.overrides)
 
-    def choose(self, name: str, tensor: StoredTensor) -> Choice:
+    def choose(self, name: str, tensor: StoredTensor) -> TypeChoice:
         if self._source.is_converted and needs_f32(name, tensor):
-            return Choice(F32, None if self._main_type == F32 else NEEDS_F32)
+            return TypeChoice(F32, None if self._main_type == F32 else NEEDS_F32)
         if reason := self._exemption(name, tensor):
-            return Choice(self._own_type(tensor), reason)
+            return TypeChoice(self._own_type(tensor), reason)
         wanted = self._main_type if self._has_one_type else self._wanted(name, tensor)
         return self._fitted(name, tensor, wanted)
 
@@ -87,22 +87,22 @@ class _Chooser:
             return self._mixer.next_type(name, role, tensor.shape[-1])
         return self._main_type
 
-    def _fitted(self, name: str, tensor: StoredTensor, wanted: TensorType) -> Choice:
+    def _fitted(self, name: str, tensor: StoredTensor, wanted: TensorType) -> TypeChoice:
         width = tensor.shape[-1] if tensor.shape else 1
         kind = type_named(FALLBACKS.get(wanted, wanted)) if width % wanted.block_values else wanted
         if tensor.type.dtype is None:
             if tensor.type == kind or not self._recipe.allow_requantize:
-                return Choice(self._own_type(tensor), ALREADY_QUANTIZED, kind)
+                return TypeChoice(self._own_type(tensor), ALREADY_QUANTIZED, kind)
             if not tensor.type.format:
-                return Choice(self._own_type(tensor), UNDECODABLE, kind)
+                return TypeChoice(self._own_type(tensor), UNDECODABLE, kind)
         if width % kind.block_values:
             # Both of llama.cpp's tools go to F16 where they go on at all.
             narrow = F16 if self._source.is_converted or kind != wanted else self._own_type(tensor)
-            return Choice(narrow, f"rows are not a multiple of {kind.block_values}", wanted)
+            return TypeChoice(narrow, f"rows are not a multiple of {kind.block_values}", wanted)
         if kind != tensor.type:
             writable_type(kind, name)  # an example may hold any type
         is_unpacked = self._asked.example and not kind.format
-        return Choice(kind, "not packed in the example" if is_unpacked else None, wanted)
+        return TypeChoice(kind, "not packed in the example" if is_unpacked else None, wanted)
 
     def _own_type(self, tensor: StoredTensor) -> TensorType:
         if self._source.is_converted:  # llama.cpp runs no other floats
@@ -112,7 +112,7 @@ class _Chooser:
 
 def choose_types(
     recipe: Recipe, source: Source, asked: AskedTypes, *, keep_order: bool
-) -> dict[str, Choice]:
+) -> dict[str, TypeChoice]:
     """In the order of the output, which matters to a mix: it counts the matrices as they come."""
     tensors, chooser = source.tensors, _Chooser(recipe, source, asked)
     keep_order |= _follows_converter(recipe, source)

@@ -8,7 +8,7 @@ from q8codec.files.imatrix import open_imatrix
 from q8codec.files.source import Source
 from q8codec.files.types import Q8_0
 from q8codec.phrases import some_of
-from q8codec.recipes.choice import Choice
+from q8codec.recipes.choice import TypeChoice
 from q8codec.recipes.choosing import choose_types
 from q8codec.recipes.importance import Weighing
 from q8codec.recipes.mixes import Role, role_of
@@ -39,7 +39,7 @@ def _require_importances(packers: Mapping[str, Packer]) -> None:
 
 
 def _packers(
-    recipe: Recipe, source: Source, choices: Mapping[str, Choice]
+    recipe: Recipe, source: Source, choices: Mapping[str, TypeChoice]
 ) -> tuple[dict[str, Packer], Weighing | None]:
     """For each tensor whose blocks are made anew."""
     types = {

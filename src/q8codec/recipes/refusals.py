@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from q8codec.errors import DataError
 from q8codec.files.source import Source, matching
 from q8codec.phrases import counted
-from q8codec.recipes.choice import ALREADY_QUANTIZED, UNDECODABLE, Choice
+from q8codec.recipes.choice import ALREADY_QUANTIZED, UNDECODABLE, TypeChoice
 from q8codec.recipes.exemptions import NAME_LEFT_ALONE, NAME_NOT_WEIGHT
 from q8codec.recipes.mixes import Role, role_of
 from q8codec.recipes.recipe import Recipe
@@ -18,14 +18,14 @@ _ADVICE = {
 }
 
 
-def _why_kept(source: Source, choices: Mapping[str, Choice], names: list[str]) -> str:
+def _why_kept(source: Source, choices: Mapping[str, TypeChoice], names: list[str]) -> str:
     """Of the largest of these tensors."""
     name = max(names, key=lambda name: source.tensors[name].size)
     tensor, reason = source.tensors[name], choices[name].kept or ""
     return f"{tensor.place}, of {tensor.type}, is kept: {reason}{_ADVICE.get(reason, '')}"
 
 
-def require_effect(recipe: Recipe, source: Source, choices: Mapping[str, Choice]) -> None:
+def require_effect(recipe: Recipe, source: Source, choices: Mapping[str, TypeChoice]) -> None:
     """Refuse a run, or a pattern to pack, whose output would not be what its name says."""
     asked = "as asked" if recipe.overrides.like else recipe.mix.name
     for pattern in recipe.pack:
@@ -48,7 +48,9 @@ def require_effect(recipe: Recipe, source: Source, choices: Mapping[str, Choice]
         raise DataError(f"the output would not be {asked}: {_why_kept(source, choices, foreign)}")
 
 
-def shortfall_notes(recipe: Recipe, source: Source, choices: Mapping[str, Choice]) -> Iterator[str]:
+def shortfall_notes(
+    recipe: Recipe, source: Source, choices: Mapping[str, TypeChoice]
+) -> Iterator[str]:
     kept = [name for name, choice in choices.items() if not choice.is_followed]
     total = sum(tensor.size for tensor in source.tensors.values())
     followed = total - sum(source.tensors[name].size for name in kept)

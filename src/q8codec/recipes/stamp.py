@@ -10,7 +10,7 @@ from q8codec.files.gguf.metadata import Metadata, Stored, entries_of
 from q8codec.files.gguf.schema import FILE_TYPE_KEY, IMATRIX_PREFIX, SPLIT_KEYS, ValueType
 from q8codec.files.gguf.writer import stored_entries
 from q8codec.files.source import Source
-from q8codec.recipes.choice import Choice
+from q8codec.recipes.choice import TypeChoice
 from q8codec.recipes.exemptions import NAME_LEFT_ALONE, NEEDS_F32, SINGLE_ROW
 from q8codec.recipes.mixes import MIXES
 from q8codec.storage.identify import Format
@@ -36,7 +36,9 @@ def claimed_file_type(source: Source) -> int | None:
     return claimed if isinstance(claimed, int) and 0 <= claimed < 1 << 32 else None
 
 
-def true_file_type(source: Source, choices: Mapping[str, Choice], asked: int | None) -> int | None:
+def true_file_type(
+    source: Source, choices: Mapping[str, TypeChoice], asked: int | None
+) -> int | None:
     """The recipe's own number, unless it left most of the matrices' values in one other type.
 
     None if no number is known to be true. llama.cpp then judges by the tensors.

@@ -38,13 +38,13 @@ def parse_object(text: bytes, from_pairs: _FromPairs | None = None) -> dict[str,
     return parsed
 
 
-def require_within(file: InputFile, amount: int, limit: int, unit: str) -> None:
+def _require_within(file: InputFile, amount: int, limit: int, unit: str) -> None:
     if amount > limit:
         raise FileError(f"{file.path} has {amount:,} {unit}, above the limit of {limit:,}")
 
 
 def read_whole(file: InputFile, most: int) -> bytes:
-    require_within(file, file.size, most, "bytes")
+    _require_within(file, file.size, most, "bytes")
     data = file.read(0, file.size).tobytes()
     if data.startswith(b"version https://"):
         raise FileError(f"{file.path} is {describe(file) or 'a pointer, not the file itself'}")
@@ -54,7 +54,7 @@ def read_whole(file: InputFile, most: int) -> bytes:
 def read_json_bytes(file: InputFile) -> bytes:
     """A file's JSON, for any parser, if it is within the limits."""
     data = read_whole(file, FILE_BYTES)
-    require_within(file, count_items(data), FILE_ITEMS, "JSON items")
+    _require_within(file, count_items(data), FILE_ITEMS, "JSON items")
     return data
 
 

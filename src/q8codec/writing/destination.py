@@ -28,7 +28,6 @@ class Destination:
     def __init__(
         self,
         dest: PathLike,
-        *,
         split_size: int | str | None = None,
         dry_run: bool = False,
         force: bool = False,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from q8codec.codec.arrays import Shape
-from q8codec.convert.adapters.changes import Change
+from q8codec.convert.adapters.changes import TensorChange
 from q8codec.convert.adapters.folder import GIVE_BASE, AdaptedFolder, unusable_base
 from q8codec.convert.adapters.settings import MERGE_WITH_PEFT
 from q8codec.convert.config import Config
@@ -28,13 +28,13 @@ from q8codec.transforms.weights import open_weights
 _OTHER_BASE = f"if it was trained on another model, name that one {GIVE_BASE}"
 
 
-def wrong_shape(change: Change, shape: Shape, base: Shape) -> DataError:
+def wrong_shape(change: TensorChange, shape: Shape, base: Shape) -> DataError:
     return DataError(
         f"{change.place} is for a weight of shape {shape}, but the base's has {base}; {_OTHER_BASE}"
     )
 
 
-def no_such_weight(change: Change) -> DataError:
+def no_such_weight(change: TensorChange) -> DataError:
     return DataError(f"{change.place} belongs to no weight of the base; {_OTHER_BASE}")
 
 

@@ -34,7 +34,7 @@ STACKS = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}
 
 
 @dataclass(slots=True)
-class Change:
+class TensorChange:
     """To one tensor. The fields are applied in this order, and each has the base's layout."""
 
     original: StoredTensor | None = None  # the base's own tensor, which may have been resized
@@ -60,7 +60,7 @@ class Change:
 
 @dataclass
 class Changes:
-    by_name: dict[str, Change] = field(default_factory=dict)
+    by_name: dict[str, TensorChange] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     factors: Factors = field(default_factory=Factors)  # where the updates hold their arrays
 
@@ -101,8 +101,8 @@ class _Reader:
         self._settings, self._family, self.changes = settings, family, Changes()
         self._conv1d = tuple(row.source for row in family.layer_weights if row.step is transpose)
 
-    def _change(self, name: str) -> Change:
-        return self.changes.by_name.setdefault(table_name(self._family, name), Change())
+    def _change(self, name: str) -> TensorChange:
+        return self.changes.by_name.setdefault(table_name(self._family, name), TensorChange())
 
     def whole(self, name: str, tensor: StoredTensor) -> None:
         plain = _ORIGINAL.sub("", name).replace(_COPY, ".")
@@ -249,7 +249,9 @@ def is_tied(family: Family, config: Config) -> bool:
 
 def vocabulary_size(changes: Changes, family: Family, base_size: int) -> int:
     """The rows of the embedding that was trained, which may have been resized first."""
-    of_tokens = [changes.by_name.get(name, Change()) for name in (family.weights[0].source, HEAD)]
+    of_tokens = [
+        changes.by_name.get(name, TensorChange()) for name in (family.weights[0].source, HEAD)
+    ]
     for change in of_tokens:
         if shaped := change.copy or change.original or change.update:
             return shaped.shape[0]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from q8codec.codec.arrays import Shape
-from q8codec.convert.adapters.changes import STACKS, Change
+from q8codec.convert.adapters.changes import STACKS, TensorChange
 from q8codec.files.tensor import StoredTensor
 from q8codec.transforms import derived
 from q8codec.transforms.low_rank import Update
@@ -25,12 +25,12 @@ class _Matrix(NamedTuple):
         rows = derived.row_range(derived.item(stack, self.expert), self.first_row, self.height)
         return derived.named(rows, self.name)
 
-    def share_of(self, change: Change) -> Change:
+    def share_of(self, change: TensorChange) -> TensorChange:
         whole, update = change.copy or change.original, change.update
         if update:
             right = derived.item(update.right, self.expert)
             update = Update(self.rows_of(update.left), right, update.scale)
-        return Change(copy=whole and self.rows_of(whole), update=update)
+        return TensorChange(copy=whole and self.rows_of(whole), update=update)
 
 
 def _matrices_in(name: str, shape: Shape) -> Iterator[_Matrix]:
@@ -43,7 +43,7 @@ def _matrices_in(name: str, shape: Shape) -> Iterator[_Matrix]:
                 yield _Matrix(f"{module}.{expert}.{part}.weight", expert, number * height, height)
 
 
-def match_experts(weights: dict[str, StoredTensor], changes: dict[str, Change]) -> None:
+def match_experts(weights: dict[str, StoredTensor], changes: dict[str, TensorChange]) -> None:
     for name in [name for name in changes if name not in weights]:
         change = changes[name]
         shaped = change.update or change.copy or change.original

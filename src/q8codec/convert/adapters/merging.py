@@ -10,11 +10,11 @@ from q8codec.convert.adapters.base import (
     require_same_network,
     wrong_shape,
 )
-from q8codec.convert.adapters.changes import HEAD, Change, is_tied
+from q8codec.convert.adapters.changes import HEAD, TensorChange, is_tied
 from q8codec.convert.adapters.experts import match_experts
 from q8codec.convert.adapters.folder import AdaptedFolder
 from q8codec.convert.adapters.settings import Settings
-from q8codec.convert.description import Description, describe_model
+from q8codec.convert.description import Description, read_description
 from q8codec.convert.tensors import tables
 from q8codec.errors import DataError
 from q8codec.files.opening import closing_on_error
@@ -31,7 +31,7 @@ _UNTIED = (
 )
 
 
-def _resized(matrix: StoredTensor, change: Change, tokens: int) -> StoredTensor:
+def _resized(matrix: StoredTensor, change: TensorChange, tokens: int) -> StoredTensor:
     """Rows can be dropped, but new ones started at random, so the adapter must hold them."""
     height = matrix.shape[0]
     new_ids = [id for id in change.token_rows[0] if id >= height] if change.token_rows else []
@@ -44,7 +44,7 @@ def _resized(matrix: StoredTensor, change: Change, tokens: int) -> StoredTensor:
 
 
 def _changed(
-    base: StoredTensor, change: Change, factors: Factors, tokens: int | None
+    base: StoredTensor, change: TensorChange, factors: Factors, tokens: int | None
 ) -> StoredTensor:
     """`tokens` is given for a matrix that has a row for each token, and is their number."""
     if not base.type.form:
@@ -76,14 +76,17 @@ def _changed(
 
 
 def _untie(
-    embedding: str, weights: dict[str, StoredTensor], changes: dict[str, Change], settings: Settings
+    embedding: str,
+    weights: dict[str, StoredTensor],
+    changes: dict[str, TensorChange],
+    settings: Settings,
 ) -> str | None:
     """Give each use of a tied matrix what it saw in training. Returns the name that this adds.
 
     Both saw a resized matrix and trainable tokens. Factors and copies belong to one use alone.
     """
-    inputs, outputs = changes.get(embedding, Change()), changes.get(HEAD, Change())
-    if settings.flag("ensure_weight_tying") and outputs == Change():
+    inputs, outputs = changes.get(embedding, TensorChange()), changes.get(HEAD, TensorChange())
+    if settings.flag("ensure_weight_tying") and outputs == TensorChange():
         outputs = inputs
     changes[embedding] = replace(inputs, original=inputs.original or outputs.original)
     changes[HEAD] = replace(
@@ -99,14 +102,20 @@ def _untie(
 
 
 def _require_saved_modules(
-    described: Description, settings: Settings, changes: Mapping[str, Change], weights: Set[str]
+    described: Description,
+    settings: Settings,
+    changes: Mapping[str, TensorChange],
+    weights: Set[str],
 ) -> None:
     for rows, config in tables(described.family, described.config):
         used = [
             row for row in rows if row.when(config) and (row.required(config) or row.source == HEAD)
         ]
         for name in (row.source for row in used if row.source in weights):
-            if settings.saves(name.rpartition(".")[0]) and changes.get(name, Change()) == Change():
+            if (
+                settings.saves(name.rpartition(".")[0])
+                and changes.get(name, TensorChange()) == TensorChange()
+            ):
                 settings.refuse("modules_to_save", f"the adapter has no tensor for {name!r}")
 
 
@@ -122,12 +131,12 @@ def _merged(folder: AdaptedFolder, described: Description) -> Source:
     _require_saved_modules(described, folder.settings, changes, weights.keys())
 
     by_token = [row.source for row in family.weights if row.shape[0] == "vocab_size"]
-    changes = {name: Change() for name in by_token if name in weights} | changes
+    changes = {name: TensorChange() for name in by_token if name in weights} | changes
     for name, change in changes.items():
         if name in weights:
             tokens = config.count("vocab_size") if name in by_token else None
             weights[name] = _changed(weights[name], change, found.factors, tokens)
-        elif change != Change():
+        elif change != TensorChange():
             raise no_such_weight(change)
 
     notes = [f"merged the adapter into its base, {base.place}", *found.notes]
@@ -151,4 +160,4 @@ def open_merged(location: Location) -> Source:
     if not isinstance(location.folder, AdaptedFolder):
         return open_weights(location)
     with closing_on_error(location):
-        return _merged(location.folder, describe_model(location))
+        return _merged(location.folder, read_description(location))

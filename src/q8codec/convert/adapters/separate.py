@@ -17,11 +17,11 @@ from q8codec.convert.adapters.base import (
     require_same_network,
     wrong_shape,
 )
-from q8codec.convert.adapters.changes import HEAD, Change, Changes, is_tied
+from q8codec.convert.adapters.changes import HEAD, Changes, TensorChange, is_tied
 from q8codec.convert.adapters.folder import AdaptedFolder, no_adapter
 from q8codec.convert.card import read_card
 from q8codec.convert.config import Config
-from q8codec.convert.description import Description, describe_model
+from q8codec.convert.description import Description, read_description
 from q8codec.convert.family import Family, Weight
 from q8codec.convert.metadata import hyperparameters
 from q8codec.convert.search.modules import with_dense_layers
@@ -64,7 +64,7 @@ def _require_bases_keys(folder: AdaptedFolder, described: Description) -> None:
         keys = {key: keys[key] for key in filter(_DECIDES_TEXT.fullmatch, keys)}
         return stored_entries(keys | hyperparameters(model.family, model.config), False)
 
-    base = describe_model(folder.base)
+    base = read_description(folder.base)
     if (size := described.config.count("vocab_size")) != base.config.count("vocab_size"):
         _refuse(f"a vocabulary that was resized, as this one was to {size:,} tokens")
     own, bases = deciding(described), deciding(base)
@@ -133,7 +133,7 @@ def _sources(row: Weight, config: Config) -> list[str]:
 
 def _update_of(row: Weight, config: Config, changes: Changes) -> Update | None:
     """For one of llama.cpp's tensors. The step that reorders the tensor reorders one factor."""
-    found = [changes.by_name.get(name, Change()) for name in _sources(row, config)]
+    found = [changes.by_name.get(name, TensorChange()) for name in _sources(row, config)]
     updates = [change.update for change in found]
     if not (update := next(filter(None, updates), None)):
         return None
@@ -199,7 +199,7 @@ def open_separate(location: Location) -> Source:
     with closing_on_error(location):
         if not isinstance(folder, AdaptedFolder):
             raise no_adapter("--as-adapter (in Python, as_adapter=)", location)
-        described = describe_model(location)
+        described = read_description(location)
         require_same_network(folder, described)
         changes = folder.changes(described.family, described.config)
         _require_bases_keys(folder, described)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from q8codec.convert.tokenizer.schema import LONGEST_WORD, Model, Step, TokenizerJson
+from q8codec.convert.tokenizer.schema import LONGEST_WORD, Algorithm, Step, TokenizerJson
 from q8codec.errors import DataError
 
 SPACE = "▁"  # how SentencePiece writes a space
@@ -225,7 +225,7 @@ def _describe_decoder(step: Step) -> Iterator[str]:
             yield step.type
 
 
-def _describe_model(model: Model) -> str:
+def _describe_model(model: Algorithm) -> str:
     if isinstance(model.vocab, list):
         return _call(
             "Unigram", model.byte_fallback and "byte_fallback", model.unk_id is None and "no unk_id"

@@ -82,7 +82,7 @@ class PostProcessor(Struct):
     sep: tuple[str, TokenId] | None = None
 
 
-class Model(Struct):
+class Algorithm(Struct):
     vocab: dict[str, TokenId] | list[tuple[str, Score]]  # only Unigram has a list
     type: str | None = None
     merges: Raw = Raw()  # left as JSON: half a million pairs would take 100 MiB as objects
@@ -97,7 +97,7 @@ class Model(Struct):
 
 
 class TokenizerJson(Struct):
-    model: Model
+    model: Algorithm
     added_tokens: list[AddedToken] = []
     normalizer: Step | None = None
     pre_tokenizer: Step | None = None
