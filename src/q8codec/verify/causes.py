@@ -2,7 +2,6 @@
 
 import math
 import shlex
-from statistics import median
 from typing import NamedTuple
 
 from q8codec.phrases import counted, some_of
@@ -42,7 +41,7 @@ def _likely_cause(failed: list[TensorReport], situation: Situation) -> str:
     if situation.source is None:
         return f"The file is damaged: {again}."
     measured = [tensor.error.snr_db for tensor in failed if tensor.error]
-    is_unrelated = bool(measured) and median(measured) < _UNRELATED_DB
+    is_unrelated = 2 * sum(snr < _UNRELATED_DB for snr in measured) > len(measured)
     if is_unrelated and 2 * len(failed) > situation.tensors:
         return f"The values are unrelated to the source's, so it is another model: {_RIGHT_SOURCE}."
     if is_unrelated:

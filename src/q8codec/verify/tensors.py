@@ -269,10 +269,14 @@ class Rounding(Verification[Judgement]):
 
     def examine(self, piece: Piece, scratch: Scratch) -> Judgement:
         tensor, source, take = self.tensor, self.source, scratch.take
-        packed = tensor.items(self._read_finite(piece, scratch))
+        data = tensor.read(piece, take)
         with naming(_IN_THE_SOURCE):
             values = source.encodable(source.read(piece, take), piece.first, take)
-            return judge_run(self._packer, values, packed, piece.first, tensor.shape, take)
+            packed = tensor.items(data)
+            found = judge_run(self._packer, values, packed, piece.first, tensor.shape, take)
+        if math.isinf(found.sums.noise):
+            tensor.require_finite(data, piece.first)  # which names the scale and its byte
+        return found
 
     def _in(self, finding: Judgement) -> Misses:
         differing = sum(blocks.number for blocks in finding.differing.values())
