@@ -14,7 +14,7 @@ import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array, Shape
 from q8codec.codec.check_report import CheckReport, require_all_examined
-from q8codec.codec.comparing import BlockErrors, ErrorSums, FloatRun, compare_runs, same_bytes
+from q8codec.codec.comparing import BlockErrors, ErrorSums, FloatRun, compare_runs
 from q8codec.codec.packer import Packer
 from q8codec.codec.runs import decode_run, index_text, padded_shape, require_buffers
 from q8codec.errors import DataError
@@ -82,6 +82,13 @@ def flaws_of(format: BlockFormat, source: FloatRun, packed: Array) -> Array:
     return flaws
 
 
+def _differing_blocks(format: BlockFormat, a: Array, b: Array) -> Array:
+    """Their numbers. Every type's block has an even number of bytes."""
+    differs = np.zeros(a.size // format.block_bytes, bool)
+    differs[np.flatnonzero(a.view("u2") != b.view("u2")) // (format.block_bytes // 2)] = True
+    return np.flatnonzero(differs)
+
+
 def _picked(run: Array, size: int, blocks: Array) -> Array:
     return run.reshape(-1, size).take(blocks, axis=0).reshape(-1)
 
@@ -113,19 +120,18 @@ def judge_run(
         (float(errors.noise[worst]), start + worst),
         int(np.count_nonzero(is_rounded)),
     )
-    if same_bytes(packed, ours):
+    blocks = _differing_blocks(format, packed, ours)
+    if not blocks.size:
         return found
 
-    whole_block = f"V{format.block_bytes}"
-    blocks = np.flatnonzero(packed.view(whole_block) != ours.view(whole_block))
     source = FloatRun(_picked(source.values, format.block_values, blocks), source.form)
     flaws = flaws_of(format, source, _picked(usable, format.block_bytes, blocks))
     if finite is not None:
         flaws[~finite[blocks]] = Flaw.NOT_FINITE
-    for kind, index, count in zip(
-        *np.unique(flaws, return_index=True, return_counts=True), strict=True
-    ):
-        found.differing[Flaw(int(kind))] = _Blocks(int(count), start + int(blocks[index]))
+    for kind, count in enumerate(np.bincount(flaws).tolist()):
+        if count:
+            earliest = blocks[(flaws == kind).argmax()]
+            found.differing[Flaw(kind)] = _Blocks(count, start + int(earliest))
     found.rounded_otherwise = int(np.count_nonzero(is_rounded[blocks]))
     our_noise = _errors(format, source, _picked(ours, format.block_bytes, blocks), take).noise
     least = negligible[blocks] + np.finfo(np.float32).tiny

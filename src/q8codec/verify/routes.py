@@ -4,6 +4,7 @@ That is the usual route, but no file records it. Small samples say which route t
 is then examined in full by that route. So a sample can cost time, but it never gives a verdict.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -11,21 +12,24 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from q8codec.codec.arrays import Array
+from q8codec.codec.comparing import same_bytes
 from q8codec.codec.runs import recast_run
+from q8codec.errors import DataError
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import BF16, F16, F32, TensorType
 from q8codec.files.walk import Progress, Scratch, walk
 from q8codec.formats.floats import FLOAT32
+from q8codec.formats.registry import ENCODED_FORMATS
 from q8codec.transforms.derived import by_rows, reshaped
 from q8codec.verify.report import TensorReport
 from q8codec.verify.tensors import Misses, Verification
 
 Route: TypeAlias = TensorType | None  # None is the source as it is
-# Another examination of the same tensor, against these values.
+# Makes the examination of a tensor against a source.
 Examine: TypeAlias = Callable[[StoredTensor, StoredTensor], Verification[Any]]
 
-_FIRST_SAMPLE_VALUES = 1 << 16
-_BETTER = {"failed": 0, "within bound": 1, "rounding": 1, "exact": 2, "equal": 2}
+_FIRST_SAMPLE_VALUES, _SAMPLE_VALUES = 1 << 16, 1 << 13
+_MERIT = {"failed": 0, "exact": 2, "equal": 2}  # and 1 for what is sound but not exact
 
 
 def _rounded(source: StoredTensor, route: TensorType) -> StoredTensor:
@@ -46,6 +50,13 @@ def _is_clearly_better(new: Misses, old: Misses) -> bool:
     return not new.failing and (old.failing > 0 or 2 * new.differing < old.differing)
 
 
+def _same_values(a: StoredTensor, b: StoredTensor, piece: Piece) -> bool:
+    try:
+        return a.type == b.type and same_bytes(a.read(piece), b.read(piece))
+    except DataError:  # a value is too large for F16
+        return False
+
+
 class _Trial:
     """One tensor's examination by some route."""
 
@@ -53,37 +64,62 @@ class _Trial:
         self._direct, self._examine, self.route = direct, examine, route
         self.job = examine(direct.tensor, _rounded(direct.source, route)) if route else direct
 
-    def by(self, route: Route) -> "_Trial":
+    def _routes(self) -> list[Route]:
         source = self._direct.source
-        changes_values = source.form and route != source.type
-        return _Trial(self._direct, self._examine, route if changes_values else None)
+        return [None, *(kind for kind in (F16, BF16) if source.form and kind != source.type)]
 
-    def rivals(self, sample: Piece, scratch: Scratch) -> list["_Trial"]:
-        """The other routes that explain the sample better, the best first."""
+    def by(self, route: Route) -> "_Trial":
+        return _Trial(self._direct, self._examine, route) if route in self._routes() else self
+
+    def rivals(
+        self, doubt: Piece, sample: Piece, scratch: Scratch, *, has_failed: bool = False
+    ) -> list["_Trial"]:
+        """The other routes that change the values in doubt and suit the sample, the best first."""
 
         def misses(trial: _Trial) -> Misses:
             scratch.used = 0
             return trial.job.misses(sample, scratch)
 
-        others = [self.by(route) for route in (None, F16, BF16) if route != self.route]
-        by_route = {other.route: other for other in others if other.route != self.route}
-        if not by_route or not any(own := misses(self)):
+        others = [self.by(route) for route in self._routes() if route != self.route]
+        others = [o for o in others if not _same_values(o.job.source, self.job.source, doubt)]
+        if not others:
             return []
-        found = {other: misses(other) for other in by_route.values()}
-        better = [other for other in found if _is_clearly_better(found[other], own)]
+        own = Misses(math.inf, math.inf) if has_failed else misses(self)
+        found = {other: misses(other) for other in others}
+        better = [other for other in others if _is_clearly_better(found[other], own)]
         return sorted(better, key=found.__getitem__)
 
     def report(self) -> TensorReport:
         report = self.job.report()
         return replace(report, through=self.route.name) if self.route else report
 
-    def doubtful_piece(self, report: TensorReport) -> Piece | None:
-        """Where it first fails, or else first differs."""
-        if self.job.failed_piece or report.check is None:
-            return self.job.failed_piece
-        check = report.check
+    def worth_retrying(self, report: TensorReport, scratch: Scratch) -> list["_Trial"]:
+        """The routes that may explain the place where it first fails, or else first differs."""
+        job, check = self.job, report.check
+        if job.failed_piece:
+            return self.rivals(job.failed_piece, job.failed_piece, scratch, has_failed=True)
+        if check is None:
+            return []
         block = check.first_difference if check.ok else check.first_violation
-        return None if block is None else self.job.sample(block * self.job.tensor.type.block_values)
+        if block is None:
+            return []
+        position = block * job.tensor.type.block_values
+        doubt, sample = job.piece_at(position), job.piece_at(position, _SAMPLE_VALUES)
+        return self.rivals(doubt, sample, scratch, has_failed=not check.ok)
+
+
+def _by_the_likeliest_route(trials: list[_Trial], scratch: Scratch) -> list[_Trial]:
+    """Quantized tensors nearly always share a route, so they take that of the largest."""
+    packed = [t for t in trials if t.job.tensor.type in ENCODED_FORMATS and t.job.planned]
+    if not packed:
+        return trials
+    largest = max(packed, key=lambda trial: trial.job.planned)
+    sample = largest.job.piece_at(0, _FIRST_SAMPLE_VALUES)
+    if not any(largest.job.misses(sample, scratch)):
+        return trials
+    rivals = largest.rivals(sample, sample, scratch)
+    moved = {trial: trial.by(rivals[0].route) for trial in packed} if rivals else {}
+    return [moved.get(trial, trial) for trial in trials]
 
 
 def examine_by_any_route(
@@ -93,27 +129,19 @@ def examine_by_any_route(
     progress: Progress | None,
 ) -> list[TensorReport]:
     """The best report that any route gives each tensor. `direct` has the source as it is."""
-    trials, scratch = [_Trial(job, examine) for job in direct], Scratch()
-
-    # Quantized tensors nearly always share a route, so start with the one that the largest shows.
-    quantized = [trial for trial in trials if trial.job.tensor.type.is_writable]
-    quantized = [trial for trial in quantized if trial.job.tensor.type.format and trial.job.planned]
-    if largest := max(quantized, key=lambda trial: trial.job.planned, default=None):
-        for best in largest.rivals(largest.job.sample(0, _FIRST_SAMPLE_VALUES), scratch)[:1]:
-            moved = {trial: trial.by(best.route) for trial in quantized}
-            trials = [moved.get(trial, trial) for trial in trials]
+    scratch = Scratch()
+    trials = _by_the_likeliest_route([_Trial(job, examine) for job in direct], scratch)
     walk([trial.job for trial in trials], threads, progress)
     reports = [trial.report() for trial in trials]
 
     retrials = [
         (number, rival)
         for number, trial in enumerate(trials)
-        if (piece := trial.doubtful_piece(reports[number]))
-        for rival in trial.rivals(piece, scratch)
+        for rival in trial.worth_retrying(reports[number], scratch)
     ]
     walk([rival.job for _, rival in retrials], threads)
     for number, rival in retrials:
         report = rival.report()
-        if _BETTER.get(report.status, 1) > _BETTER.get(reports[number].status, 1):
+        if _MERIT.get(report.status, 1) > _MERIT.get(reports[number].status, 1):
             reports[number] = report
     return reports

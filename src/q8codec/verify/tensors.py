@@ -37,7 +37,6 @@ from q8codec.verify.report import Status, TensorReport
 from q8codec.writing.plan import PlannedTensor
 
 _IN_THE_SOURCE = "in the source"
-_SAMPLE_VALUES = 1 << 13
 _BF16_STEP = 2.0**-7  # of a value
 _ERROR_OF_SUMS = 2.0**-21  # of the largest value nearby
 
@@ -67,8 +66,8 @@ class Verification(Examination[Finding]):
     def pieces(self) -> Iterable[Piece]:
         return self.tensor.pieces(self.unit)
 
-    def sample(self, position: int, size: int = _SAMPLE_VALUES) -> Piece:
-        """A small piece that holds this position."""
+    def piece_at(self, position: int, size: int = 0) -> Piece:
+        """A piece that holds this position, as near to this size as it can be."""
         first, size = position - position % self.unit, max(size - size % self.unit, self.unit)
         return Piece(first, min(size, self.planned - first))
 
