@@ -128,6 +128,11 @@ def test_the_blocks_of_a_base_model_are_no_rounding_of_its_fine_tune(name, weigh
     assert not check(tuned, _encoded(name, weighted))
 
 
+@pytest.mark.parametrize("name", ["Q4_0", "Q5_0"])
+def test_without_importances_a_few_rows_show_a_slight_fine_tune(name):
+    assert not check(X[:4] + normal(4, 1024, seed=4) * X.std() / 1000, _encoded(name, False)[:4])
+
+
 @pytest.mark.parametrize("rows", [96, 4])
 def test_a_true_rounding_fails_if_it_is_coarse(rows):
     coarse, x = records("Q4_0", False), X.reshape(-1, 32)

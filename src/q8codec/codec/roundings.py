@@ -24,7 +24,7 @@ from q8codec.formats.judge import GRIDS, Flaw, judge_blocks
 
 _MOST_ERROR = 2.0  # a typical block's squared error, as a multiple of ours
 _NEGLIGIBLE_ERROR = 2.0**-15  # of a block's signal; Q6_K's error is ten times this
-_LEAST_NEAREST = 0.25  # the share of blocks that must have the nearest levels, whatever is excused
+_CLOSE_SCALE = 0.005  # importances move most scales further than this share of themselves
 _ENOUGH_BLOCKS = 8  # for a share or a mean to say anything
 # The gravest first, since a block is described by one of its flaws.
 _FLAWS = {
@@ -55,7 +55,7 @@ class Judgement:
     worst: tuple[float, int]  # a block's squared error, and its number
     rounded: int  # blocks that lose something but not all, so that two encoders can disagree
     differing: dict[Flaw, _Blocks] = field(default_factory=dict)  # by their flaws, if any
-    rounded_otherwise: int = 0  # those of `rounded` that differ
+    rescaled: int = 0  # those of `rounded` whose scale is not close to ours
     log_excess: float = 0.0  # over those that differ, the sum of log(their error / ours)
 
 
@@ -132,7 +132,11 @@ def judge_run(
         if count:
             earliest = blocks[(flaws == kind).argmax()]
             found.differing[Flaw(kind)] = _Blocks(count, start + int(earliest))
-    found.rounded_otherwise = int(np.count_nonzero(is_rounded[blocks]))
+    scale, our_scale = (
+        data.view(format.dtype)["scale"][blocks].astype(np.float32) for data in (usable, ours)
+    )
+    is_rescaled = np.abs(scale - our_scale) > np.abs(our_scale) * _CLOSE_SCALE
+    found.rescaled = int(np.count_nonzero(is_rounded[blocks] & is_rescaled))
     our_noise = _errors(format, source, _picked(ours, format.block_bytes, blocks), take).noise
     least = negligible[blocks] + np.finfo(np.float32).tiny
     found.log_excess = float(np.log((errors.noise[blocks] + least) / (our_noise + least)).sum())
@@ -153,7 +157,7 @@ class RoundingTally:
         self._padded = padded_shape(shape, packer.format)
         self._sums, self._log_excess = ErrorSums(), 0.0
         self._worst: tuple[float, int] | None = None
-        self._rounded = self._rounded_otherwise = 0
+        self._rounded = self._rescaled = 0
         self._counts = Counter[Flaw]()  # of the blocks that differ, by their flaws
         self._firsts: dict[Flaw, int] = {}
 
@@ -164,7 +168,7 @@ class RoundingTally:
         if self._worst is None or part.worst[0] > self._worst[0]:
             self._worst = part.worst
         self._rounded += part.rounded
-        self._rounded_otherwise += part.rounded_otherwise
+        self._rescaled += part.rescaled
         self._log_excess += part.log_excess
         for flaws, blocks in part.differing.items():
             self._counts[flaws] += blocks.number
@@ -172,12 +176,10 @@ class RoundingTally:
 
     def _excused(self) -> int:
         """Only importances excuse a flaw, and only while the blocks look as if they follow some."""
-        if self._rounded < _ENOUGH_BLOCKS:
-            return GRIDS[self._packer.format.name].excused
-        alike = self._rounded - self._rounded_otherwise
-        is_plain = not self._packer.importance and alike > self._rounded_otherwise
+        quarter = self._rounded / 4
+        is_plain = not self._packer.importance and self._rescaled < quarter
         not_nearest = sum(n for flaws, n in self._counts.items() if Flaw.NOT_NEAREST in flaws)
-        if is_plain or not_nearest > self._rounded * (1 - _LEAST_NEAREST):
+        if self._rounded >= _ENOUGH_BLOCKS and (is_plain or not_nearest > 3 * quarter):
             return 0
         return GRIDS[self._packer.format.name].excused
 

@@ -55,10 +55,7 @@ def _likely_cause(failed: list[TensorReport], situation: Situation) -> str:
     if situation.lacks_imatrix:
         advice += " Extreme importances can look like damage, which --imatrix FILE rules out."
     if measured:
-        advice += (
-            " Quantizers that adjust weights (GPTQ, AutoRound, QAT) also fail, since their files"
-            " are no rounding of the source."
-        )
+        advice += " Files from GPTQ, AutoRound or QAT fail too, since those adjust the weights."
     command = shlex.join(["q8", "diff", situation.source, situation.model])
     return f"{advice} `{command}` measures the difference."
 

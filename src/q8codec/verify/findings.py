@@ -15,7 +15,7 @@ from q8codec.formats.registry import ENCODED_FORMATS
 from q8codec.phrases import counted, some_of
 from q8codec.storage.stores import PathLike
 from q8codec.verify import tensors
-from q8codec.verify.holes import find_zeros
+from q8codec.verify.holes import find_zeros, is_norm
 from q8codec.verify.pairing import Pairing
 from q8codec.verify.report import TensorReport
 from q8codec.verify.routes import examine_by_any_route
@@ -43,10 +43,11 @@ def _judge_zero_tensors(model: Source, zero: list[str], found: Findings) -> None
     """Biases, a new LoRA's B and the outputs of a layer that was just added can all be zeros."""
     if len(zero) == sum(1 for tensor in model.tensors.values() if tensor.nbytes):
         found.failures.append("every tensor is all zeros; download or write the file again")
+        found.notes.clear()  # on runs of zeros that could have been real
     elif vital := [name for name in zero if name in _NEVER_ZERO]:
         found.failures.append(f"tensor {vital[0]!r} is all zeros; download or write the file again")
-    else:
-        found.notes.append(f"all zeros, which can be real: {some_of(zero, 3)}")
+    elif others := [name for name in zero if not is_norm(model, name)]:
+        found.notes.append(f"all zeros, which can be real: {some_of(others, 3)}")
 
 
 def alone(model: Source, threads: int | None, progress: Progress | None) -> Findings:

@@ -16,6 +16,7 @@ import numpy as np
 from q8codec.codec.arrays import Array
 from q8codec.codec.runs import widened
 from q8codec.files.gguf.header import Header
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY
 from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
 from q8codec.phrases import some_of
@@ -146,11 +147,13 @@ def _is_zero(tensor: StoredTensor) -> bool:
     return not any(widened(*values).any() for values in pieces)
 
 
+def is_norm(model: Source, name: str) -> bool:
+    return bool(_NORM.fullmatch(name)) and ARCHITECTURE_KEY in model.metadata
+
+
 def zero_norms(model: Source) -> list[str]:
     """A sentence on the norms that let nothing through, if the model has any."""
-    if "general.architecture" not in model.metadata:
-        return []
-    norms = [tensor for name, tensor in model.tensors.items() if _NORM.fullmatch(name)]
+    norms = [tensor for name, tensor in model.tensors.items() if is_norm(model, name)]
     zero = [norm.name for norm in norms if norm.form and norm.size and _is_zero(norm)]
     sentence = (
         f"a norm that is all zeros lets nothing through, so the model is damaged: {some_of(zero)};"
