@@ -43,8 +43,8 @@ class Location(NamedTuple):
 
 
 def _hub_address(source: PathLike) -> str | None:
-    # pathlib turns the two slashes of an address into one.
-    text = re.sub(r"^(hf|https?):/(?!/)", r"\1://", os.fspath(source))
+    # pathlib turns the two slashes of an address into one, and on Windows into a backslash.
+    text = re.sub(r"^(hf|https?):/(?!/)", r"\1://", os.fspath(source).replace(os.sep, "/"))
     return text if _ADDRESS.match(text) and not os.path.lexists(source) else None
 
 
