@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import llama_cpp
-from q8codec import open_gguf, verify_model
+from q8codec import convert_model, open_gguf, verify_model
 from q8codec.formats.registry import format_named
 from support import ROOT
 
@@ -52,3 +52,12 @@ def test_llama_quantizes_files(smollm_gguf, imatrix, tmp_path, build, mix, weigh
     report = verify_model(with_one_scale_divided(model, tmp_path / "damaged", name), smollm_gguf)
     (failure,) = report.failures
     assert failure.startswith(f"tensor {name!r}: 1 of its")
+
+
+def test_float32_weights_through_f16_and_a_fused_build(tmp_path):
+    source, half, model = "hf://openai-community/gpt2", tmp_path / "f16.gguf", tmp_path / "m"
+    convert_model(source, half, dtype="f16")
+    llama_cpp.run("llama-quantize", half, model, "Q3_K_M", build="native")
+    report = verify_model(model, source, require_runnable=True)
+    assert report.failures == []
+    assert {tensor.through for tensor in report.tensors if tensor.check} == {"F16"}
