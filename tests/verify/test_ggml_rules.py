@@ -126,6 +126,7 @@ NO_TOKENIZER = {"tokenizer.ggml.model": None}
         ({"general.architecture": ""}, "no architecture"),
         ({"general.architecture": 1}, "no architecture"),
         ({"general.architecture": "olmoo"}, "lacks a size ('olmoo.context_length' and 2 more)"),
+        ({"tokenizer.ggml.eos_token_id": 1.0}, "not a U32 ('tokenizer.ggml.eos_token_id')"),
         (NO_TOKENIZER, "no tokenizer"),
         (NO_TOKENIZER | {"general.type": "adapter"}, None),
         (NO_TOKENIZER | {"general.architecture": "clip"}, None),

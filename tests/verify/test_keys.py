@@ -12,7 +12,7 @@ import q8codec
 from checkpoints import TINY_LLAMA, configure, rewritten
 from family_goldens import small_model
 from q8codec import DataError, diff_models, verify_model
-from tokenizer_folders import CONTROL, NORMAL, UNKNOWN, USER_DEFINED, tiny, write_json
+from tokenizer_folders import CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED, tiny, write_json
 
 TEMPLATE = "{% for m in messages %}\n{{ m.role }}: {{ m.content }} 'é' $HOME\n{% endfor %}\n"
 TEMPLATES = [{"name": name, "template": TEMPLATE + name} for name in ("default", "tool_use")]
@@ -224,6 +224,33 @@ def test_a_context_that_was_not_cut_to_the_window_passes_with_a_note(tmp_path):
     assert not verify_model(rewritten(tmp_path / "m.gguf", {"llama.context_length": 99}), folder)
 
 
+def test_xlm_robertas_mask_may_be_padding_as_llama_cpps_converter_has_it(tmp_path):
+    folder = small_model("xlm-roberta-reranker", tmp_path)
+    config, size = (folder / "config.json").read_bytes(), 320
+    tiny("unigram", folder)
+    spare = size - Tokenizer.from_file(str(folder / "tokenizer.json")).get_vocab_size()
+    tiny("unigram", folder, added=[f"<{n}>" for n in range(spare - 1)] + ["<mask>"])
+    (folder / "config.json").write_bytes(config)
+    sound = Path(q8codec.convert_model(folder, tmp_path / "m.gguf").outputs[0])
+    name, kind = {".tokens": item("<mask>", "[PAD318]")}, {".token_type": item("<mask>", UNUSED)}
+    report = verify_model(changed(sound, name | kind), folder)
+    assert (report.ok, "no token <mask>" in report.notes[0]) == (True, True)
+    assert not verify_model(changed(sound, name), folder)
+    assert not verify_model(changed(sound, kind), folder)
+
+
+def test_a_rerankers_pair_is_judged(tmp_path):
+    folder = small_model("xlm-roberta-reranker", tmp_path)
+    sound = Path(q8codec.convert_model(folder, tmp_path / "m.gguf").outputs[0])
+    for change in (
+        {".add_sep_token": False},
+        {".seperator_token_id": 7},
+        {".add_eos_token": False},
+    ):
+        assert not verify_model(changed(sound, change), folder)
+    assert not verify_model(changed(sound, {"bert.classifier.output_labels": None}), folder)
+
+
 @pytest.mark.parametrize("fault", ["absent", "refused"])
 def test_a_source_without_a_usable_tokenizer_gives_no_verdict(q8, tmp_path, fault):
     folder = shutil.copytree(TINY_LLAMA, tmp_path / "source")
@@ -234,6 +261,7 @@ def test_a_source_without_a_usable_tokenizer_gives_no_verdict(q8, tmp_path, faul
         configure(folder, {"normalizer": {"type": "NFKD"}}, "tokenizer.json")
     ran = q8("verify", "m.gguf", "--source", folder)
     assert (ran.status, "--tensors-only" in ran.err) == (2, True)
+    assert q8("verify", "m.gguf", "--source", folder, "--tensors-only").status == 0
     assert "the tokenizer could not be compared" in diff_models(folder, "m.gguf").notes[0]
 
 

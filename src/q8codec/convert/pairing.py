@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from q8codec.convert.conversion import converted
-from q8codec.convert.description import read_description
+from q8codec.convert.description import Description, read_description
 from q8codec.convert.family import Family
 from q8codec.convert.metadata import shortened_context
-from q8codec.files.gguf.schema import ARCHITECTURE_KEY
+from q8codec.files.gguf.ggml_vocabulary import KIND, TOKENS, TYPES, TokenType
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY, EMBEDDING
 from q8codec.files.source import Source, Tensors
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import F16
@@ -27,7 +28,7 @@ _FLOAT16_ERROR = 2.0**-10
 def is_conversion(gguf: Source, model: Source) -> bool:
     """Whether the GGUF has llama.cpp's names, and the safetensors a checkpoint's and a config."""
     return (
-        ("token_embd.weight" in gguf.tensors or ARCHITECTURE_KEY in gguf.metadata)
+        (EMBEDDING in gguf.tensors or ARCHITECTURE_KEY in gguf.metadata)
         and gguf.tensors.keys().isdisjoint(model.tensors)
         and model.folder.expects(CONFIG)
     )
@@ -52,6 +53,31 @@ def _tolerances(tensors: Mapping[str, StoredTensor], source: Source) -> dict[str
     return found
 
 
+def _with_context_as_in(gguf: Source, expected: Source, described: Description) -> Source:
+    """That converter does not cut the context length to a sliding window."""
+    family, config = described.family, described.config
+    key, window = f"{family.architecture}.context_length", shortened_context(family, config)
+    whole = config.count("max_position_embeddings")
+    if not window or gguf.metadata.get(key) != whole:
+        return expected
+    note = f"past {window:,} tokens, llama.cpp does not compute what the model does"
+    return expected.changed(metadata={**expected.metadata, key: whole}, notes=[note])
+
+
+def _with_mask_as_in(gguf: Source, expected: Source) -> Source:
+    """That converter takes XLM-RoBERTa's last token, which only training uses, for padding."""
+    keys = dict(expected.metadata)
+    if keys.get(KIND) != "t5":
+        return expected
+    tokens, types = keys[TOKENS].decode(), keys[TYPES].copy()
+    theirs, padding = gguf.metadata.get(TOKENS), f"[PAD{len(tokens) - 2}]"
+    if tokens[-1] != "<mask>" or not isinstance(theirs, list) or theirs[-1:] != [padding]:
+        return expected
+    tokens[-1], types[-1] = padding, TokenType.UNUSED
+    note = "the file has no token <mask>, so a text that holds it becomes other tokens"
+    return expected.changed(metadata=keys | {TOKENS: tokens, TYPES: types}, notes=[note])
+
+
 def as_converted(
     gguf: Source, checkpoint: Source, *, with_tokenizer: bool
 ) -> tuple[Source, dict[str, float]]:
@@ -70,10 +96,5 @@ def as_converted(
 
     # The other notes are advice for whoever runs the model.
     notes = [note for note in model.notes if note.startswith(("left out", "merged"))]
-    keys, context = dict(model.metadata), f"{family.architecture}.context_length"
-    if window := shortened_context(family, described.config):
-        whole = described.config.count("max_position_embeddings")
-        if gguf.metadata.get(context) == whole:  # as llama.cpp's converter leaves it
-            keys[context] = whole
-            notes.append(f"past {window:,} tokens, llama.cpp does not compute what the model does")
-    return replace(model, tensors=tensors, metadata=keys, notes=notes), tolerances
+    expected = replace(model, tensors=tensors, notes=notes)
+    return _with_mask_as_in(gguf, _with_context_as_in(gguf, expected, described)), tolerances

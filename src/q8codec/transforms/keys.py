@@ -12,6 +12,7 @@ import numpy as np
 
 from q8codec.errors import DataError, naming
 from q8codec.files.gguf.fitting import KeyType, Spelled, fitted, split_type, standard_type
+from q8codec.files.gguf.ggml_vocabulary import TEMPLATE_KEY, TOKEN_ID_KEY, TOKENS
 from q8codec.files.gguf.metadata import Metadata, Stored, entries_of
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY, BIG, LITTLE, SPLIT_KEYS, Schema, ValueType
 from q8codec.files.gguf.standard_keys import as_listed, standard_keys
@@ -20,9 +21,6 @@ from q8codec.files.source import Source, matching
 from q8codec.storage.json_files import read_utf8_text
 from q8codec.storage.stores import PathLike
 
-_TOKENS = "tokenizer.ggml.tokens"
-_TOKEN_ID = re.compile(r"tokenizer\.ggml\.\w+_token_id")
-_TEMPLATE = re.compile(r"tokenizer\.chat_template(\..+)?")
 _FILE_NAME = re.compile(
     r"[^{}\n]*\.(jinja2?|j2|json|txt|tmpl)|[^{}<\s]*[/\\][^{}\s]*", re.IGNORECASE
 )
@@ -82,13 +80,17 @@ def _mistaken(template: object) -> str | None:
 
 
 def _require_usable(metadata: Metadata, changed: Sequence[str]) -> None:
-    tokens = metadata.stored.get(_TOKENS)
+    tokens = metadata.stored.get(TOKENS)
     count = tokens.decode(most_items=0).stored_length if tokens and tokens.item_type else None
-    for key in metadata if _TOKENS in changed else changed:
+    for key in metadata if TOKENS in changed else changed:
         with naming(f"key {key!r}"):
-            if _TEMPLATE.fullmatch(key) and key in changed and (what := _mistaken(metadata[key])):
+            if (
+                TEMPLATE_KEY.fullmatch(key)
+                and key in changed
+                and (what := _mistaken(metadata[key]))
+            ):
                 raise DataError(f"the value is no chat template, but {what}")
-            if _TOKEN_ID.fullmatch(key) and count is not None:
+            if TOKEN_ID_KEY.fullmatch(key) and count is not None:
                 token = metadata[key]
                 if not (isinstance(token, int) and 0 <= token < count):
                     raise DataError(f"there is no token {token!r:.40}: the model has {count:,}")

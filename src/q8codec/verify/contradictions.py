@@ -8,9 +8,9 @@ from q8codec.codec.arrays import Shape
 from q8codec.convert.family import Family
 from q8codec.errors import DataError
 from q8codec.files.gguf.ggml_rules import is_companion
-from q8codec.files.gguf.ggml_vocabulary import KIND, PREFIX, SCORES, TOKENS, TYPES
+from q8codec.files.gguf.ggml_vocabulary import KIND, SCORES, TOKEN_ID_KEY, TOKENS, TYPES
 from q8codec.files.gguf.metadata import Metadata
-from q8codec.files.gguf.schema import ARCHITECTURE_KEY
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY, EMBEDDING
 from q8codec.files.source import Source
 from q8codec.phrases import counted, some_of
 from q8codec.storage.identify import Format
@@ -19,7 +19,6 @@ from q8codec.verify.mending import edit_command
 from q8codec.verify.metadata import keys_of
 from q8codec.verify.readings import PER_LAYER, count, hyperparameter, length, text
 
-_EMBEDDING = "token_embd.weight"
 _MOST_LAYERS = 1000
 _IN_A_LAYER = re.compile(r"blk\.(0|[1-9][0-9]{0,2})\.(.+)")
 # llama.cpp uses these if they are there, and no key says whether they are.
@@ -42,8 +41,7 @@ def _of_vocabulary(model: Source, keys: Metadata) -> Iterator[str]:
         return
     vocabulary = f"the vocabulary has {counted(size, 'token')}"
     for key in keys:
-        is_an_id = key.startswith(PREFIX) and key.endswith("_token_id")
-        if is_an_id and isinstance(keys[key], int) and not 0 <= keys[key] < size:
+        if TOKEN_ID_KEY.fullmatch(key) and isinstance(keys[key], int) and not 0 <= keys[key] < size:
             yield (
                 f"key {key!r} is {keys[key]}, but {vocabulary}, so llama.cpp would use another"
                 f" token or none. To mend it: {edit_command(model, ['--set', f'{key}=ID'])}"
@@ -51,10 +49,10 @@ def _of_vocabulary(model: Source, keys: Metadata) -> Iterator[str]:
         if key in (TYPES, SCORES) and length(keys, key) != size:
             held = counted(length(keys, key) or 0, "item")
             yield f"key {key!r} has {held}, but {vocabulary}. {_NO_CURE}"
-    shape = model.tensors[_EMBEDDING].shape if _EMBEDDING in model.tensors else ()
+    shape = model.tensors[EMBEDDING].shape if EMBEDDING in model.tensors else ()
     # Some architectures pad it. For those that we know, the shapes are checked below.
     if len(shape) == 2 and shape[0] < size and not families_of(text(keys, ARCHITECTURE_KEY)):
-        yield f"tensor {_EMBEDDING!r} has {counted(shape[0], 'row')}, but {vocabulary}. {_NO_CURE}"
+        yield f"tensor {EMBEDDING!r} has {counted(shape[0], 'row')}, but {vocabulary}. {_NO_CURE}"
 
 
 def _layers(model: Source) -> dict[int, set[str]]:

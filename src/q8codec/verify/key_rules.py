@@ -4,14 +4,14 @@ A rule names some keys and a reading of them. The keys may differ if the reading
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from q8codec.files.gguf.fitting import KeyType, standard_type
-from q8codec.files.gguf.ggml_vocabulary import PREFIX, SPLITTERS, TOKENS
+from q8codec.files.gguf.ggml_vocabulary import PREFIX, SPLITTERS, TEMPLATE_KEY, TOKENS
 from q8codec.files.gguf.metadata import Metadata, Stored
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY, FILE_TYPE_KEY, ValueType
 from q8codec.phrases import some_of
@@ -24,7 +24,7 @@ from q8codec.verify.readings import Reading, hyperparameter, setting
 _DESCRIPTIVE = re.compile(
     r"(split|quantize)\..*|general\.(?!(architecture|name|type|file_type)$|sampling\.|tensor_extra).*"
 )
-_TEMPLATE = re.compile(r"tokenizer\.chat_template(\..+)?")
+_LINE_END = re.compile(r"\r\n?")
 _OTHER_TOKENS = "a text would become other tokens"
 _OTHER_MODEL = "llama.cpp would compute something else, or not load the file"
 _NOT_LOADED = "llama.cpp would not load the file"
@@ -65,15 +65,6 @@ def _sampling(name: str) -> Rule:
     key, default = f"general.sampling.{name}", readings.SAMPLING_DEFAULTS[name]
     as_stored = float(np.float32(default))
     return Rule([key], lambda keys: keys.get(key, as_stored), _OTHER_SAMPLING)
-
-
-def _template(key: str) -> Rule:
-    """Jinja takes any line end for a newline."""
-    return Rule(
-        [key],
-        lambda keys: key in keys and re.sub(r"\r\n?", "\n", readings.text(keys, key)),
-        "a conversation would become another prompt",
-    )
 
 
 def _splitting_effect(expected: Metadata, actual: Metadata) -> str:
@@ -150,6 +141,7 @@ _RULES = [
 ]
 # What a key changes, where no rule says. The first match counts.
 _EFFECTS = {
+    TEMPLATE_KEY.pattern: "a conversation would become another prompt",
     r"tokenizer\.ggml\.model": "llama.cpp would use another kind of tokenizer",
     r"tokenizer\.ggml\.clean_spaces": "spaces before punctuation would differ in decoded text",
     r"tokenizer\..*": "llama.cpp may read or print a text in another way",
@@ -164,16 +156,19 @@ def _effect_of(key: str) -> str:
     return next((_EFFECTS[keys] for keys in _EFFECTS if re.fullmatch(keys, key)), _OTHER_MODEL)
 
 
-def _rules_of_family(architecture: str) -> Iterator[Rule]:
+def _rules_of_family(expected: Metadata) -> Iterator[Rule]:
     """Another architecture may use any key, and may need one that these can do without."""
+    architecture = readings.text(expected, ARCHITECTURE_KEY)
+    if not families_of(architecture):
+        return
     for name in dict.fromkeys([*readings.PER_LAYER[:2], *readings.HYPERPARAMETER_DEFAULTS]):
         key = f"{architecture}.{name}"
         yield Rule([key], partial(hyperparameter, name=name), _effect_of(key))
     yarn = ("beta_fast", "beta_slow", "attn_factor", "ext_factor", "log_multiplier")
     yield Rule([f"{architecture}.rope.scaling.yarn_{name}" for name in yarn], _nothing)
     yield Rule(_ggml("mask_token_id"), _nothing)
-    labels = f"{architecture}.classifier.output_labels"
-    yield Rule([labels], lambda keys: readings.is_reranker(keys) and keys.get(labels), _OTHER_MODEL)
+    if not readings.is_reranker(expected):  # llama.cpp's converter copies the labels of any config
+        yield Rule([f"{architecture}.classifier.output_labels"], _nothing)
 
 
 def _is_loadable(key: str, expected: Stored | None, actual: Stored) -> bool:
@@ -199,51 +194,49 @@ def _is_excused(change: KeyChange, expected: Metadata, actual: Metadata) -> bool
         return True
     if key == f"{PREFIX}clean_spaces":  # llama.cpp's converter leaves it out; replies ignore it
         return change.change == "removed" or (change.change == "added" and actual[key] is False)
-    return change.change == "changed" and is_cut_at_nul(expected.stored[key], actual.stored[key])
+    if change.change != "changed":
+        return False
+    if TEMPLATE_KEY.fullmatch(key) and isinstance(actual[key], str):
+        first, second = (_LINE_END.sub("\n", keys[key]) for keys in (expected, actual))
+        if first == second:  # as they are to Jinja
+            return True
+    return is_cut_at_nul(expected.stored[key], actual.stored[key])
 
 
-def _rules_for(
-    changed: Mapping[str, KeyChange], expected: Metadata, actual: Metadata
-) -> list[Rule]:
-    """A key that no rule names must be the same, and so must one of a type that cannot be read."""
-    architecture = readings.text(expected, ARCHITECTURE_KEY)
-    family = list(_rules_of_family(architecture)) if families_of(architecture) else []
-    templates = [_template(key) for key in changed if _TEMPLATE.fullmatch(key)]
-    rules = [*family, *_RULES, *templates]
-    named = {key for rule in rules for key in rule.keys}
-    exact = []
-    for key in changed:
-        if key not in named:
-            exact.append(Rule([key], _as_stored(key), _effect_of(key)))
-        elif key in actual and not _is_loadable(key, expected.stored.get(key), actual.stored[key]):
-            exact.append(Rule([key], _as_stored(key), _NOT_LOADED))
-    return [*exact, *rules]
-
-
-def _as_stored(key: str) -> Reading:
-    return lambda keys: key in keys and (keys.stored[key].type, bytes(keys.stored[key].data))
-
-
-def _mended(actual: Metadata, expected: Metadata, keys: list[str]) -> Metadata:
+def _mended(actual: Metadata, expected: Metadata, keys: Collection[str]) -> Metadata:
     kept = {key: entry for key, entry in actual.stored.items() if key not in keys}
     return Metadata(kept | {key: expected.stored[key] for key in keys if key in expected})
+
+
+def _differences(
+    changes: dict[str, KeyChange], expected: Metadata, actual: Metadata
+) -> Iterator[Difference]:
+    """Each is taken as mended before the next rule is tried.
+
+    So a wrong key is not also blamed on those whose defaults follow from it, and mending them all
+    leaves nothing more to find.
+    """
+    rules = [*_rules_of_family(expected), *_RULES]
+    named = {key for rule in rules for key in rule.keys}
+    effects = {key: _effect_of(key) for key in changes if key not in named}
+    for key in sorted(named & changes.keys()):
+        if key in actual and not _is_loadable(key, expected.stored.get(key), actual.stored[key]):
+            effects[key] = _NOT_LOADED
+    yield from (Difference([changes.pop(key)], effect) for key, effect in effects.items())
+    actual = _mended(actual, expected, effects)
+    for keys, reading, effect in rules:
+        changed = [key for key in keys if key in changes]
+        if changed and reading(expected) != reading(actual):
+            said = effect if isinstance(effect, str) else effect(expected, actual)
+            yield Difference([changes.pop(key) for key in changed], said)
+            actual = _mended(actual, expected, changed)
 
 
 def sort_changes(
     changes: list[KeyChange], expected: Metadata, actual: Metadata
 ) -> tuple[list[Difference], list[KeyChange]]:
-    """The differences that matter, and the changes that are harmless.
-
-    Each difference is taken as mended before the next rule is tried. So a wrong key is not also
-    blamed on those whose defaults follow from it, and mending them all leaves nothing to find.
-    """
-    pending = {c.key: c for c in changes if not _is_excused(c, expected, actual)}
-    differences = []
-    for keys, reading, effect in _rules_for(pending, expected, actual) if pending else []:
-        changed = [key for key in keys if key in pending]
-        if changed and reading(expected) != reading(actual):
-            said = effect if isinstance(effect, str) else effect(expected, actual)
-            differences.append(Difference([pending.pop(key) for key in changed], said))
-            actual = _mended(actual, expected, changed)
+    """The differences that matter, and the changes that are harmless."""
+    in_doubt = {each.key: each for each in changes if not _is_excused(each, expected, actual)}
+    differences = list(_differences(in_doubt, expected, actual))
     harmful = {change.key for difference in differences for change in difference.changes}
     return differences, [change for change in changes if change.key not in harmful]

@@ -64,11 +64,12 @@ def judge_keys(pairing: Pairing) -> KeyVerdict:
     expected, actual = keys_of(source), keys_of(model)
     changes = key_changes(expected.stored, actual.stored)
     shapes = [change for change in changes if _records_a_true_shape(change, pairing)]
-    differences, harmless = sort_changes([c for c in changes if c not in shapes], expected, actual)
+    others = [change for change in changes if not _records_a_true_shape(change, pairing)]
+    differences, harmless = sort_changes(others, expected, actual)
     failures = [
-        f"{', and '.join(map(str, changes))}, so {effect}."
-        f" To mend it: {mending_command(changes, expected, source, model)}"
-        for changes, effect in differences
+        f"{', and '.join(map(str, wrong))}, so {effect}."
+        f" To mend it: {mending_command(wrong, expected, source, model)}"
+        for wrong, effect in differences
     ]
     told = [change.key for change in [*harmless, *shapes] if not change.key.startswith(_STAMPS)]
     notes = [f"these keys differ harmlessly: {some_of(told, _LISTED, str)}"] if told else []

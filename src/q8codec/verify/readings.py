@@ -9,13 +9,20 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from q8codec.files.gguf import ggml_vocabulary as vocabulary
-from q8codec.files.gguf.ggml_vocabulary import KIND, PREFIX, SCORES, SPLITTER, TOKENS, TYPES
+from q8codec.files.gguf.ggml_vocabulary import (
+    KIND,
+    PREFIX,
+    SCORES,
+    SPLITTER,
+    TOKENS,
+    TYPES,
+    TokenType,
+)
 from q8codec.files.gguf.metadata import Metadata
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY
 
 Reading: TypeAlias = Callable[[Metadata], object]
 
-_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
 _PADDING = re.compile(r"▁?\[PAD\d+\]")
 _RANK = 4  # the pooling of a reranker
 PER_LAYER = ("feed_forward_length", "attention.head_count", "attention.head_count_kv")
@@ -69,8 +76,9 @@ def items(keys: Metadata, key: str) -> list[Any]:
 def length(keys: Metadata, key: str) -> int | None:
     """Of a list, which is not decoded for this."""
     entry = keys.stored.get(key)
-    is_list = entry is not None and entry.item_type is not None
-    return int(entry.decode(most_items=0).stored_length) if entry and is_list else None
+    if entry is None or entry.item_type is None:
+        return None
+    return int(entry.decode(most_items=0).stored_length)
 
 
 def is_used(keys: Metadata, name: str) -> bool:
@@ -96,15 +104,17 @@ def tokens(keys: Metadata) -> list[object]:
 
 
 def _stored_types(keys: Metadata) -> list[Any]:
-    return items(keys, TYPES) or [_NORMAL] * len(items(keys, TOKENS))
+    return items(keys, TYPES) or [TokenType.NORMAL] * len(items(keys, TOKENS))
 
 
 def token_types(keys: Metadata) -> list[object]:
     """The unknown token is treated as a control token, and so is an added one that ends a reply."""
-    types = [_CONTROL if kind == _UNKNOWN else kind for kind in _stored_types(keys)]
+    types = [
+        TokenType.CONTROL if kind == TokenType.UNKNOWN else kind for kind in _stored_types(keys)
+    ]
     for id in _named_ends(keys):
-        if types[id : id + 1] == [_USER_DEFINED]:
-            types[id] = _CONTROL
+        if types[id : id + 1] == [TokenType.USER_DEFINED]:
+            types[id] = TokenType.CONTROL
     return types
 
 
@@ -113,7 +123,7 @@ def scores(keys: Metadata) -> list[object] | None:
     if not is_used(keys, "scores"):
         return None
     rows = zip(items(keys, TOKENS), _stored_types(keys), items(keys, SCORES), strict=False)
-    ordinary = [(token, score) for token, kind, score in rows if kind == _NORMAL]
+    ordinary = [(token, score) for token, kind, score in rows if kind == TokenType.NORMAL]
     if text(keys, KIND) != "llama":
         return [score for _, score in ordinary]
     merged = [s for token, s in ordinary if len(str(token)) > 1 and isinstance(s, int | float)]
@@ -145,7 +155,9 @@ def adds_bos(keys: Metadata) -> object:
 
 
 def is_reranker(keys: Metadata) -> bool:
-    return bool(hyperparameter(keys, "pooling_type") == _RANK)
+    """A classifier's file may name no pooling, which llama-server --reranking then gives it."""
+    pooling = count(keys, "pooling_type")
+    return pooling == _RANK if pooling else bool(hyperparameter(keys, "classifier.output_labels"))
 
 
 def adds_eos(keys: Metadata) -> object:
@@ -170,10 +182,12 @@ def strips_accents(keys: Metadata) -> object:
 
 def stripping_by_name(keys: Metadata) -> str | None:
     """Which special tokens take the white space beside them depends on the model's name."""
-    name = text(keys, "general.name").lower()
-    if "phi-3" in name or "phi3" in name:
-        return "phi-3"
-    return "modern-bert" if "modern-bert" in name and "[MASK]" in items(keys, TOKENS) else None
+    name = text(keys, "general.name")
+    if vocabulary.PHI3_NAME.search(name):
+        return "after most of them"
+    if vocabulary.MODERN_BERT_NAME.search(name) and "[MASK]" in items(keys, TOKENS):
+        return "before [MASK]"
+    return None
 
 
 def count(keys: Metadata, name: str) -> int:
@@ -202,13 +216,12 @@ def _only_in(architectures: str, value: object) -> Reading:
 # depends only on those above it, and on keys that have none.
 HYPERPARAMETER_DEFAULTS: Mapping[str, Reading] = {
     "vocab_size": lambda keys: length(keys, TOKENS),
-    # A classifier's file names no pooling, and llama-server --reranking gives it this one.
-    "pooling_type": lambda keys: _RANK if hyperparameter(keys, "classifier.output_labels") else 0,
+    "pooling_type": lambda _: 0,
     "expert_count": lambda _: 0,
     "expert_used_count": lambda _: 0,
     "nextn_predict_layers": lambda _: 0,
     "full_attention_interval": lambda _: 4,
-    "attention.causal": lambda _: True,
+    "attention.causal": lambda keys: text(keys, ARCHITECTURE_KEY) != "gemma-embedding",
     "attention.head_count_kv": lambda keys: hyperparameter(keys, "attention.head_count"),
     "attention.key_length": _head_size,
     "attention.value_length": _head_size,

@@ -14,11 +14,11 @@ from q8codec.convert.tokenizer.schema import (
     TokenId,
     TokenizerConfig,
     TokenizerJson,
-    TokenType,
 )
 from q8codec.convert.tokenizer.settings import require_agreement, require_plain_settings
 from q8codec.convert.tokenizer.templates import read_templates
 from q8codec.errors import DamagedFileError, DataError, FileError
+from q8codec.files.gguf.ggml_vocabulary import TokenType
 from q8codec.storage.folders import Folder
 from q8codec.storage.json_files import read_optional_json
 

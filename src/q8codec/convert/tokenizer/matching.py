@@ -11,13 +11,11 @@ from typing import NoReturn
 from q8codec.convert.tokenizer.gathering import Tokenizer
 from q8codec.convert.tokenizer.pipelines import Prefix
 from q8codec.errors import DataError
+from q8codec.files.gguf.ggml_vocabulary import MODERN_BERT_NAME, PHI3_NAME
 
 MARKER = r"(<[^<>]+>|\[[^\[\]]+\])"
 LONGEST_MARKER = 100
 
-# If general.name holds one of these, llama.cpp changes which tokens take white space.
-PHI3_NAME = re.compile(r"(phi)-?(3)", re.IGNORECASE)
-MODERN_BERT_NAME = re.compile(r"(modern)-(bert)", re.IGNORECASE)
 # Under Phi-3's name every added token but these takes the white space after it.
 PHI3_EXCEPTIONS = ("<unk>", "<s>", "<|endoftext|>")
 

@@ -3,7 +3,6 @@
 Defaults are those of the `tokenizers` library, which older files rely on.
 """
 
-from enum import IntEnum
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
@@ -12,12 +11,6 @@ LONGEST_WORD = 100  # BERT takes a longer word as unknown
 
 TokenId = Annotated[int, Meta(ge=0)]
 Score = Annotated[float, Meta(ge=-1e38, le=1e38)]  # GGUF holds it as float32
-
-
-class TokenType(IntEnum):
-    """As GGUF and SentencePiece both number them."""
-
-    NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 
 
 class AddedToken(Struct):

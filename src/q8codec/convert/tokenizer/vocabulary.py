@@ -9,9 +9,10 @@ import numpy as np
 from q8codec.convert.tokenizer.gathering import Tokenizer
 from q8codec.convert.tokenizer.merges import read_merges, scores_from_merges
 from q8codec.convert.tokenizer.pipelines import SPACE, Kind, Prefix
-from q8codec.convert.tokenizer.schema import AddedToken, TokenType
+from q8codec.convert.tokenizer.schema import AddedToken
 from q8codec.convert.tokenizer.unigram import unigram_keys
 from q8codec.errors import DamagedFileError, DataError
+from q8codec.files.gguf.ggml_vocabulary import TokenType
 from q8codec.files.gguf.metadata import stored_strings
 
 ADDED_SCORE, PADDING_SCORE = -1000.0, -10000.0  # as in llama.cpp's own files

@@ -14,13 +14,15 @@ from q8codec.files.gguf.ggml_vocabulary import (
     NO_TOKENIZER,
     SPLITTER,
     SPLITTERS,
+    TOKEN_ID_KEY,
     TOKENS,
 )
 from q8codec.files.gguf.header import Header
-from q8codec.files.gguf.metadata import Stored
+from q8codec.files.gguf.metadata import Stored, stored
 from q8codec.files.gguf.schema import (
     ALIGNMENT_KEY,
     ARCHITECTURE_KEY,
+    LITTLE,
     SPLIT_COUNT,
     SPLIT_NUMBER,
     SPLIT_TENSORS,
@@ -63,13 +65,13 @@ def content_objections(tensors: Iterable[Listed], entries: Mapping[str, object])
     yield from _objection(f"a rank over {_RANK}", deep)
     yield from _objection("a tensor with no rows", hollow)
     yield from _objection("a type that it does not know", unknown)
-    stored = {key: entry for key, entry in entries.items() if isinstance(entry, Stored)}
+    values = {key: entry for key, entry in entries.items() if isinstance(entry, Stored)}
     yield from _objection(
-        "a nested array", [k for k, entry in stored.items() if entry.item_type == ValueType.ARRAY]
+        "a nested array", [k for k, entry in values.items() if entry.item_type == ValueType.ARRAY]
     )
-    if "" in stored:
+    if "" in values:
         yield "an empty key"
-    if ALIGNMENT_KEY in stored and stored[ALIGNMENT_KEY].type != ValueType.U32:
+    if ALIGNMENT_KEY in values and values[ALIGNMENT_KEY].type != ValueType.U32:
         yield f"{ALIGNMENT_KEY} is not a U32"
 
 
@@ -138,4 +140,7 @@ def running_objections(model: Source) -> list[str]:
         objections += _tokenizer_objections(keys)
         sizes = [f"{architecture}.{name}" for name in _NEEDED_SIZES]
         objections += _objection("it lacks a size", [key for key in sizes if key not in keys])
+        numbers = [key for key in keys if key in sizes or TOKEN_ID_KEY.fullmatch(key)]
+        retyped = [key for key in numbers if stored(keys[key], LITTLE).type != ValueType.U32]
+        objections += _objection("it has a size or a token id that is not a U32", retyped)
     return objections + ([] if model.tensors else ["it has no tensors"])

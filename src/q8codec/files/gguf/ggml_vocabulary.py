@@ -1,9 +1,25 @@
 """Facts about llama.cpp's tokenizers, from its llama-vocab.cpp at b9222 and since."""
 
+import re
+from enum import IntEnum
+
 PREFIX = "tokenizer.ggml."
 KIND, SPLITTER = f"{PREFIX}model", f"{PREFIX}pre"
 TOKENS, TYPES, SCORES = f"{PREFIX}tokens", f"{PREFIX}token_type", f"{PREFIX}scores"
 MERGES = f"{PREFIX}merges"
+TOKEN_ID_KEY = re.compile(r"tokenizer\.ggml\.\w+_token_id")
+TEMPLATE_KEY = re.compile(r"tokenizer\.chat_template(\..+)?")
+
+# If general.name holds one of these, llama.cpp changes which tokens take white space.
+PHI3_NAME = re.compile(r"(phi)-?(3)", re.IGNORECASE)
+MODERN_BERT_NAME = re.compile(r"(modern)-(bert)", re.IGNORECASE)
+
+
+class TokenType(IntEnum):
+    """As GGUF and SentencePiece both number them."""
+
+    NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
+
 
 NO_TOKENIZER = ("none", "no_vocab")  # for a model that is given ids, or sound
 KINDS = (
