@@ -127,6 +127,7 @@ NO_TOKENIZER = {"tokenizer.ggml.model": None}
         ({"general.architecture": 1}, "no architecture"),
         ({"general.architecture": "olmoo"}, "lacks a size ('olmoo.context_length' and 2 more)"),
         ({"tokenizer.ggml.eos_token_id": 1.0}, "not a U32 ('tokenizer.ggml.eos_token_id')"),
+        ({"general.name": "distilled-from-phi-3"}, "whose tokens it lacks ('<unk>' and 3 more)"),
         (NO_TOKENIZER, "no tokenizer"),
         (NO_TOKENIZER | {"general.type": "adapter"}, None),
         (NO_TOKENIZER | {"general.architecture": "clip"}, None),

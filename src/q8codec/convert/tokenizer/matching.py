@@ -11,7 +11,7 @@ from typing import NoReturn
 from q8codec.convert.tokenizer.gathering import Tokenizer
 from q8codec.convert.tokenizer.pipelines import Prefix
 from q8codec.errors import DataError
-from q8codec.files.gguf.ggml_vocabulary import MODERN_BERT_NAME, PHI3_NAME
+from q8codec.files.gguf.ggml_vocabulary import MODERN_BERT_NAME, PHI3_NAME, PHI3_TOKENS
 
 MARKER = r"(<[^<>]+>|\[[^\[\]]+\])"
 LONGEST_MARKER = 100
@@ -26,7 +26,7 @@ _BLANK = r"(?:\s|\\[nrt])"
 
 def strips_like_phi3(tokenizer: Tokenizer) -> bool:
     """llama.cpp fails to load a file of Phi-3's name that lacks one of its four tokens."""
-    has_its_tokens = all(tokenizer.id_of(text) is not None for text in (*PHI3_EXCEPTIONS, "</s>"))
+    has_its_tokens = all(tokenizer.id_of(text) is not None for text in PHI3_TOKENS)
     return has_its_tokens and any(token.rstrip for token in tokenizer.added.values())
 
 

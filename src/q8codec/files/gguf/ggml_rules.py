@@ -12,6 +12,8 @@ from q8codec.files.gguf.ggml_vocabulary import (
     KINDS,
     MERGES,
     NO_TOKENIZER,
+    PHI3_NAME,
+    PHI3_TOKENS,
     SPLITTER,
     SPLITTERS,
     TOKEN_ID_KEY,
@@ -127,6 +129,9 @@ def _tokenizer_objections(keys: Mapping[str, Any]) -> Iterator[str]:
         yield f"llama.cpp knows no rule for splitting text named {splitter!r:.40} ({SPLITTER})"
     elif kind in ("gpt2", "gemma4") and MERGES not in keys and splitter != "kimi-k2":
         yield f"its tokenizer has no merges ({MERGES})"
+    elif PHI3_NAME.search(str(keys.get("general.name"))) and isinstance(keys.get(TOKENS), list):
+        lacking = [token for token in PHI3_TOKENS if token not in keys[TOKENS]]
+        yield from _objection("general.name makes it a Phi-3, whose tokens it lacks", lacking)
 
 
 def running_objections(model: Source) -> list[str]:

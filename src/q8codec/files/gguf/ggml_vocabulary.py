@@ -13,6 +13,7 @@ TEMPLATE_KEY = re.compile(r"tokenizer\.chat_template(\..+)?")
 # If general.name holds one of these, llama.cpp changes which tokens take white space.
 PHI3_NAME = re.compile(r"(phi)-?(3)", re.IGNORECASE)
 MODERN_BERT_NAME = re.compile(r"(modern)-(bert)", re.IGNORECASE)
+PHI3_TOKENS = ("<unk>", "<s>", "</s>", "<|endoftext|>")  # under that name, it needs all of these
 
 
 class TokenType(IntEnum):
