@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from support import DASK_CLUSTER, LOOSELY, PAGES, Q8, examples
+from support import DASK_CLUSTER, LOOSELY, PAGES, Q8, ROOT, examples
 
 pytestmark = pytest.mark.usefixtures("beside_the_fixtures")
 
@@ -59,7 +59,34 @@ def test_commands(page):
         assert doctest.OutputChecker().check_output(expected, out, LOOSELY), out
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.M | re.S)
+
+
+def anchors(page):
+    """The names that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(link, page):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, ROOT / "CHANGELOG.md", ROOT / "fixtures/README.md"],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
+)
 def test_links(page):
-    targets = re.findall(r"\]\((?!http)([\w./-]+)[)#]", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!http)([^)\s]+)\)", prose(page))
+    assert [link for link in links if not leads_somewhere(link, page)] == []
+
+
+def test_the_pages_that_the_source_names_exist():
+    source = "".join(file.read_text("utf-8") for file in ROOT.glob("src/**/*.py"))
+    names = set(re.findall(r"\b(?:docs|spec)/[\w/]+\.md", source))
+    assert names
+    assert [name for name in names if not (ROOT / name).exists()] == []

@@ -80,7 +80,3 @@ def test_the_models():
     patterns = re.findall(r"`([\w?-]+\.(?:gguf|json))`", section("models/"))
     assert set(manifest) == {"llama.cpp", "sha256"}
     assert set(manifest["sha256"]) == {path.name for p in patterns for path in MODELS.glob(p)}
-
-
-def test_links():
-    assert all((FIXTURES / target).exists() for target in re.findall(r"\]\((.+?)\)", PAGE))
