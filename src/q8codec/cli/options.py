@@ -65,7 +65,10 @@ base = click.option(
     help="The model that a LoRA adapter was trained on, in place of the one that it names.",
 )
 threads = click.option(
-    "--threads", type=int, metavar="N", help="By default, up to 8, and every core for a search."
+    "--threads",
+    type=int,
+    metavar="N",
+    help="By default, up to 8, or every core to search for scales.",
 )
 dry_run = click.option(
     "--dry-run", is_flag=True, help="List what would be done, and write nothing."

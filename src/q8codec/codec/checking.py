@@ -185,8 +185,8 @@ def check(
         type: Any type that `encode` writes. By default, the data's own, as for `decode`.
         importance: The importances that the blocks were made with, as for `encode`. Without them,
             such blocks can be `ok` but not `exact`.
-        threads: The number of threads. By default, one for a small array and up to 8 for a large
-            one. The report never depends on it.
+        threads: The number of threads. By default, one for a small array, up to 8 for a large one,
+            and every core where scales are searched. The report never depends on it.
 
     Returns:
         A report, which is true if the blocks are sound. Its `exact` says whether the bytes are

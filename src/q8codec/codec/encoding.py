@@ -160,7 +160,8 @@ def encode(
             not overlap `x`. After an error it is partly filled.
         pad: Fill each row with zeros to whole blocks. Without it, other widths are refused.
         threads: The number of threads, at most 256. By default, one for a small array, up to 8
-            for a large one, and every core for a search. The bytes never depend on it.
+            for a large one, and every core where scales are searched. The bytes never depend
+            on it.
         method: "reference", the default, gives llama.cpp's bytes. "refined" gives ordinary Q8_0
             with less error, more slowly.
         importance: How much an error costs in each column: n numbers that are not negative, such

@@ -74,7 +74,7 @@ def convert_model(
         split_size: Write shards of at most this size, in bytes or as "45G".
         dry_run: Check and plan everything, but write nothing.
         force: Replace `dest` if it exists.
-        threads: The number of threads; by default, up to 8 for Q8_0, and all for a mix.
+        threads: The number of threads, as for `quantize_model`.
         progress: Called with the bytes that have been read so far, and their total.
 
     Returns:

@@ -104,7 +104,8 @@ def quantize_model(
         split_size: Write shards of at most this size, in bytes or as "45G".
         dry_run: Make the plan and its summary, and write nothing.
         force: Replace files that exist.
-        threads: The number of threads. By default, up to 8 for Q8_0, and all for a mix.
+        threads: The number of threads. By default, up to 8, and every core where scales are
+            searched, as for K-quants, IQ4, importances and the refined method.
         progress: Called with the bytes read so far and in all. What it raises stops the work.
 
     Returns:

@@ -145,7 +145,7 @@ def verify_model(
         require_ggml: Also fail unless llama.cpp's loader would read the container.
         require_runnable: Also fail on anything that is known to stop llama.cpp from running the
             model, such as a missing architecture or tokenizer.
-        threads: The number of threads. By default, up to 8.
+        threads: The number of threads, as for `quantize_model`.
         progress: Called as `progress(done, total)` with counts of the model's bytes.
 
     Returns:
