@@ -19,7 +19,7 @@ from q8codec.codec import low_rank, runs
 from q8codec.codec.comparing import FloatRun, compare_runs
 from q8codec.codec.importance import Importance
 from q8codec.codec.packer import packer_for
-from q8codec.codec.roundings import flaws_of
+from q8codec.codec.roundings import errors_of, flaws_of
 from q8codec.codec.selftest import Goldens
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
 from q8codec.formats.q8_0 import readable
@@ -378,8 +378,10 @@ def test_judging_stays_in_its_buffers_and_finds_only_the_block_that_changed(name
     x = normal(3, format_named(name).block_values)
     packed = guarded(encode(x, type=name).view("u1"), at_end)
     x[1] = x[1, ::-1]
-    flaws = flaws_of(format_named(name), FloatRun(guarded(x, at_end), FLOAT32), packed)
-    assert flaws.astype(bool).tolist() == [False, True, False]
+    arguments = format_named(name), FloatRun(guarded(x, at_end), FLOAT32), packed
+    assert flaws_of(*arguments).astype(bool).tolist() == [False, True, False]
+    noise = ((decode(packed, type=name) - x) ** 2).sum(axis=1)
+    np.testing.assert_allclose(errors_of(*arguments).noise, noise, rtol=1e-4)
 
 
 @pytest.mark.parametrize("at_end", [False, True])

@@ -14,11 +14,10 @@ import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array, Shape
 from q8codec.codec.check_report import CheckReport, require_all_examined
-from q8codec.codec.comparing import BlockErrors, ErrorSums, FloatRun, compare_runs
+from q8codec.codec.comparing import BlockErrors, ErrorSums, FloatRun
 from q8codec.codec.packer import Packer
-from q8codec.codec.runs import decode_run, index_text, padded_shape, require_buffers
-from q8codec.errors import DataError
-from q8codec.formats.floats import FLOAT32
+from q8codec.codec.runs import index_text, padded_shape, require_buffers
+from q8codec.formats.compare import sum_block_errors
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.judge import GRIDS, Flaw, judge_blocks
 
@@ -35,6 +34,8 @@ _FLAWS = {
     Flaw.MISFIT: "the scale does not fit the codes",
     Flaw.NOT_NEAREST: "a code is not the nearest under the stored scale",
 }
+
+_NO_OUTPUT = np.empty(0, BYTE)
 
 Take = Callable[[int], Array]  # gives this many bytes to fill
 
@@ -59,26 +60,28 @@ class Judgement:
     log_excess: float = 0.0  # over those that differ, the sum of log(their error / ours)
 
 
-def _errors(format: BlockFormat, source: FloatRun, packed: Array, take: Take) -> BlockErrors:
-    decoded = take(source.values.size * FLOAT32.size).view(np.float32)
-    decode_run(format, packed, decoded, FLOAT32, 0)
-    return compare_runs(source, FloatRun(decoded, FLOAT32), format.block_values)
+def _blocks_in(format: BlockFormat, source: FloatRun, packed: Array) -> int:
+    """Their number, if the two runs are fit for a kernel."""
+    count = require_buffers(source.values, format.block_values * source.form.size, _NO_OUTPUT, 0)
+    if packed.nbytes != count * format.block_bytes or not packed.flags.c_contiguous:
+        raise ValueError(f"the check needs {count} contiguous blocks")
+    return count
 
 
-def _have_finite_scales(format: BlockFormat, packed: Array) -> Array:
-    records = packed.view(format.dtype)
-    scales = (records[name] for name in format.dtype.names or () if records[name].dtype.kind == "f")
-    return np.asarray(np.logical_and.reduce([np.isfinite(scale) for scale in scales]))
+def errors_of(format: BlockFormat, source: FloatRun, packed: Array) -> BlockErrors:
+    count = _blocks_in(format, source, packed)
+    (signal, noise), largest = np.empty((2, count), np.float32), np.empty(1, np.float32)
+    measure = sum_block_errors.variant(format=format, form=source.form)
+    measure(source.values, packed, signal, noise, largest, count)
+    all_signal, all_noise = (float(sums.sum(dtype=np.float64)) for sums in (signal, noise))
+    total = ErrorSums(source.values.size, all_signal, all_noise, largest.item())
+    return BlockErrors(signal, noise, total)
 
 
 def flaws_of(format: BlockFormat, source: FloatRun, packed: Array) -> Array:
-    """A byte of `Flaw`s for each block, whose scales must be finite."""
-    run, form = source
-    flaws = np.empty(packed.nbytes // format.block_bytes, BYTE)
-    count = require_buffers(run, format.block_values * form.size, flaws, 1)
-    if not packed.flags.c_contiguous:
-        raise ValueError(f"the check needs {count} contiguous blocks")
-    judge_blocks.variant(format=format, form=form)(run, packed, flaws, count)
+    """A byte of `Flaw`s for each block. It means nothing where a scale is not finite."""
+    flaws = np.empty(_blocks_in(format, source, packed), BYTE)
+    judge_blocks.variant(format=format, form=source.form)(source.values, packed, flaws, flaws.size)
     return flaws
 
 
@@ -104,14 +107,9 @@ def judge_run(
     """Raises DataError for a value that the packer refuses. Damage to `packed` is a finding."""
     format, ours = packer.format, take(packed.size)
     packer.pack(*source, ours, first, shape)
-    start, finite, usable = first // format.block_values, None, packed
-    try:
-        errors = _errors(format, source, packed, take)
-    except DataError:
-        finite = _have_finite_scales(format, packed)
-        usable = packed * finite.repeat(format.block_bytes)
-        errors = _errors(format, source, usable, take)
-        errors.noise[~finite] = errors.total.noise = errors.total.max_error = math.inf
+    start, errors = first // format.block_values, errors_of(format, source, packed)
+    if not math.isfinite(errors.total.noise):
+        errors.noise[~np.isfinite(errors.noise)] = errors.total.noise = math.inf
     negligible, worst = errors.signal * _NEGLIGIBLE_ERROR, int(errors.noise.argmax())
     is_rounded = (errors.noise > negligible) & (errors.noise != errors.signal)
     found = Judgement(
@@ -125,21 +123,22 @@ def judge_run(
         return found
 
     source = FloatRun(_picked(source.values, format.block_values, blocks), source.form)
-    flaws = flaws_of(format, source, _picked(usable, format.block_bytes, blocks))
-    if finite is not None:
-        flaws[~finite[blocks]] = Flaw.NOT_FINITE
+    flaws = flaws_of(format, source, _picked(packed, format.block_bytes, blocks))
+    flaws[np.isinf(errors.noise[blocks])] = Flaw.NOT_FINITE
     for kind, count in enumerate(np.bincount(flaws).tolist()):
         if count:
             earliest = blocks[(flaws == kind).argmax()]
             found.differing[Flaw(kind)] = _Blocks(count, start + int(earliest))
     scale, our_scale = (
-        data.view(format.dtype)["scale"][blocks].astype(np.float32) for data in (usable, ours)
+        data.view(format.dtype)["scale"][blocks].astype(np.float32) for data in (packed, ours)
     )
-    is_rescaled = np.abs(scale - our_scale) > np.abs(our_scale) * _CLOSE_SCALE
+    with np.errstate(invalid="ignore"):  # a damaged scale may be a signalling NaN
+        is_rescaled = np.abs(scale - our_scale) > np.abs(our_scale) * _CLOSE_SCALE
     found.rescaled = int(np.count_nonzero(is_rounded[blocks] & is_rescaled))
-    our_noise = _errors(format, source, _picked(ours, format.block_bytes, blocks), take).noise
+    our_noise = errors_of(format, source, _picked(ours, format.block_bytes, blocks)).noise
     least = negligible[blocks] + np.finfo(np.float32).tiny
-    found.log_excess = float(np.log((errors.noise[blocks] + least) / (our_noise + least)).sum())
+    excess = np.log(errors.noise[blocks] + least) - np.log(our_noise + least)
+    found.log_excess = float(excess.sum())
     return found
 
 

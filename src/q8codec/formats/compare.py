@@ -1,6 +1,8 @@
-"""The error of one run of floats against another, summed over each of their blocks."""
+"""The error of floats, or of packed blocks, against a run of floats, summed over each block."""
 
-from q8codec.formats.floats import Float, load_floats, magnitude_bits
+from q8codec.formats.floats import FLOAT32, Float, load_floats, magnitude_bits
+from q8codec.formats.format import BlockFormat
+from q8codec.formats.reader import BlockReader
 from q8codec.jit.kernel import kernel
 from q8codec.jit.program import Address, Program, Stream
 from q8codec.jit.vector import F32, F64, I32, Int64, Kind, Vec
@@ -79,4 +81,42 @@ def sum_errors(
         both = _both_sums(signal.value, noise.value)
         (sums + filled.value).store(both if wide else both.to(F64))
         filled.value += 2 * _SUM_BYTES
+    max_error.store(largest.value.reduce("smax"))
+
+
+@kernel
+def sum_block_errors(
+    program: Program,
+    source: Address,
+    packed: Address,
+    signals: Address,
+    noises: Address,
+    max_error: Address,
+    blocks: Int64,
+    *,
+    format: BlockFormat,
+    form: Float,
+) -> None:
+    """The same in float32 for packed blocks, whose decoded values never leave the registers.
+
+    A scale that is not finite makes its block's noise so too.
+    """
+    nothing = program.constant(F32, 0, SUM_LANES)
+    largest = program.variable(program.constant(I32, 0, SUM_LANES))
+    with program.loop(blocks) as block:
+        signal, noise = program.variable(nothing), program.variable(nothing)
+
+        def put(first: Vec | int, decoded: Vec) -> None:
+            start = source + (block * format.block_values + first) * form.size
+            x = load_floats(program, start, form, decoded.lanes)
+            error = x - decoded
+            signal.value += _fold(x * x)
+            noise.value += _fold(error * error)
+            largest.value = largest.value.maximum(Vec.maximum(*magnitude_bits(error).halves()))
+
+        start = packed + block * format.block_bytes
+        format.decode(BlockReader(program, start, format.dtype, put, lambda _: None, None))
+        both = program.table(_both_sums(signal.value, noise.value))
+        for lane, sums in enumerate((signals, noises)):
+            (sums + block * FLOAT32.size).store(both.at(lane))
     max_error.store(largest.value.reduce("smax"))

@@ -125,7 +125,7 @@ def judge_blocks(
     format: BlockFormat,
     form: Float,
 ) -> None:
-    """A byte of `Flaw`s for each block. The values and the scales must be finite."""
+    """A byte of `Flaw`s for each block. The values must be finite."""
     grid = GRIDS[format.name]
     # Values under this may need a scale that is too small for fp16.
     underflow = grid.reach * grid.largest_factor * FP16_LEAST

@@ -86,7 +86,10 @@ def of_inexact(names: list[str], situation: Situation) -> str:
     if situation.lacks_imatrix:
         advice = "The model was made with an importance matrix: give that file as --imatrix."
     else:
-        advice = "Other builds of llama.cpp round a little differently; `q8 quantize` is exact."
+        advice = (
+            "Other importances, the refined method and some builds of llama.cpp give other bytes."
+            " Make the file with `q8 quantize`, or leave out --require-exact."
+        )
     return (
         f"exactness is required, but is not proved of {counted(len(names), 'tensor')}:"
         f" {some_of(names)}. {advice}"
