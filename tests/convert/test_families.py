@@ -133,8 +133,10 @@ def test_verify_pairs_both_converters_files_with_the_source(root, name):
     assert q8codec.verify_model(ours(root, name, "q8_0"), root / name, require_exact=True).ok
     report = q8codec.verify_model(root / f"{name}.theirs.q8_0.gguf", root / name)
     assert {tensor.status for tensor in report.tensors} <= {"exact", "equal", "close"}
-    # That file has no tokenizer. Where it departs from ours, other than in the window, it is wrong.
-    failures = [failure for failure in report.failures if "key 'tokenizer." not in failure]
+    # That file has no tokenizer, and nothing keeps its name from turning on Phi-3's stripping.
+    # Where else it departs from ours, other than in the window, it is wrong.
+    of_tokenizer = ("key 'tokenizer.", "key 'general.name'")
+    failures = [failure for failure in report.failures if not failure.startswith(of_tokenizer)]
     assert bool(failures) == (name in DEPARTURES.keys() - {"mistral-window"}), failures
 
 

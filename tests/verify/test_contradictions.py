@@ -62,6 +62,12 @@ def test_a_source_with_the_same_fault_does_not_excuse_it(llama):
     assert not verify_model(path, path)
 
 
+def test_experts_that_no_key_calls_for(tmp_path):
+    q8codec.convert_model(small_model("mixtral", tmp_path), tmp_path / "m.gguf")
+    keys = {"llama.expert_count": None, "llama.expert_used_count": None}
+    assert "do not call for" in verify_model(rewritten(tmp_path / "m.gguf", keys)).failures[1]
+
+
 def test_experts_that_the_file_does_not_have(llama):
     path = rewritten(llama, {"llama.expert_count": 4, "llama.expert_used_count": 2})
     lacking, further = verify_model(path).failures

@@ -146,8 +146,8 @@ def _of_network(model: Source, keys: Metadata) -> list[str]:
     has_parts_to_run = KIND in keys or hyperparameter(keys, "attention.head_count")
     if not (has_parts_to_run and 0 < count(keys, "block_count") <= _MOST_LAYERS):
         return []  # some tensors under llama.cpp's names, which make no claim to be a model
-    if count(keys, "expert_count"):
-        families = [family for family in families if "expert_count" in family.keys] or families
+    has_experts = count(keys, "expert_count") > 0
+    families = [f for f in families if ("expert_count" in f.keys) == has_experts] or families
     faults = list(_of_hyperparameters(families[0], keys))
     return faults or list(_of_tensors(families, model, keys, layers))
 
