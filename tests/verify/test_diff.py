@@ -1,6 +1,8 @@
 import doctest
+import json
 import math
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from q8codec import (
     verify_model,
     write_gguf,
 )
-from support import MODELS, ROOT, TINY, TINY_Q8, block_bytes, f32, normal, raw_gguf
+from support import MODELS, ROOT, TINY, TINY_LLAMA, TINY_Q8, block_bytes, f32, normal, raw_gguf
 
 X = normal(4, 64)
 
@@ -217,3 +219,20 @@ def test_bytes_after_the_last_tensor_get_a_note(tmp_path):
     notes = [f"{twice}: the {len(data):,} bytes after the last tensor were ignored"]
     assert verify_model(twice).notes == notes
     assert diff_models(TINY_Q8, twice).notes == diff_models(twice, TINY_Q8).notes == notes
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "key"),
+    [
+        ("config.json", {"rms_norm_eps": 0.5}, "config.json: rms_norm_eps"),
+        ("tokenizer.json", {"pre_tokenizer": None}, "tokenizer.json: pre_tokenizer"),
+        ("config.json", {"transformers_version": "9"}, None),
+    ],
+)
+def test_the_settings_of_two_folders_count(tmp_path, name, change, key):
+    copy = shutil.copytree(TINY_LLAMA, tmp_path / "copy")
+    settings = json.loads((copy / name).read_bytes()) | change
+    (copy / name).write_text(json.dumps(settings, indent=3))
+    report = diff_models(TINY_LLAMA, copy)
+    assert (report.same, [each.key for each in report.metadata]) == (not key, [key] * bool(key))
+    assert diff_models(TINY_LLAMA / "model.safetensors", copy / "model.safetensors").same

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from q8codec.phrases import counted
+
 ERROR_HEADS = ("max error", "rmse", "snr dB")
 
 
@@ -36,6 +38,12 @@ def show_raw(text: str) -> None:
 
 def tell(message: str) -> None:
     print(f"q8: {escaped(message)}", file=sys.stderr, flush=True)
+
+
+def first_lines(lines: Sequence[str], most: int | None, noun: str) -> Iterator[str]:
+    yield from lines[:most]
+    if most and len(lines) > most:
+        yield f"and {counted(len(lines) - most, f'more {noun}')}; --all lists them"
 
 
 def table(rows: Iterable[Sequence[object]], align: str) -> list[str]:

@@ -17,6 +17,7 @@ from q8codec.files.tensor import Piece, StoredTensor, swap_bytes
 from q8codec.files.types import BF16, F16, F32
 from q8codec.files.walk import Progress, Scratch, walk
 from q8codec.storage.identify import Format
+from q8codec.storage.locating import locate
 from q8codec.storage.stores import PathLike
 from q8codec.verify.diff_report import DiffReport, KindTotal, TensorDiff
 from q8codec.verify.examination import (
@@ -27,6 +28,7 @@ from q8codec.verify.examination import (
 from q8codec.verify.holes import trailing_notes
 from q8codec.verify.metadata import KeyChange, key_changes, keys_of
 from q8codec.verify.pairing import Pairing, pair_models
+from q8codec.verify.settings import changed_settings
 from q8codec.verify.sources import open_both
 
 _SUMMED_AT_ONCE = 1024  # values; few enough to add in float32
@@ -162,7 +164,12 @@ def _changed_keys(pairing: Pairing) -> list[KeyChange]:
     return [change for change in changes if change.key not in excused]
 
 
-def _report(pairing: Pairing, measured: dict[str, ErrorSums | str], notes: list[str]) -> DiffReport:
+def _report(
+    pairing: Pairing,
+    measured: dict[str, ErrorSums | str],
+    settings: list[KeyChange],
+    notes: list[str],
+) -> DiffReport:
     tensors, by_kind, total = [], dict[str, list[ErrorSums]](), ErrorSums()
     for name, sums in measured.items():
         a, b = pairing.expected.tensors[name], pairing.actual.tensors[name]
@@ -179,7 +186,7 @@ def _report(pairing: Pairing, measured: dict[str, ErrorSums | str], notes: list[
             together.add(part)
         total.add(together)
         kinds.append(KindTotal(kind, len(parts), together.count, together.figures()))
-    changes, refusal = _changed_keys(pairing), pairing.tokenizer_refusal
+    changes, refusal = _changed_keys(pairing) + settings, pairing.tokenizer_refusal
     if refusal:
         notes = [f"the tokenizer could not be compared: {refusal}", *notes]
     return DiffReport(
@@ -214,7 +221,8 @@ def diff_models(
     """Compare two models' metadata and tensors, and measure the error of `b` against `a`.
 
     The order of keys and tensors, the byte order and the division into shards do not count. A
-    Hugging Face model beside a GGUF made from it is compared under the GGUF's names.
+    Hugging Face model beside a GGUF made from it is compared under the GGUF's names. Of two
+    folders, the config, the tokenizer and the chat template are compared too.
 
     Args:
         a: The original: a GGUF, safetensors, npz or npy file, a folder or an `hf://` address.
@@ -239,9 +247,12 @@ def diff_models(
         (False, 14, 45)
     """
     with ExitStack() as stack:
-        old, new = open_both(a, b, base, stack)
+        first, second = locate(a), locate(b)
+        old, new = open_both(first, second, base, stack)
+        are_folders = not (first.name or second.name) and old.format == new.format != Format.GGUF
+        settings = changed_settings(old.folder, new.folder) if are_folders else []
         pairing = _paired(old, new)
         measured = _measure(pairing, threads, progress)
         old.inputs.require_unchanged()
         new.inputs.require_unchanged()
-        return _report(pairing, measured, trailing_notes(old.headers + new.headers))
+        return _report(pairing, measured, settings, trailing_notes(old.headers + new.headers))

@@ -31,10 +31,9 @@ def open_source(
 
 
 def open_both(
-    a: PathLike, b: PathLike, base: PathLike | None, stack: ExitStack
+    first: Location, second: Location, base: PathLike | None, stack: ExitStack
 ) -> tuple[Source, Source]:
     """Either may be an adapter. Two adapters' files, named as such, are compared as they are."""
-    first, second = locate(a), locate(b)
     if base is None and all(each.is_adapter and each.name for each in (first, second)):
         return stack.enter_context(open_weights(first)), stack.enter_context(open_weights(second))
     if first.is_adapter and not second.is_adapter:

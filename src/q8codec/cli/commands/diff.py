@@ -9,6 +9,7 @@ from q8codec.cli import options
 from q8codec.cli.terminal import (
     ERROR_HEADS,
     error_cells,
+    first_lines,
     progress_bar,
     shape_text,
     show,
@@ -25,9 +26,7 @@ _ROWS = 20  # of each list, without --all
 
 def _some(lines: list[str], most: int | None, noun: str) -> Iterator[str]:
     if lines:
-        yield from lines[:most]
-        if most and len(lines) > most:
-            yield f"and {counted(len(lines) - most, f'more {noun}')}; --all lists them"
+        yield from first_lines(lines, most, noun)
         yield ""
 
 

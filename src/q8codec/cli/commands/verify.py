@@ -10,6 +10,7 @@ from q8codec.cli import options
 from q8codec.cli.terminal import (
     ERROR_HEADS,
     error_cells,
+    first_lines,
     progress_bar,
     show,
     show_json,
@@ -46,9 +47,7 @@ def _table(report: "VerifyReport") -> Iterator[str]:
 
 
 def _some(label: str, lines: list[str], most: int | None) -> Iterator[str]:
-    yield from (f"{label}: {line}" for line in lines[:most])
-    if most and len(lines) > most:
-        yield f"and {counted(len(lines) - most, f'more {label}')}; --all lists them"
+    return first_lines([f"{label}: {line}" for line in lines], most, label)
 
 
 def _of_tensors(report: "VerifyReport") -> Iterator[str]:
