@@ -371,7 +371,6 @@ def test_no_product_leaves_its_buffers(at_end):
         np.testing.assert_allclose(out, x @ decode(packed).T, atol=1e-4)
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 @pytest.mark.parametrize("name", ["Q5_1", "Q6_K", "IQ4_XS"])
 @pytest.mark.parametrize("at_end", [False, True])
 def test_judging_stays_in_its_buffers_and_finds_only_the_block_that_changed(name, at_end):
