@@ -3,6 +3,7 @@
 import filecmp
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,15 @@ import pytest
 import llama_cpp
 import mixes
 import smollm
-from q8codec import DataError, convert_model, encode, open_gguf, quantize_model, write_gguf
+from q8codec import (
+    DataError,
+    convert_model,
+    encode,
+    open_gguf,
+    quantize_model,
+    verify_model,
+    write_gguf,
+)
 from support import MODELS, TINY_LLAMA, normal
 
 DIGESTS = json.loads((MODELS / "mixes.json").read_text())
@@ -186,3 +195,27 @@ def test_smollm2_from_hugging_face_is_llama_quantizes_file(tmp_path, smollm_gguf
     convert_model(smollm.folder(), ours, dtype=mix)
     assert filecmp.cmp(ours, theirs, shallow=False)
     shutil.rmtree(tmp_path)
+
+
+@pytest.mark.parametrize("mix", ["Q8_0", "Q4_K_M"])
+def test_verify_finds_our_own_file_exact_given_its_importances(dense, mix):
+    """The embedding has no entry, so Q8_0 refines it without weights."""
+    quantize_model(dense, "out", type=mix, imatrix="imatrix.gguf")
+    options = {"tensors_only": True, "require_exact": True}
+    statuses = {
+        t.status for t in verify_model("out", dense, imatrix="imatrix.gguf", **options).tensors
+    }
+    assert statuses == {"exact", "equal"}
+
+
+def test_bare_blocks_of_another_type(q8):
+    np.save("x.npy", normal(3, 300))
+    np.save("importance.npy", np.arange(300.0) + 1)
+    assert q8("encode", "x.npy", "x.bin", "--type", "q4_k", "--pad").status == 0
+    assert "give it as --type" in q8("verify", "x.bin", "--source", "x.npy").out
+    assert (
+        q8("verify", "x.bin", "--source", "x.npy", "--type", "q4_k", "--require-exact").status == 0
+    )
+    q8("encode", "x.npy", "w.bin", "--type", "q4_k", "--pad", "--importance", "importance.npy")
+    expected = encode(normal(3, 300), type="Q4_K", pad=True, importance=np.arange(300.0) + 1)
+    assert Path("w.bin").read_bytes() == expected.tobytes() != Path("x.bin").read_bytes()

@@ -6,7 +6,7 @@ from typing import Any
 
 from q8codec.codec.checking import BLOCKS_TO_KEEP
 from q8codec.codec.packer import Packer, packer_for
-from q8codec.files.gguf.schema import IMATRIX_PREFIX
+from q8codec.files.gguf.schema import EMBEDDING, IMATRIX_PREFIX, OUTPUT
 from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import Q8_0
@@ -17,11 +17,13 @@ from q8codec.storage.stores import PathLike
 from q8codec.verify import tensors
 from q8codec.verify.holes import find_zeros, is_norm
 from q8codec.verify.pairing import Pairing
+from q8codec.verify.plain_tensors import Finite
 from q8codec.verify.report import TensorReport
 from q8codec.verify.routes import examine_by_any_route
+from q8codec.verify.verification import Verification, report_on
 
 _BLOCKS_TO_KEEP_IN_ALL = 16_384
-_NEVER_ZERO = ("token_embd.weight", "output.weight")
+_NEVER_ZERO = (EMBEDDING, OUTPUT)
 
 
 @dataclass
@@ -51,8 +53,8 @@ def _judge_zero_tensors(model: Source, zero: list[str], found: Findings) -> None
 
 
 def alone(model: Source, threads: int | None, progress: Progress | None) -> Findings:
-    planned = {name: tensors.unchecked(t) or tensors.Finite(t) for name, t in model.tensors.items()}
-    jobs = {name: job for name, job in planned.items() if isinstance(job, tensors.Finite)}
+    planned = {name: tensors.unchecked(t) or Finite(t) for name, t in model.tensors.items()}
+    jobs = {name: job for name, job in planned.items() if isinstance(job, Finite)}
     walk(list(jobs.values()), threads, progress)
     reports = [job if isinstance(job, TensorReport) else job.report() for job in planned.values()]
     found, all_zero = Findings(reports), []
@@ -68,7 +70,7 @@ def alone(model: Source, threads: int | None, progress: Progress | None) -> Find
 
 
 def _weighted_packers(pairing: Pairing, imatrix: PathLike) -> dict[str, Packer]:
-    """Those that `quantize` would use with this importance matrix, where it changes anything."""
+    """Those that `quantize` would use with this importance matrix."""
     from q8codec.files.imatrix import open_imatrix  # only this case needs them
     from q8codec.recipes.importance import Weighing
 
@@ -84,12 +86,11 @@ def _weighted_packers(pairing: Pairing, imatrix: PathLike) -> dict[str, Packer]:
     if not types:
         return {}
     weighing = Weighing(matrix, source, types.keys())
-    packers = {
+    return {
         name: weighing.weighted(name, packer_for(kind, "refined" if kind == Q8_0 else None))
         for name, kind in types.items()
         if kind in ENCODED_FORMATS
     }
-    return {name: packer for name, packer in packers.items() if packer.encoder.weights}
 
 
 def _route_notes(reports: list[TensorReport]) -> list[str]:
@@ -110,7 +111,7 @@ def against(
     keep = min(BLOCKS_TO_KEEP, _BLOCKS_TO_KEEP_IN_ALL // max(len(model.tensors), 1))
     found = Findings([], added=pairing.added, missing=pairing.removed)
 
-    def examine(tensor: StoredTensor, origin: StoredTensor) -> tensors.Verification[Any]:
+    def examine(tensor: StoredTensor, origin: StoredTensor) -> Verification[Any]:
         return tensors.against(
             tensor,
             origin,
@@ -121,14 +122,14 @@ def against(
             blocks_to_keep=keep,
         )
 
-    def plan(name: str) -> tensors.Verification[Any] | TensorReport:
+    def plan(name: str) -> Verification[Any] | TensorReport:
         tensor, origin = model.tensors[name], source.tensors.get(name)
         if origin is None:
-            return tensors.report_on(tensor, "failed", "the source has no tensor of this name")
+            return report_on(tensor, "failed", "the source has no tensor of this name")
         if not pairing.shapes_agree(name):
             found.reshaped.append(name)
             detail = f"the shape is {tensor.shape}, the source's {origin.shape}"
-            return tensors.report_on(tensor, "failed", detail)
+            return report_on(tensor, "failed", detail)
         return tensors.unchecked(tensor, origin) or examine(tensor, origin)
 
     planned = [plan(name) for name in model.tensors]

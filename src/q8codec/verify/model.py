@@ -9,6 +9,7 @@ from q8codec.errors import DamagedFileError, DataError
 from q8codec.files.gguf.ggml_rules import loading_objections, running_objections
 from q8codec.files.opening import open_model
 from q8codec.files.source import Source
+from q8codec.files.types import block_type
 from q8codec.files.walk import Progress
 from q8codec.models.raw import is_a_container
 from q8codec.storage.folders import LocalFolder
@@ -92,7 +93,11 @@ def _verdict(
 
 
 def _open(
-    path: PathLike, source: PathLike | None, base: PathLike | None, stack: ExitStack
+    path: PathLike,
+    source: PathLike | None,
+    base: PathLike | None,
+    type: str | None,
+    stack: ExitStack,
 ) -> tuple[Source, Source | None]:
     """The model and its source. The source may be a long download, so a damaged model has none."""
     origin = None
@@ -101,7 +106,9 @@ def _open(
         if not is_a_container(file):
             origin = stack.enter_context(open_source(source, base))
             if origin.format == Format.NPY:
-                return as_bare_blocks(file, origin), origin
+                return as_bare_blocks(file, origin, block_type(type or "Q8_0")), origin
+    if type is not None:
+        raise DataError("a type is only for bare blocks, with an npy file as their source")
     try:
         model = stack.enter_context(open_model(path, Format.GGUF, allow_faults=True))
     except DamagedFileError as error:
@@ -117,6 +124,7 @@ def verify_model(
     source: PathLike | None = None,
     *,
     base: PathLike | None = None,
+    type: str | None = None,
     imatrix: PathLike | None = None,
     tensors_only: bool = False,
     require_exact: bool = False,
@@ -134,10 +142,11 @@ def verify_model(
 
     Args:
         path: A GGUF file or any of its shards, a folder or an `hf://` address. With an npy file as
-            the source, it can also be a file of bare Q8_0 blocks.
+            the source, it can also be a file of bare blocks.
         source: What the model was made from: a GGUF, safetensors, npz or npy file, or a Hugging
             Face model in a folder or at an `hf://` address. A LoRA adapter is merged into its base.
         base: The model that such an adapter was trained on, in place of the one that it names.
+        type: The type of bare blocks, if it is not Q8_0.
         imatrix: The importance matrix that the model was quantized with. Without it, tensors that
             followed it can be sound but not "exact". It needs a source.
         tensors_only: Do not compare the metadata with the source's. It needs a source.
@@ -170,7 +179,7 @@ def verify_model(
     if base is not None and source is None:
         raise DataError("--base (in Python, base=) needs an adapter as the source")
     with ExitStack() as stack:
-        model, origin = _open(path, source, base, stack)
+        model, origin = _open(path, source, base, type, stack)
         if model.faults:
             exact = None if source is None else False
             return VerifyReport(False, model.faults, exact, summary=model.faults)

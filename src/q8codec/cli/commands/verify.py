@@ -32,6 +32,7 @@ _MEANINGS = {  # in the order that they are told
     "rounding": "rounded from the source about as well as the reference does, but not its bytes",
     "finite": "finite; with no source, nothing more is known of the values",
 }
+_WITH_IMATRIX = {"exact": "exact: the bytes that `q8 quantize --imatrix` makes of the source"}
 
 
 def _table(report: "VerifyReport") -> Iterator[str]:
@@ -50,9 +51,9 @@ def _some(label: str, lines: list[str], most: int | None) -> Iterator[str]:
     return first_lines([f"{label}: {line}" for line in lines], most, label)
 
 
-def _of_tensors(report: "VerifyReport") -> Iterator[str]:
+def _of_tensors(report: "VerifyReport", *, has_imatrix: bool) -> Iterator[str]:
     counts = Counter[str](tensor.status for tensor in report.tensors)
-    for status, meaning in _MEANINGS.items():
+    for status, meaning in (_MEANINGS | (_WITH_IMATRIX if has_imatrix else {})).items():
         if counts[status]:
             yield f"{counted(counts[status], 'tensor')} {meaning}"
     if unlike := next((t for t in report.tensors if t.status == "within bound"), None):
@@ -82,14 +83,16 @@ def _of_the_file(report: "VerifyReport", *, is_bare: bool) -> Iterator[str]:
         )
 
 
-def _lines(report: "VerifyReport", *, is_bare: bool, everything: bool) -> Iterator[str]:
+def _lines(
+    report: "VerifyReport", *, is_bare: bool, has_imatrix: bool, everything: bool
+) -> Iterator[str]:
     if everything:
         yield from _table(report)
         yield from _some("failure", [f for f in report.failures if f not in report.summary], None)
     yield from _some("failure", report.summary, None if everything else _FAILURES_SHOWN)
     if report.summary:
         yield ""
-    yield from _of_tensors(report)
+    yield from _of_tensors(report, has_imatrix=has_imatrix)
     yield from _some("note", report.notes, None if everything else _NOTES_SHOWN)
     yield from _of_the_file(report, is_bare=is_bare)
 
@@ -98,6 +101,7 @@ def _lines(report: "VerifyReport", *, is_bare: bool, everything: bool) -> Iterat
 @click.argument("model")
 @click.option("--source", help="The model or array that MODEL was made from.")
 @options.base
+@click.option("--type", help="The type of bare blocks, if it is not Q8_0.")
 @click.option("--imatrix", metavar="FILE", help="The importance matrix that MODEL was made with.")
 @click.option("--tensors-only", is_flag=True, help="Do not compare the metadata with the source's.")
 @click.option(
@@ -120,7 +124,7 @@ def verify(model: str, everything: bool, as_json: bool, **arguments: Any) -> Non
     Alone, it checks the structure, that every value is finite, that the file has no holes, and
     that it does not contradict itself. With --source, it works out what every tensor and key should
     be, and fails any difference that is not shown to be harmless. If the source is an npy file,
-    MODEL can be a file of bare Q8_0 blocks.
+    MODEL can be a file of bare blocks.
     """
     for name in ("require_exact", "imatrix", "tensors_only"):
         if arguments[name] and arguments["source"] is None:
@@ -140,6 +144,14 @@ def verify(model: str, everything: bool, as_json: bool, **arguments: Any) -> Non
         show_json(vars(report) | {"diagnosis": report.explain()})
     else:
         is_bare = NOT_GGUF in report.ggml_objections
-        show(*_lines(report, is_bare=is_bare, everything=everything), verdict)
+        show(
+            *_lines(
+                report,
+                is_bare=is_bare,
+                has_imatrix=bool(arguments["imatrix"]),
+                everything=everything,
+            ),
+            verdict,
+        )
     if status:
         raise click.exceptions.Exit(status)
