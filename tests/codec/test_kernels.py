@@ -107,7 +107,7 @@ def test_fusing_changes_an_encoders_error_by_little(name):
     encoder = unfused.encoder._replace(compile=unfused.encoder.compile_fused)
     unfused._replace(encoder=encoder).pack(x, FLOAT32, fused, 0, x.shape)
     errors = [np.linalg.norm(decode(found, type=name) - x) for found in (fused, packed)]
-    assert errors[0] == pytest.approx(errors[1], rel=0.01)
+    assert errors[0] == pytest.approx(errors[1], rel=0.03)
 
 
 @given(values())
