@@ -121,3 +121,50 @@ def test_each_family_is_sound_until_it_loses_or_reshapes_a_tensor(tmp_path, fami
             assert name in contradictions(model.changed(tensors=rest))[0]
             rest[name] = derived.constant(name, np.ones((7, 3)))
             assert name in contradictions(model.changed(tensors=rest))[0]
+
+
+def retyped(path, name, dtype):
+    with q8codec.open_gguf(path) as model:
+        shape = model.tensors[name].shape
+    return rewritten(path, tensors={name: np.ones(shape, dtype)})
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "words"),
+    [
+        ("output_norm.weight", "f2", "needs F32 in place of F16"),
+        ("rope_freqs.weight", "f2", "needs F32 in place of F16"),
+        ("blk.0.ffn_up.weight", "f8", "cannot compute with F64"),
+    ],
+)
+def test_a_type_that_crashes_llama_cpp(llama, tmp_path, name, dtype, words):
+    sound = retyped(llama, name, "f4").replace(tmp_path / "sound.gguf")
+    spoiled = retyped(llama, name, dtype)
+    assert verify_model(sound, require_runnable=True).ok
+    assert verify_model(spoiled, spoiled).ok
+    for options in ({"require_runnable": True}, {"source": sound}):
+        (failure,) = verify_model(spoiled, **options).failures
+        assert f"{words} ({name!r})" in failure
+    assert words in "".join(verify_model(spoiled, TINY_LLAMA).failures)
+
+
+@pytest.mark.parametrize("keys", [{"general.architecture": "clip"}, {"general.type": "adapter"}])
+def test_the_types_of_a_projector_or_an_adapter_are_not_judged(llama, keys):
+    other = rewritten(llama, keys, tensors={"output_norm.weight": np.ones(64, "f2")})
+    assert verify_model(other, require_runnable=True).ok
+
+
+@pytest.mark.parametrize(("number", "is_a_lie"), [(0, True), (1, True), (7, True), (15, False)])
+def test_a_file_type_that_promises_more_bits(q8, tmp_path, number, is_a_lie):
+    path = tmp_path / "m.gguf"
+    q8codec.convert_model(TINY_LLAMA, path, dtype="q4_0", pure=True)
+    stamped = rewritten(path, {"general.file_type": number})
+    for source in (None, TINY_LLAMA):
+        failures = verify_model(stamped, source).failures
+        assert ["no matrix has that type" in failure for failure in failures] == [True] * is_a_lie
+
+
+def test_our_own_file_has_no_false_stamp_and_the_report_names_its_types(q8):
+    assert q8("convert", TINY_LLAMA, "m.gguf", "--tensor-type", ".*=q4_0").status == 0
+    ran = q8("verify", "m.gguf")
+    assert (ran.status, "types of the matrices: 15 Q4_0\n" in ran.out) == (0, True)

@@ -270,3 +270,13 @@ def test_bare_weights_give_no_verdict_on_a_model(models, tmp_path):
     q8codec.dequantize_model(sound, tmp_path / "weights.safetensors")
     with pytest.raises(DataError, match=r"holds only weights.*--tensors-only"):
         verify_model(sound, tmp_path / "weights.safetensors")
+
+
+def test_a_key_that_llama_cpp_cannot_read_is_harmless(models):
+    folder, path = models["byte-level"]
+    marked = rewritten(path, {"myorg.commit": "abc"})
+    for model, source in [(marked, folder), (marked, path), (path, marked)]:
+        report = verify_model(model, source)
+        assert (report.ok, "myorg.commit" in "".join(report.notes)) == (True, True)
+    for key in ("llama.commit", "tokenizer.commit", "adapter.commit"):
+        assert not verify_model(rewritten(path, {key: "abc"}), folder).ok

@@ -43,7 +43,7 @@ def verified(tmp_path):
         ("llama.rope.freq_base", 0x461C4000, "retyped: from 10000 (F32) to 1176256512 (U32)"),
         ("llama.rope.freq_base", 10000.001, "changed: from 10000 to 10000.001"),
         ("llama.rope.scaling.factor", 2.0, "added: 2 (F32)"),
-        ("splitter", True, "added: True (BOOL)"),
+        ("llama.split", True, "added: True (BOOL)"),
         ("llama.scores", [-0.0, float("nan")], "changed: at item 0, from 0 to -0"),
         ("llama.scores", [0, 1], "retyped: from 2 items (array of F32) to 2 items (array of I32)"),
         ("tokenizer.ggml.tokens", ["a", "b\0c"], "changed: from 3 items to 2 items"),

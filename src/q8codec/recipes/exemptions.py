@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Container, Set
 
+from q8codec.files.gguf.ggml_rules import runs_only_as_f32
 from q8codec.files.gguf.schema import EMBEDDING, OUTPUT, bytes_of
 from q8codec.files.tensor import StoredTensor
 
@@ -34,8 +35,8 @@ LEFT_ALONE: list[tuple[str | None, str]] = [
     ("xing4_0", "hc_"),
     ("vllm-decision2", "^decision."),
 ]
-# Matrices that llama.cpp's converter stores as F32: routers, convolutions and added embeddings.
-_ALWAYS_F32 = re.compile(r"(ffn_gate_inp(_shexp)?|ssm_conv1d|position_embd|token_types)\.weight$")
+# Matrices that llama.cpp's converter stores as F32, though they would run in other types.
+_ALSO_F32 = re.compile(r"(ffn_gate_inp(_shexp)?|position_embd)\.weight$")
 _LAYER = re.compile(r"blk\.\s*([+-]?\d{1,18})", re.ASCII)  # as C's sscanf reads "blk.%d"
 
 NEEDS_F32 = "llama.cpp needs F32"
@@ -46,7 +47,7 @@ NAME_LEFT_ALONE = "llama.cpp leaves this name alone"
 
 def needs_f32(name: str, tensor: StoredTensor) -> bool:
     """The converter's rule."""
-    return len(tensor.shape) < 2 or bool(_ALWAYS_F32.search(name))
+    return len(tensor.shape) < 2 or runs_only_as_f32(name) or bool(_ALSO_F32.search(name))
 
 
 class Exemptions:

@@ -1,15 +1,18 @@
 """The metadata of a model whose tensors have changed type."""
 
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from q8codec.codec.arrays import Shape
 from q8codec.files.gguf.metadata import Metadata, Stored, entries_of
 from q8codec.files.gguf.schema import FILE_TYPE_KEY, IMATRIX_PREFIX, SPLIT_KEYS, ValueType
 from q8codec.files.gguf.writer import stored_entries
 from q8codec.files.source import Source
+from q8codec.files.types import TensorType, type_named
 from q8codec.recipes.choice import TypeChoice
 from q8codec.recipes.exemptions import NAME_LEFT_ALONE, NEEDS_F32, SINGLE_ROW
 from q8codec.recipes.mixes import MIXES
@@ -31,9 +34,27 @@ def _with_plain_bools(entry: object) -> Any:
     return entry
 
 
+def _bytes_per_value(kind: TensorType) -> float:
+    return kind.block_bytes / kind.block_values
+
+
 def claimed_file_type(source: Source) -> int | None:
     claimed = source.metadata.get(FILE_TYPE_KEY)
     return claimed if isinstance(claimed, int) and 0 <= claimed < 1 << 32 else None
+
+
+def falsely_claimed(number: int | None, tensors: Iterable[tuple[TensorType, Shape]]) -> str | None:
+    """The type that a file type names, if no matrix has it and most values have fewer bits.
+
+    A mix is never judged, since fallbacks and dynamic mixes need not hold its main type.
+    """
+    name = next((name for name in _WHOLE_FILES if _WHOLE_FILES[name] == number), None)
+    matrices = [(kind, math.prod(shape)) for kind, shape in tensors if len(shape) > 1]
+    if name is None or any(kind == name for kind, _ in matrices):
+        return None
+    finest = _bytes_per_value(type_named(name))
+    coarser = sum(size for kind, size in matrices if 0 < _bytes_per_value(kind) < finest)
+    return name if 2 * coarser > sum(size for _, size in matrices) else None
 
 
 def true_file_type(
@@ -51,7 +72,8 @@ def true_file_type(
     main_type, values = max(kept.items(), key=lambda item: item[1], default=("", 0))
     followed = (source.tensors[name].size for name in choices if choices[name].is_followed)
     if not values or sum(followed) >= values:
-        return asked
+        written = [(choices[name].type, source.tensors[name].shape) for name in choices]
+        return None if falsely_claimed(asked, written) else asked
     if main_type in _WHOLE_FILES:
         return _WHOLE_FILES[main_type]
     # They were copied from a mix such as Q4_K_M, which only the source can name.

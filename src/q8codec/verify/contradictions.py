@@ -10,9 +10,10 @@ from q8codec.errors import DataError
 from q8codec.files.gguf.ggml_rules import is_companion
 from q8codec.files.gguf.ggml_vocabulary import KIND, SCORES, TOKEN_ID_KEY, TOKENS, TYPES
 from q8codec.files.gguf.metadata import Metadata
-from q8codec.files.gguf.schema import ARCHITECTURE_KEY, EMBEDDING
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY, EMBEDDING, FILE_TYPE_KEY
 from q8codec.files.source import Source
 from q8codec.phrases import counted, some_of
+from q8codec.recipes.stamp import claimed_file_type, falsely_claimed
 from q8codec.storage.identify import Format
 from q8codec.verify.blueprint import blueprint, families_of
 from q8codec.verify.mending import edit_command
@@ -152,9 +153,19 @@ def _of_network(model: Source, keys: Metadata) -> list[str]:
     return faults or list(_of_tensors(families, model, keys, layers))
 
 
+def _of_file_type(model: Source) -> Iterator[str]:
+    number = claimed_file_type(model)
+    if claimed := falsely_claimed(number, [(t.type, t.shape) for t in model.tensors.values()]):
+        yield (
+            f"key {FILE_TYPE_KEY!r} is {number}, which means {claimed}, but no matrix has that type"
+            " and most have fewer bits. If this is the file that you meant, mend it:"
+            f" {edit_command(model, ['--delete', FILE_TYPE_KEY])}"
+        )
+
+
 def contradictions(model: Source) -> list[str]:
-    """Each as a whole sentence. A container of tensors with no architecture has none."""
+    """Each as a whole sentence."""
     if model.format != Format.GGUF:
         return []
     keys = keys_of(model)
-    return [*_of_vocabulary(model, keys), *_of_network(model, keys)]
+    return [*_of_vocabulary(model, keys), *_of_network(model, keys), *_of_file_type(model)]

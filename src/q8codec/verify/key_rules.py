@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from q8codec.files.gguf.fitting import KeyType, standard_type
-from q8codec.files.gguf.ggml_vocabulary import PREFIX, SPLITTERS, TEMPLATE_KEY, TOKENS
+from q8codec.files.gguf.ggml_rules import content_objections
+from q8codec.files.gguf.ggml_vocabulary import KIND, PREFIX, SPLITTERS, TEMPLATE_KEY, TOKENS
 from q8codec.files.gguf.metadata import Metadata, Stored
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY, FILE_TYPE_KEY, ValueType
 from q8codec.phrases import some_of
+from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX
 from q8codec.verify import readings
 from q8codec.verify.blueprint import families_of
 from q8codec.verify.metadata import KeyChange, is_cut_at_nul
@@ -24,6 +26,10 @@ from q8codec.verify.readings import Reading, hyperparameter, setting
 _DESCRIPTIVE = re.compile(
     r"(split|quantize)\..*|general\.(?!(architecture|name|type|file_type)$|sampling\.|tensor_extra).*"
 )
+# Beside the architecture's own, where llama.cpp looks for keys. The last three came after b9222.
+_NAMESPACES = (
+    "general", "tokenizer", "adapter", "split", "clip", "xielu", "dflash", "lilicorr", "prism",
+)  # fmt: skip
 _LINE_END = re.compile(r"\r\n?")
 _OTHER_TOKENS = "a text would become other tokens"
 _OTHER_MODEL = "llama.cpp would compute something else, or not load the file"
@@ -152,7 +158,15 @@ _EFFECTS = {
 }
 
 
-def _effect_of(key: str) -> str:
+def _is_custom(key: str, expected: Metadata) -> bool:
+    """Whether the key is outside every namespace that llama.cpp reads."""
+    namespaces = (*_NAMESPACES, readings.text(expected, ARCHITECTURE_KEY))
+    return not key.startswith(tuple(f"{name}." for name in namespaces))
+
+
+def _effect_of(key: str, expected: Metadata) -> str:
+    if _is_custom(key, expected):
+        return "a program may read the file in another way, or not load it"
     return next((_EFFECTS[keys] for keys in _EFFECTS if re.fullmatch(keys, key)), _OTHER_MODEL)
 
 
@@ -163,7 +177,7 @@ def _rules_of_family(expected: Metadata) -> Iterator[Rule]:
         return
     for name in dict.fromkeys([*readings.PER_LAYER[:2], *readings.HYPERPARAMETER_DEFAULTS]):
         key = f"{architecture}.{name}"
-        yield Rule([key], partial(hyperparameter, name=name), _effect_of(key))
+        yield Rule([key], partial(hyperparameter, name=name), _effect_of(key, expected))
     yarn = ("beta_fast", "beta_slow", "attn_factor", "ext_factor", "log_multiplier")
     yield Rule([f"{architecture}.rope.scaling.yarn_{name}" for name in yarn], _nothing)
     yield Rule(_ggml("mask_token_id"), _nothing)
@@ -187,10 +201,20 @@ def _is_loadable(key: str, expected: Stored | None, actual: Stored) -> bool:
     return found.is_array or found.item == ValueType.U32
 
 
+def _is_unread(change: KeyChange, expected: Metadata, actual: Metadata) -> bool:
+    """A source without a tokenizer may be for another program, which needs the keys that it has."""
+    key = change.key
+    if not _is_custom(key, expected) or key.startswith(ORIGINAL_SHAPE_PREFIX):
+        return False
+    if key in actual and any(content_objections([], {key: actual.stored[key]})):
+        return False
+    return KIND in expected or (change.change == "added" and ARCHITECTURE_KEY in expected)
+
+
 def _is_excused(change: KeyChange, expected: Metadata, actual: Metadata) -> bool:
     """Whether a change is harmless whatever the other keys are."""
     key = change.key
-    if _DESCRIPTIVE.fullmatch(key):
+    if _DESCRIPTIVE.fullmatch(key) or _is_unread(change, expected, actual):
         return True
     if key == f"{PREFIX}clean_spaces":  # llama.cpp's converter leaves it out; replies ignore it
         return change.change == "removed" or (change.change == "added" and actual[key] is False)
@@ -218,7 +242,7 @@ def _differences(
     """
     rules = [*_rules_of_family(expected), *_RULES]
     named = {key for rule in rules for key in rule.keys}
-    effects = {key: _effect_of(key) for key in changes if key not in named}
+    effects = {key: _effect_of(key, expected) for key in changes if key not in named}
     for key in sorted(named & changes.keys()):
         if key in actual and not _is_loadable(key, expected.stored.get(key), actual.stored[key]):
             effects[key] = _NOT_LOADED

@@ -6,7 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from q8codec.errors import DamagedFileError, DataError
-from q8codec.files.gguf.ggml_rules import loading_objections, running_objections
+from q8codec.files.gguf.ggml_rules import (
+    loading_objections,
+    mistyped_tensors,
+    running_objections,
+    runs_as,
+    type_objections,
+)
 from q8codec.files.opening import open_model
 from q8codec.files.source import Source
 from q8codec.files.types import block_type
@@ -30,6 +36,21 @@ NOT_GGUF = "bare blocks are not a GGUF file"
 _SOUND_BUT_INEXACT = ("within bound", "rounding", "above floor", "close")
 
 
+def _spoiled_types(pairing: Pairing) -> list[str]:
+    """Types that crash llama.cpp, unless the model only took them over from its source."""
+    source, model = pairing.expected, pairing.actual
+    spoiled = [
+        name
+        for name in mistyped_tensors(model)
+        if name in source.tensors
+        and (source.is_converted or runs_as(name, source.tensors[name].type))
+    ]
+    return [
+        f"llama.cpp would crash on this file: {why}. Make it again from the source"
+        for why in type_objections(model, spoiled)
+    ]
+
+
 def _against(
     pairing: Pairing, imatrix: PathLike | None, threads: int | None, progress: Progress | None
 ) -> tuple[Findings, int | None]:
@@ -42,7 +63,7 @@ def _against(
         )
     keys = judge_keys(pairing)  # first, as it may show that there can be no verdict
     found = findings.against(pairing, imatrix, threads, progress)
-    found.failures += keys.failures
+    found.failures += [*_spoiled_types(pairing), *keys.failures]
     found.notes += [*pairing.notes, *keys.notes]
     return found, keys.matching
 
@@ -78,7 +99,8 @@ def _verdict(
     if ggml or runnable:
         others += [f"ggml is required to load it, but would not: {why}" for why in loading]
     if runnable:
-        others += [f"llama.cpp is required to run it, but will not: {why}" for why in running]
+        untold = [why for why in running if not any(why in told for told in others)]
+        others += [f"llama.cpp is required to run it, but will not: {why}" for why in untold]
     return VerifyReport(
         ok=not (of_tensors or others),
         failures=of_tensors + others,

@@ -60,6 +60,8 @@ def _of_tensors(report: "VerifyReport", *, has_imatrix: bool) -> Iterator[str]:
         yield f"first difference: tensor {unlike.name!r}, {unlike.detail}"
     if diagnosis := report.explain():
         yield f"diagnosis: {diagnosis}"
+    if types := Counter(tensor.type for tensor in report.tensors if len(tensor.shape) > 1):
+        yield "types of the matrices: " + ", ".join(f"{n:,} {t}" for t, n in types.most_common())
 
 
 def _of_the_file(report: "VerifyReport", *, is_bare: bool) -> Iterator[str]:

@@ -4,6 +4,7 @@ It reads a container with ggml's gguf.cpp and its own llama-model-loader.cpp. Ru
 takes much more, of which only what every model needs is known here.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -34,10 +35,17 @@ from q8codec.files.gguf.schema import (
 )
 from q8codec.files.layout import Listed
 from q8codec.files.source import Source
+from q8codec.files.types import F32, F64
 from q8codec.phrases import some_of
 
 _NAME_BYTES, _RANK, _LAST_TYPE = 63, 4, 41
 _NEEDED_SIZES = ("context_length", "embedding_length", "block_count")
+# On a CPU, ggml adds, scales, rotates and convolves with F32 alone. Vectors are named too, since
+# one that serves as a matrix of one row, such as a reranker's last layer, may have any type.
+_ONLY_F32 = re.compile(
+    r"(.+_norm(_\d)?|rope_\w+|blk\.\d+\.(ssm_conv1d|layer_output_scale)|token_types)\.weight"
+    r"|.+\.(bias|scale|ssm_a)"
+)
 
 
 def _objection(what: str, names: list[str]) -> Iterator[str]:
@@ -134,6 +142,29 @@ def _tokenizer_objections(keys: Mapping[str, Any]) -> Iterator[str]:
         yield from _objection("general.name makes it a Phi-3, whose tokens it lacks", lacking)
 
 
+def runs_only_as_f32(name: str) -> bool:
+    return bool(_ONLY_F32.fullmatch(name))
+
+
+def runs_as(name: str, kind: str) -> bool:
+    """False if llama.cpp is known to crash on a language model's tensor of this type."""
+    return kind == F32 if runs_only_as_f32(name) else kind != F64
+
+
+def mistyped_tensors(model: Source) -> list[str]:
+    """Those that crash llama.cpp. Projectors, adapters and other programs' files are not judged."""
+    if is_companion(model) or KIND not in model.metadata:
+        return []
+    return [name for name, tensor in model.tensors.items() if not runs_as(name, tensor.type)]
+
+
+def type_objections(model: Source, mistyped: list[str]) -> Iterator[str]:
+    for kind in dict.fromkeys(model.tensors[name].type for name in mistyped):
+        names = [name for name in mistyped if model.tensors[name].type == kind]
+        what = "it cannot compute with F64" if kind == F64 else f"it needs F32 in place of {kind}"
+        yield from _objection(what, names)
+
+
 def running_objections(model: Source) -> list[str]:
     """What shows that llama.cpp will not run a GGUF model. Finding nothing proves nothing."""
     keys = model.metadata
@@ -148,4 +179,5 @@ def running_objections(model: Source) -> list[str]:
         numbers = [key for key in keys if key in sizes or TOKEN_ID_KEY.fullmatch(key)]
         retyped = [key for key in numbers if stored(keys[key], LITTLE).type != ValueType.U32]
         objections += _objection("it has a size or a token id that is not a U32", retyped)
+    objections += type_objections(model, mistyped_tensors(model))
     return objections + ([] if model.tensors else ["it has no tensors"])
