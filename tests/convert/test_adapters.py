@@ -437,3 +437,25 @@ def test_a_template_or_options_that_the_small_file_cannot_hold(adapter):
     assert "only from one file" in refusal(adapter, as_adapter=True, split_size=1000)
     (adapter / "chat_template.jinja").write_text("new")
     assert "changes tokenizer.chat_template" in refusal(adapter, as_adapter=True)
+
+
+@pytest.mark.parametrize(
+    ("targets", "further"), [(None, factors(DOWN)), ("all-linear", factors("lm_head", rows=320))]
+)
+def test_factors_that_peft_would_not_load_are_refused(tmp_path, targets, further):
+    adapter = write_adapter(tmp_path / "a", TINY_LLAMA, factors(QUERY), target_modules=targets)
+    convert(adapter)[0].unlink()
+    write_adapter(adapter, TINY_LLAMA, factors(QUERY) | further, target_modules=targets)
+    assert "does not target" in refusal(adapter)
+
+
+def test_a_target_that_has_no_factors_in_any_layer_is_told_of(adapter):
+    configure(adapter, {"target_modules": [QUERY, DOWN, "v_proj"]}, "adapter_config.json")
+    assert "no factors for 'model.layers.0.self_attn.v_proj' and 1 more" in convert(adapter)[1]
+
+
+@pytest.mark.parametrize("as_adapter", [False, True])
+def test_a_classifiers_adapter_is_known_without_its_task_type(adapter, as_adapter):
+    trained_as = {"base_model_class": "LlamaForSequenceClassification"}
+    configure(adapter, {"auto_mapping": trained_as}, "adapter_config.json")
+    assert "its base lacks the head" in refusal(adapter, as_adapter=as_adapter)

@@ -26,6 +26,7 @@ from q8codec.storage.weights import ADAPTER_CONFIG, CONFIG, choose_base, has_ada
 from q8codec.transforms.weights import open_weights
 
 _OTHER_BASE = f"if it was trained on another model, name that one {GIVE_BASE}"
+_OTHER_HEADS = ("ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice")
 
 
 def wrong_shape(change: TensorChange, shape: Shape, base: Shape) -> DataError:
@@ -50,6 +51,13 @@ def require_same_network(folder: AdaptedFolder, described: Description) -> None:
     _, family, config, head = described
     if folder.settings.get("task_type") == "SEQ_CLS" and not head.is_classifier:
         folder.settings.refuse("task_type", f"its base is no classifier; {MERGE_WITH_PEFT}")
+    # Without a task_type, PEFT records the class of the model that was trained.
+    trained_as = str(folder.settings.section("auto_mapping").get("base_model_class"))
+    is_classifier = trained_as.endswith("ForSequenceClassification")
+    if trained_as.endswith(_OTHER_HEADS) or (is_classifier and not head.is_classifier):
+        folder.settings.refuse(
+            "auto_mapping", f"its base lacks the head of a {trained_as!r:.80}; {MERGE_WITH_PEFT}"
+        )
     # Some trainers save a config.json too, which may tell of a longer rope that they set.
     if not folder.own.expects(CONFIG):
         return

@@ -8,9 +8,9 @@ from typing import NoReturn
 
 from q8codec.convert.adapters.settings import Settings
 from q8codec.convert.config import Config
-from q8codec.convert.family import Family
+from q8codec.convert.family import Family, Weight
 from q8codec.convert.steps import transpose
-from q8codec.convert.tensors import table_name
+from q8codec.convert.tensors import EXPERT, table_name
 from q8codec.errors import DataError
 from q8codec.files.source import Source, left_out_notes
 from q8codec.files.tensor import StoredTensor
@@ -198,19 +198,28 @@ def _require_values(tensor: StoredTensor) -> None:
         _refuse(tensor, "is empty, as when training on several GPUs saved only one's share")
 
 
+def _takes_factors(row: Weight, layer: Config, settings: Settings) -> bool:
+    """Whether PEFT could wrap it as a module. Experts and their router are often parameters."""
+    is_matrix = len(row.shape) == 2 and row.source.endswith(".weight") and EXPERT not in row.source
+    is_passed_over = settings.targets_all_linear and row.name == "ffn_gate_inp.weight"
+    return is_matrix and not is_passed_over and row.when(layer) and row.required(layer)
+
+
 def _on_missing_factors(
-    modules: Collection[str], settings: Settings, family: Family, config: Config
+    modules: Collection[str], changes: Changes, settings: Settings, family: Family, config: Config
 ) -> Iterator[str]:
-    """PEFT too only warns of a module that has factors in some layers, and should in others."""
-    kinds = {(found[1], found[2]) for found in map(_IN_LAYER.fullmatch, modules) if found}
+    """PEFT too only warns of a module that should have factors and has none."""
+    # The list of layers, as the trained model names it.
+    lists = {found[1] for found in map(_IN_LAYER.fullmatch, modules) if found}
     missing = []
     for number, layer in enumerate(family.layers(config)):
         prefix = family.layer_prefix.format(number)
-        rows = (row for row in family.layer_weights if row.when(layer) and row.required(layer))
-        weights = {prefix + row.source for row in rows}
-        for name in (f"{before}.{number}.{after}" for before, after in sorted(kinds)):
-            is_in_model = name not in modules and table_name(family, f"{name}.weight") in weights
-            if is_in_model and settings.targets(name):
+        starts = [f"{name}.{number}." for name in sorted(lists)]
+        start = next((s for s in starts if table_name(family, s) == prefix), prefix)
+        for row in family.layer_weights:
+            name = start + row.source.removesuffix(".weight")
+            is_unchanged = prefix + row.source not in changes.by_name
+            if is_unchanged and _takes_factors(row, layer, settings) and settings.targets(name):
                 missing.append(name)
     if missing:
         yield (
@@ -221,6 +230,7 @@ def _on_missing_factors(
 
 def read_changes(adapter: Source, settings: Settings, family: Family, config: Config) -> Changes:
     """No values are read."""
+    settings = settings.for_model(str(config.get("model_type")))
     reader, modules = _Reader(settings, family), defaultdict[str, dict[str, StoredTensor]](dict)
     left_out = _left_out(adapter, family)
     for tensor in (each for each in adapter.tensors.values() if each.name not in left_out):
@@ -233,7 +243,7 @@ def read_changes(adapter: Source, settings: Settings, family: Family, config: Co
     for name, parts in modules.items():
         reader.module(_Module(name, parts))
     reader.changes.notes += left_out_notes(left_out)
-    reader.changes.notes += _on_missing_factors(modules, settings, family, config)
+    reader.changes.notes += _on_missing_factors(modules, reader.changes, settings, family, config)
     changes = reader.changes.by_name.values()
     if not changes:
         raise DataError(f"{adapter.place} changes no weight of the text model")

@@ -13,11 +13,11 @@ APPLIED = (
     "r", "lora_alpha", "rank_pattern", "alpha_pattern", "use_rslora", "use_dora", "lora_bias",
     "target_modules", "exclude_modules", "layers_to_transform", "layers_pattern",
     "target_parameters", "modules_to_save", "trainable_token_indices", "ensure_weight_tying",
-    "init_lora_weights",
+    "init_lora_weights", "auto_mapping",
 )  # fmt: skip
 WITHOUT_EFFECT = (
     # These bear only on training.
-    "lora_dropout", "inference_mode", "auto_mapping", "runtime_config", "bias",
+    "lora_dropout", "inference_mode", "runtime_config", "bias",
     # PEFT overrules this one by the kind of each layer.
     "fan_in_fan_out",
     # These count only with a value of another setting that is refused.
@@ -40,6 +40,17 @@ _TASKS = (None, "CAUSAL_LM", "FEATURE_EXTRACTION", "SEQ_CLS")
 # The others, such as PiSSA's, take the adapter's first values out of the base.
 _STARTS_THAT_KEEP_THE_BASE = ("true", "false", "gaussian", "eva", "orthogonal", "mica", "nora")
 _DEFAULTS = {"r": 8, "lora_alpha": 8, "init_lora_weights": lambda _: True}
+# What PEFT targets if target_modules is null, by model_type. For other types it targets no module.
+_USUAL_TARGETS = {
+    **dict.fromkeys(
+        ("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma3_text"), ("q_proj", "v_proj")
+    ),
+    **dict.fromkeys(("bert", "roberta", "xlm-roberta"), ("query", "value")),
+    "gpt2": ("c_attn",),
+    "gemma4": r".*language_model\..*\.(q_proj|v_proj)",
+}
+# "all-linear" leaves out the output layer, and an embedding is not linear.
+_NOT_LINEAR = re.compile(r"(.*\.)?(lm_head|embed_tokens\w*|\w+_embeddings|wte|wpe)")
 _FIRST_WITH_UPRIGHT_STACKS = [0, 19, 1]
 
 
@@ -70,6 +81,18 @@ class Settings(Config):
             key: {self._compiled(key, rf"(.*\.)?({end})"): end for end in self.section(key)}
             for key in ("rank_pattern", "alpha_pattern")
         }
+
+    def for_model(self, model_type: str) -> "Settings":
+        """With the targets that PEFT chooses for such a model, if none are given."""
+        if self.get("target_modules") is not None:
+            return self
+        usual = _USUAL_TARGETS.get(model_type, ())
+        targets = usual if isinstance(usual, str) else list(usual)
+        return Settings({**self.values, "target_modules": targets}, self._place)
+
+    @property
+    def targets_all_linear(self) -> bool:
+        return str(self.get("target_modules")).lower() == "all-linear"
 
     def _compiled(self, key: str, pattern: str) -> re.Pattern[str]:
         try:
@@ -117,8 +140,8 @@ class Settings(Config):
         """Whether PEFT would give the module a pair of factors, and so load them."""
         if self._lists("exclude_modules", module):
             return False
-        if self.get("target_modules") in (None, "all-linear"):  # PEFT then chooses by the model
-            return True
+        if self.targets_all_linear:
+            return not _NOT_LINEAR.fullmatch(module)
         return self._lists("target_modules", module) and self._is_in_chosen_layer(module)
 
     def targets_parameter(self, name: str) -> bool:
