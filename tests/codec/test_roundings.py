@@ -113,6 +113,32 @@ def test_one_lost_group_fails(name, weighted):
     assert "the values of a group are lost" in check(X, damaged).explain()
 
 
+@every_type
+@with_and_without
+@pytest.mark.parametrize("steps", [1, 3, 20])
+def test_one_scale_that_is_almost_zero_fails(name, weighted, steps):
+    damaged = records(name, weighted)
+    damaged["scale"][7] = np.copysign(steps * 2.0**-24, damaged["scale"][7])
+    assert check(X, damaged).first_violation == 7
+
+
+@pytest.mark.parametrize("name", ["Q4_1", "Q5_1"])
+@with_and_without
+@pytest.mark.parametrize("field", ["scale", "minimum"])
+@pytest.mark.parametrize("bit", [11, 12, 13, 14])
+def test_no_block_survives_a_flipped_bit_in_an_exponent(name, weighted, field, bit):
+    damaged = records(name, weighted)
+    damaged[field][::2] = (damaged[field][::2].view("u2") ^ 1 << bit).view("f2")
+    assert check(X, damaged).violations >= damaged.size / 2
+
+
+@pytest.mark.parametrize(("blocks", "groups"), [(slice(7, 8), 15), (slice(0, None, 4), 1)])
+def test_importances_excuse_only_a_few_lost_groups(blocks, groups):
+    damaged = records("Q2_K", True)
+    damaged["group_scales"][blocks, :groups] = 0
+    assert "lost, as if its scale were zero" in check(X, damaged).explain()
+
+
 @pytest.mark.parametrize("name", ["Q4_0", "Q5_1"])
 def test_among_plain_blocks_one_scale_a_little_off_has_no_excuse(name):
     damaged = records(name, False)

@@ -24,6 +24,7 @@ from q8codec.formats.judge import GRIDS, Flaw, judge_blocks
 _MOST_ERROR = 2.0  # a typical block's squared error, as a multiple of ours
 _NEGLIGIBLE_ERROR = 2.0**-15  # of a block's signal; Q6_K's error is ten times this
 _CLOSE_SCALE = 0.005  # importances move most scales further than this share of themselves
+_MOST_FLAT = 1 / 32  # the share of blocks in which importances may give up a group
 _ENOUGH_BLOCKS = 8  # for a share or a mean to say anything
 # The gravest first, since a block is described by one of its flaws.
 _FLAWS = {
@@ -173,12 +174,18 @@ class RoundingTally:
             self._counts[flaws] += blocks.number
             self._firsts.setdefault(flaws, blocks.first)
 
+    def _blocks_with(self, flaw: Flaw) -> int:
+        return sum(count for flaws, count in self._counts.items() if flaw in flaws)
+
     def _excused(self) -> int:
         """Only importances excuse a flaw, and only while the blocks look as if they follow some."""
         quarter = self._rounded / 4
         is_plain = not self._packer.importance and self._rescaled < quarter
-        not_nearest = sum(n for flaws, n in self._counts.items() if Flaw.NOT_NEAREST in flaws)
-        if self._rounded >= _ENOUGH_BLOCKS and (is_plain or not_nearest > 3 * quarter):
+        is_widespread = (
+            self._blocks_with(Flaw.NOT_NEAREST) > 3 * quarter
+            or self._blocks_with(Flaw.FLAT_GROUP) > self._rounded * _MOST_FLAT + 1
+        )
+        if self._rounded >= _ENOUGH_BLOCKS and (is_plain or is_widespread):
             return 0
         return GRIDS[self._packer.format.name].excused
 

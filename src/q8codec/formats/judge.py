@@ -12,10 +12,12 @@ from q8codec.formats.format import BlockFormat
 from q8codec.formats.reader import BlockReader
 from q8codec.jit.kernel import kernel
 from q8codec.jit.program import Address, Program, Variable
-from q8codec.jit.vector import BOOL, F32, I8, I32, Int64, Vec
+from q8codec.jit.vector import F32, I8, I32, Int64, Vec
 
 _FLOAT32_SLACK, _FP16_SLACK = 2.0**-20, 2.0**-10  # relative, each a little over a rounding error
 _FLAT_ERROR = 0.25  # of the block's largest magnitude
+_FAR = 0.25  # of the levels' reach: a position that is this far off, or may be, says nothing
+_MOST_FLAT_GROUPS = 2  # in a block that follows importances
 
 
 class Flaw(IntFlag):
@@ -24,8 +26,8 @@ class Flaw(IntFlag):
     NOT_NEAREST = 1  # another level is nearer to one of its values
     OUT_OF_ORDER = 2  # a larger value decodes to a smaller one
     MISFIT = 4  # no weights would make a fit give this scale
-    FLAT_GROUP = 8  # it decodes to one number, far from its values
-    FLAT_BLOCK = 16  # and all the block's other groups decode to one number each
+    FLAT_GROUP = 8  # it decodes to about one number, far from its values
+    FLAT_BLOCK = 16  # so do several of the block's groups, or its only one
     NOT_FINITE = 32  # a scale is not; the caller looks for this
 
 
@@ -72,7 +74,7 @@ def _slack(grid: Grid, block: BlockReader, positions: Vec, scale: Vec, offset: V
         return (abs(positions) + 1) * _FLOAT32_SLACK
     of_scale = FP16_LEAST / abs(block.scale()) + _FP16_SLACK
     of_offset = (abs(offset) * _FP16_SLACK + FP16_LEAST) / abs(scale)
-    return (abs(positions) + 1) * of_scale + of_offset
+    return (abs(positions).at_most(grid.reach) + 1) * of_scale + of_offset
 
 
 def _has_nearer_level(grid: Grid, group: _Group) -> Vec:
@@ -106,7 +108,8 @@ def _is_misfit(grid: Grid, group: _Group) -> Vec:
     counts = levels.differs(0)
     on_each_side = (counts & (beyond >= -slack)).any() & (counts & (beyond <= slack)).any()
     if grid.lowest == 0:  # one heavy value at the offset can leave the scale to rounding errors
-        on_each_side |= (abs(beyond) <= slack).any()
+        any_far = (abs(beyond) > grid.reach * _FAR).any()
+        on_each_side |= (abs(beyond) <= slack).any() & any_far.equals(0)
     return (reaches_the_end & on_each_side).equals(0)
 
 
@@ -134,21 +137,26 @@ def judge_blocks(
         size = codes.lanes // scales.lanes
         all_levels, all_scales = program.spill(codes), program.table(scales)
         all_offsets = program.table(scales.like(0) if offsets is None else offsets)
-        any_varied = program.variable(program.constant(BOOL, 0))
+        first = values + block_number * format.block_values * form.size
+
+        def values_of(group: Vec) -> Vec:
+            return load_floats(program, first + group * size * form.size, form, size)
+
         largest = program.variable(program.constant(I32, 0, size))
-        flat_error = program.variable(program.constant(I32, 0, size))
         with program.loop(scales.lanes) as number:
-            first = block_number * format.block_values + number * size
-            x = load_floats(program, values + first * form.size, form, size)
-            levels = all_levels.at(number * size, size).to(F32)
+            largest.value = largest.value.maximum(magnitude_bits(values_of(number)))
+        most_flat_error = largest.value.reduce("smax").view(F32) * _FLAT_ERROR + underflow
+        flat_groups = program.variable(program.constant(I32, 0))
+        with program.loop(scales.lanes) as number:
+            x, levels = values_of(number), all_levels.at(number * size, size).to(F32)
             scale, offset = all_scales.at(number), all_offsets.at(number)
-            largest.value = largest.value.maximum(magnitude_bits(x))
             is_varied = levels.differs(all_levels.at(number * size).to(F32)).any()
-            is_varied &= scale.differs(0)
-            any_varied.value |= is_varied
+            # Under a tiny scale or a huge offset, rounding errors are as large as the levels.
+            blur = _slack(grid, block, scale.like(grid.reach), scale, offset)
+            is_varied &= scale.differs(0) & (blur < grid.reach * _FAR)
             with program.when(is_varied.equals(0)):
-                error = x - (levels * scale + offset)
-                flat_error.value = flat_error.value.maximum(magnitude_bits(error))
+                is_lost = (abs(x - (levels * scale + offset)) > most_flat_error).any()
+                flat_groups.value += is_lost.where(flat_groups.value.like(1), 0)
             with program.when(scale.differs(0), rarely=False):
                 positions = (x - offset) / scale
                 group = _Group(levels, positions, _slack(grid, block, positions, scale, offset))
@@ -157,10 +165,8 @@ def judge_blocks(
                     _note(found, Flaw.OUT_OF_ORDER, _is_out_of_order(program, group))
                     if Flaw.NOT_NEAREST & grid.excused:
                         _note(found, Flaw.MISFIT, _is_misfit(grid, group))
-        error, peak = (bits.value.reduce("smax").view(F32) for bits in (flat_error, largest))
-        with program.when(error > peak * _FLAT_ERROR + underflow):
-            found.value |= int(Flaw.FLAT_GROUP)
-            _note(found, Flaw.FLAT_BLOCK, any_varied.value.equals(0))
+        _note(found, Flaw.FLAT_GROUP, flat_groups.value > 0)
+        _note(found, Flaw.FLAT_BLOCK, flat_groups.value > min(_MOST_FLAT_GROUPS, scales.lanes - 1))
 
     with program.loop(blocks) as block_number:
         found = program.variable(program.constant(I8, 0))
