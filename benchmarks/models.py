@@ -61,6 +61,7 @@ def q4_k_m(folder, layers):
     shapes = {f"attn_{part}": (2048, 2048) for part in ("q", "k", "v", "output")}
     shapes |= {"ffn_gate": (5632, 2048), "ffn_up": (5632, 2048), "ffn_down": (2048, 5632)}
     keys = {"context_length": 2048, "embedding_length": 2048, "block_count": 2}
+    keys |= {"feed_forward_length": 5632}
     keys |= {"attention.head_count": 16, "attention.layer_norm_rms_epsilon": 1e-5}
     metadata = {"general.architecture": "llama"} | {f"llama.{k}": v for k, v in keys.items()}
     plain, small, large = (folder / f"{name}.gguf" for name in ("plain", "small", "model"))
@@ -75,6 +76,9 @@ def q4_k_m(folder, layers):
             for n in range(layers)
             for name in shapes
         }
+        norms = [f"blk.{n}.{part}_norm" for n in range(layers) for part in ("attn", "ffn")]
+        repeated |= {f"{name}.weight": np.ones(2048, "f4") for name in [*norms, "output_norm"]}
+        repeated["token_embd.weight"] = weights(256, 2048, dtype="f2")
         write_gguf(large, repeated, {**model.metadata, "llama.block_count": layers})
     return large
 
