@@ -74,7 +74,9 @@ def arrays(size, shape):
         "transposed": np.asfortranarray(x),
         "transposed bfloat16": np.asfortranarray(x.astype(bfloat16)),
         "transposed, very wide": np.asfortranarray(x.reshape(-1, shape[0] * 32)),
-        "Fortran order, 3-D, short first axis": np.asfortranarray(x.reshape(2, -1, shape[1])),
+        "Fortran order, 3-D, short first axis": np.asfortranarray(
+            x[: len(x) // 2 * 2].reshape(2, -1, shape[1])
+        ),
         "Fortran order, 3-D": np.asfortranarray(x.reshape(shape[0], -1, 32).swapaxes(0, 2)),
         "every other column": x.repeat(2, axis=1)[:, ::2],
         "padded": x[:, :-7].copy(),
