@@ -106,4 +106,4 @@ def test_llama_quantize_takes_the_unquantized_file(root):
     for kind in ("Q8_0", "Q4_0"):
         llama_cpp.run("llama-quantize", root / "bf16.gguf", root / f"{kind}.gguf", kind)
         report = q8codec.verify_model(root / f"{kind}.gguf", root / "smollm")
-        assert (report.failures, report.exact) == ([], kind == "Q8_0")
+        assert (report.failures, report.exact) == ([], True)

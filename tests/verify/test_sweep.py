@@ -4,6 +4,7 @@ Every change that verify passes is run in llama.cpp. So is a sample of those tha
 shows that a run can tell. Q8_SWEEP=all tries every change, where a seeded sample is the default.
 """
 
+import faulthandler
 import multiprocessing
 import os
 import random
@@ -79,6 +80,7 @@ def behaviour(path, build):
 
 
 def _send_behaviour(pipe, path, build):
+    faulthandler.disable()  # llama.cpp aborts on some of the damage, which is an answer
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     pipe.send(behaviour(path, build))
 
