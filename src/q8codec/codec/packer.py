@@ -9,6 +9,7 @@ import numpy as np
 from q8codec.codec.arrays import BYTE, Array, Shape
 from q8codec.codec.importance import Importance
 from q8codec.codec.runs import index_text, name_of, padded_shape, require_buffers, widened
+from q8codec.codec.threads import MEMORY_BOUND
 from q8codec.errors import DataError
 from q8codec.formats.encoder import Encoder, Method
 from q8codec.formats.floats import Float
@@ -23,6 +24,11 @@ class Packer(NamedTuple):
     format: BlockFormat
     encoder: Encoder
     importance: Importance | None = None  # if the encoder takes weights
+
+    @property
+    def cost(self) -> int:
+        """Of a value that is also read from a file, which even the cheapest encoder waits for."""
+        return max(self.encoder.cost, MEMORY_BOUND)
 
     def unit(self, shape: Shape) -> int:
         """Every run must be a multiple of this many values."""

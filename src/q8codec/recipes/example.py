@@ -3,21 +3,19 @@
 from typing import NamedTuple
 
 from q8codec.errors import DataError
-from q8codec.files.gguf.schema import IMATRIX_PREFIX, JOINED_TENSORS
+from q8codec.files.gguf.schema import JOINED_EXPERTS, JOINED_TENSORS
 from q8codec.files.opening import open_model
 from q8codec.files.source import Source
 from q8codec.files.types import TensorType
 from q8codec.phrases import some_of
 from q8codec.recipes.exemptions import layer_of, output_layer
-from q8codec.recipes.stamp import claimed_file_type
+from q8codec.recipes.stamp import claimed_file_type, claims_imatrix
 from q8codec.storage.identify import Format
 from q8codec.storage.locating import locate
 from q8codec.storage.stores import PathLike
 
 # Converters differ in whether they join these.
-_JOINED = JOINED_TENSORS | {
-    "ffn_gate_up_exps.weight": ("ffn_gate_exps.weight", "ffn_up_exps.weight")
-}
+_JOINED = JOINED_TENSORS | JOINED_EXPERTS
 
 
 class Example(NamedTuple):
@@ -58,5 +56,5 @@ def read_example(address: PathLike, source: Source) -> Example:
     return Example(
         {name: example.tensors[other].type for name, other in theirs.items()},
         claimed_file_type(example),
-        any(key.startswith(IMATRIX_PREFIX) for key in example.metadata),
+        claims_imatrix(example),
     )

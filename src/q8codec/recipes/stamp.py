@@ -43,6 +43,10 @@ def claimed_file_type(source: Source) -> int | None:
     return claimed if isinstance(claimed, int) and 0 <= claimed < 1 << 32 else None
 
 
+def claims_imatrix(source: Source) -> bool:
+    return any(key.startswith(IMATRIX_PREFIX) for key in source.metadata)
+
+
 def falsely_claimed(number: int | None, tensors: Iterable[tuple[TensorType, Shape]]) -> str | None:
     """The type that a file type names, if no matrix has it and most values have fewer bits.
 

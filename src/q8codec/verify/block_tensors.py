@@ -5,16 +5,10 @@ from typing import NamedTuple
 
 from q8codec.codec.check_report import as_exact
 from q8codec.codec.checking import Tally, Totals, check_run
-from q8codec.codec.comparing import (
-    ErrorSums,
-    compare_runs,
-    same_bytes,
-    signal_to_noise_db,
-)
+from q8codec.codec.comparing import ErrorSums, compare_runs, same_bytes, signal_to_noise_db
 from q8codec.codec.packer import Packer
 from q8codec.codec.roundings import Judgement, RoundingTally, inexcusable, judge_run
 from q8codec.codec.runs import index_text
-from q8codec.codec.threads import MEMORY_BOUND
 from q8codec.errors import DataError, naming, placed
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import Q8_0
@@ -96,7 +90,7 @@ class Rounding(Verification[Judgement]):
     def __init__(self, tensor: StoredTensor, source: StoredTensor, packer: Packer) -> None:
         super().__init__(tensor, source)
         self._packer, self._tally = packer, RoundingTally(packer, tensor.shape)
-        self.cost = max(packer.encoder.cost, MEMORY_BOUND)
+        self.cost = packer.cost
         if packer.encoder.whole_rows:
             self.unit = packer.unit(tensor.shape)
 

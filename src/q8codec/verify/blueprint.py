@@ -16,6 +16,7 @@ from q8codec.convert.steps import transpose
 from q8codec.errors import DataError
 from q8codec.files.gguf.ggml_vocabulary import PREFIX, TOKENS
 from q8codec.files.gguf.metadata import Metadata
+from q8codec.files.gguf.schema import JOINED_EXPERTS
 from q8codec.verify.readings import count, hyperparameter, length
 
 # Each setting that the tables use, and the key that holds it.
@@ -40,7 +41,7 @@ _KEY_OF = {
 # llama.cpp takes these in one tensor or in several.
 _JOINED = {
     **{f"attn_qkv.{end}": tuple(f"attn_{x}.{end}" for x in "qkv") for end in ("weight", "bias")},
-    "ffn_gate_up_exps.weight": ("ffn_gate_exps.weight", "ffn_up_exps.weight"),
+    **JOINED_EXPERTS,
 }
 
 

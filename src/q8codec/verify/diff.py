@@ -20,11 +20,7 @@ from q8codec.storage.identify import Format
 from q8codec.storage.locating import locate
 from q8codec.storage.stores import PathLike
 from q8codec.verify.diff_report import DiffReport, KindTotal, TensorDiff
-from q8codec.verify.examination import (
-    Examination,
-    as_numbers,
-    holds_numbers,
-)
+from q8codec.verify.examination import Examination, as_numbers, holds_numbers
 from q8codec.verify.holes import trailing_notes
 from q8codec.verify.metadata import KeyChange, key_changes, keys_of
 from q8codec.verify.pairing import Pairing, pair_models

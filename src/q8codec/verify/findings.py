@@ -6,13 +6,14 @@ from typing import Any
 
 from q8codec.codec.checking import BLOCKS_TO_KEEP
 from q8codec.codec.packer import Packer, packer_for
-from q8codec.files.gguf.schema import EMBEDDING, IMATRIX_PREFIX, OUTPUT
+from q8codec.files.gguf.schema import EMBEDDING, OUTPUT
 from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import Q8_0
 from q8codec.files.walk import Progress, walk
 from q8codec.formats.registry import ENCODED_FORMATS
 from q8codec.phrases import counted, some_of
+from q8codec.recipes.stamp import claims_imatrix
 from q8codec.storage.stores import PathLike
 from q8codec.verify import tensors
 from q8codec.verify.holes import find_zeros, is_norm
@@ -35,10 +36,6 @@ class Findings:
     added: list[str] = field(default_factory=list)
     reshaped: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
-
-
-def claims_imatrix(model: Source) -> bool:
-    return any(key.startswith(IMATRIX_PREFIX) for key in model.metadata)
 
 
 def _judge_zero_tensors(model: Source, zero: list[str], found: Findings) -> None:

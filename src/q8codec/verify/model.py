@@ -18,6 +18,7 @@ from q8codec.files.source import Source
 from q8codec.files.types import block_type
 from q8codec.files.walk import Progress
 from q8codec.models.raw import is_a_container
+from q8codec.recipes.stamp import claims_imatrix
 from q8codec.storage.folders import LocalFolder
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import InputFile, PathLike
@@ -214,7 +215,7 @@ def verify_model(
             os.fspath(path),
             None if source is None else os.fspath(source),
             len(model.tensors),
-            lacks_imatrix=imatrix is None and findings.claims_imatrix(model),
+            lacks_imatrix=imatrix is None and claims_imatrix(model),
         )
         report = _verdict(
             model,

@@ -2,15 +2,11 @@
 
 import numpy as np
 
-from q8codec.codec.comparing import (
-    same_bytes,
-)
+from q8codec.codec.comparing import same_bytes
 from q8codec.errors import DataError, naming, placed
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.walk import Scratch
-from q8codec.verify.examination import (
-    as_numbers,
-)
+from q8codec.verify.examination import as_numbers
 from q8codec.verify.holes import zero_probes
 from q8codec.verify.report import TensorReport
 from q8codec.verify.verification import IN_THE_SOURCE, Verification, report_on

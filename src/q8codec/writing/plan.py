@@ -40,7 +40,7 @@ class PlannedTensor:
 
     @property
     def cost(self) -> int:
-        return max(self.packer.encoder.cost, MEMORY_BOUND) if self.packer else MEMORY_BOUND
+        return self.packer.cost if self.packer else MEMORY_BOUND
 
     @property
     def unit(self) -> int:

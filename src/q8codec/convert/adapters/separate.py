@@ -28,7 +28,7 @@ from q8codec.convert.search.modules import with_dense_layers
 from q8codec.convert.steps import transpose
 from q8codec.convert.tensors import EXPERT, tables
 from q8codec.errors import DataError
-from q8codec.files.gguf.schema import ARCHITECTURE_KEY
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY, EMBEDDING
 from q8codec.files.gguf.writer import stored_entries
 from q8codec.files.opening import closing_on_error
 from q8codec.files.source import Source, Tensors
@@ -42,7 +42,6 @@ from q8codec.transforms.low_rank import Factors, Update, finite_rows, have_same_
 from q8codec.writing.destination import Destination
 
 _TYPES = ("Q8_0", "F16", "BF16", "F32")
-_EMBEDDING = "token_embd.weight"
 # llama.cpp would load factors for any other tensor, and then not use them.
 _APPLIED_TO = re.compile(r"(token_embd|output|blk\.\d+\.\w+)\.weight")
 # What a trainer changes on purpose. Merely saving a tokenizer again can change its other keys.
@@ -176,8 +175,8 @@ def _updates(described: Description, changes: Changes) -> Iterator[tuple[str, Up
 def _pair(name: str, update: Update, alpha: float, factors: Factors) -> dict[str, StoredTensor]:
     """llama.cpp scales by alpha / rank, or by 1 if alpha is 0. Any other scale goes into B."""
     # Of the embedding it looks a token's row up in A, and then multiplies by B.
-    a = update.left if name == _EMBEDDING else update.right
-    b = factors.transposed(update).left if name == _EMBEDDING else update.left
+    a = update.left if name == EMBEDDING else update.right
+    b = factors.transposed(update).left if name == EMBEDDING else update.left
     if (rest := update.scale / (alpha / update.rank or 1)) != 1:
         b = derived.computed(b, lambda values: values * np.float32(rest))
     return {f"{name}.lora_a": a, f"{name}.lora_b": b}

@@ -4,7 +4,6 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from q8codec.convert.adapters.folder import LayeredFolder
 from q8codec.convert.card import CARD, read_card
 from q8codec.convert.config import Config
 from q8codec.convert.families.bert import NO_SEGMENTS
@@ -47,9 +46,8 @@ def _names(folder: Folder, config: Config) -> list[str]:
     """Of the model, and of those that it was made from."""
     card = read_card(folder).keys
     bases = [name for key, name in card.items() if re.fullmatch(r".*base_model.*name", key)]
-    layers = folder.layers if isinstance(folder, LayeredFolder) else [folder]  # with a base
     saved_from = str(config.get("_name_or_path")).rpartition("/")[2]
-    return [*(layer.title for layer in layers), saved_from, *bases]
+    return [*(layer.title for layer in folder.layers), saved_from, *bases]
 
 
 def _is_named_qwen3_reranker(folder: Folder, config: Config) -> bool:

@@ -27,6 +27,7 @@ JOINED_TENSORS = {
     "attn_qkv_gate.weight": ("attn_qkv.weight", "attn_gate.weight"),
     "ssm_beta_alpha.weight": ("ssm_beta.weight", "ssm_alpha.weight"),
 }
+JOINED_EXPERTS = {"ffn_gate_up_exps.weight": ("ffn_gate_exps.weight", "ffn_up_exps.weight")}
 SPLIT_NUMBER, SPLIT_COUNT, SPLIT_TENSORS = "split.no", "split.count", "split.tensors.count"
 SPLIT_KEYS = (SPLIT_NUMBER, SPLIT_COUNT, SPLIT_TENSORS)
 
