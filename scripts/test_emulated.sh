@@ -33,7 +33,8 @@ run_tests() { # an emulated Python
   "$1" -m q8codec selftest | tail -n 1
   # qemu itself can abort when a forked child starts a thread.
   "$1" -m pytest -q -p no:cacheprovider -k "not test_encode_and_decode and not threads_and_forks" \
-    tests/codec/test_{block,goldens,kernels,check,threads,machine_code}.py tests/cli/test_commands.py
+    tests/formats/test_{block,kernels}.py tests/judging/test_{goldens,check}.py \
+    tests/codec/test_threads.py tests/jit/test_machine_code.py tests/cli/test_commands.py
 }
 
 arm=$work/arm64

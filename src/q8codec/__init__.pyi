@@ -1,7 +1,5 @@
 from . import lab as lab
 from . import zarr as zarr
-from .codec.check_report import CheckReport as CheckReport
-from .codec.checking import check as check
 from .codec.comparing import ErrorFigures as ErrorFigures
 from .codec.decoding import blocks as blocks
 from .codec.decoding import decode as decode
@@ -14,6 +12,8 @@ from .errors import DataError as DataError
 from .errors import FileError as FileError
 from .errors import Q8Error as Q8Error
 from .formats.q8_0.layout import Block as Block
+from .judging.checking import check as check
+from .judging.report import CheckReport as CheckReport
 from .models.arrays import write_gguf as write_gguf
 from .models.dequantize import dequantize_model as dequantize_model
 from .models.edit import edit_model as edit_model

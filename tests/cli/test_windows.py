@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from q8codec import FileError, encode, open_gguf, quantize_model, write_gguf
-from q8codec.codec.selftest import Goldens
+from q8codec.judging.selftest import Goldens
 from support import MODELS, Q8, TINY, TINY_LLAMA, TINY_Q8, normal
 
 WINDOWS = pytest.mark.skipif(os.name != "nt", reason="other systems replace a file that is open")

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from q8codec.codec import runs
-from q8codec.codec.checking import check_run
 from q8codec.codec.packer import packer_for
 from q8codec.formats.floats import FLOAT16, FLOAT32
 from q8codec.formats.q8_0.decode import q8_0
 from q8codec.jit.kernel import kernel
+from q8codec.judging.checking import check_run
 
 # Each call, with the bytes of its input and of its output.
 CALLS = {

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from q8codec import DataError, decode
-from q8codec.codec.selftest import Goldens
 from q8codec.conform import misreadings, seeded
 from q8codec.conform.cases import decoder_cases
 from q8codec.conform.decoder_diagnosis import diagnose_decoder
 from q8codec.formats.registry import FORMAT_IDS, format_named
+from q8codec.judging.selftest import Goldens
 
 
 def golden(type):

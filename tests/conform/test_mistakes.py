@@ -10,9 +10,9 @@ import pytest
 
 import planted
 from planted import ENCODER, compiled, edited
-from q8codec.codec.mistakes import ENCODER_MISTAKES, LAYOUTS
 from q8codec.conform.misreadings import decoder_mistakes
 from q8codec.formats.registry import format_named
+from q8codec.judging.mistakes import ENCODER_MISTAKES, LAYOUTS
 
 compiler = pytest.mark.compiler
 

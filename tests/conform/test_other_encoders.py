@@ -5,11 +5,11 @@ import pytest
 
 import llama_cpp
 from q8codec import DataError, encode
-from q8codec.codec.selftest import Goldens
 from q8codec.conform import fusing, trial
 from q8codec.conform.running import Outcome
 from q8codec.formats.registry import format_named
 from q8codec.jit.target import host
+from q8codec.judging.selftest import Goldens
 
 TYPES = Goldens().manifest["encoders"]
 FUSED = ["fused multiply-add"]

@@ -6,9 +6,9 @@ from importlib import import_module
 import pytest
 
 import llama_cpp
-from q8codec.codec.selftest import Goldens
 from q8codec.conform.cases import decoder_cases
 from q8codec.formats.registry import FORMAT_IDS, format_named
+from q8codec.judging.selftest import Goldens
 
 pytestmark = pytest.mark.llama
 

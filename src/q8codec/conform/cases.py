@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from q8codec.codec.arrays import output_form, storage_dtype
 from q8codec.codec.encoding import encode
 from q8codec.codec.runs import widened
-from q8codec.codec.selftest import Goldens
 from q8codec.conform.misreadings import decode_or_nan
 from q8codec.conform.seeded import float_fields, seeded_blocks, seeded_groups, seeded_values
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES, CODES_OFFSET, MAGNITUDE_LIMIT
+from q8codec.judging.selftest import Goldens
 
 Kind: TypeAlias = Literal["golden", "seeded", "undefined", "refused"]
 Rows: TypeAlias = NDArray[np.uint8]  # a row of bytes for each block

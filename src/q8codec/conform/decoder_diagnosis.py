@@ -6,12 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from q8codec.codec.diagnosis import Diagnosis
-from q8codec.codec.mistakes import Mistake
 from q8codec.conform.cases import Rows
 from q8codec.conform.misreadings import ZERO_SIGN, Edit, Misreading, decode_or_nan, decoder_mistakes
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.q8_0.readable import Numbers
+from q8codec.judging.diagnosis import Diagnosis
+from q8codec.judging.mistakes import Mistake
 
 Variant: TypeAlias = dict[Mistake, Misreading]
 

@@ -12,15 +12,15 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
 
-from q8codec.codec.checking import check
-from q8codec.codec.diagnosis import Diagnosis
-from q8codec.codec.mistakes import Mistake
 from q8codec.codec.packer import Packer, packer_for
 from q8codec.codec.threads import MEMORY_BOUND
 from q8codec.conform.cases import Rows
 from q8codec.conform.misreadings import decode_or_nan
 from q8codec.formats.floats import FLOAT32
 from q8codec.formats.format import BlockFormat
+from q8codec.judging.checking import check
+from q8codec.judging.diagnosis import Diagnosis
+from q8codec.judging.mistakes import Mistake
 
 FUSED = Mistake("fused multiply-add", "every product is rounded before it is added")
 _MOST_EXAMINED = 2000  # blocks

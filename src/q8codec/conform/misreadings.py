@@ -6,14 +6,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from q8codec.codec import mistakes
 from q8codec.codec.decoding import decode
-from q8codec.codec.mistakes import Mistake
 from q8codec.conform.seeded import float_fields
 from q8codec.errors import DataError
 from q8codec.formats.floats import FP16_LEAST_NORMAL
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.q8_0.readable import Numbers
+from q8codec.judging import mistakes
+from q8codec.judging.mistakes import Mistake
 
 Edit: TypeAlias = Callable[[Numbers], Numbers]
 

@@ -8,9 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from q8codec.codec.diagnosis import Diagnosis, diagnose
 from q8codec.codec.packer import packer_for
-from q8codec.codec.selftest import Goldens
 from q8codec.conform.cases import Case, Kind, Rows, decoder_cases, encoder_cases
 from q8codec.conform.decoder_diagnosis import diagnose_decoder
 from q8codec.conform.fusing import diagnose_fusing
@@ -18,6 +16,8 @@ from q8codec.conform.running import Outcome, run_program
 from q8codec.conform.wrong_block import WrongBlock, wrong_block
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.registry import format_named
+from q8codec.judging.diagnosis import Diagnosis, diagnose
+from q8codec.judging.selftest import Goldens
 
 Status: TypeAlias = Literal[
     "agrees", "differs", "crashed", "timed out", "wrong size", "endless", "accepted", "not run"

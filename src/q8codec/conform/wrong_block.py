@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from q8codec.codec.diagnosis import describe_difference
 from q8codec.conform.cases import Case, Rows
 from q8codec.conform.misreadings import decode_or_nan
 from q8codec.formats.format import BlockFormat
+from q8codec.judging.diagnosis import describe_difference
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ import numpy as np
 
 from q8codec.codec.array_types import Values
 from q8codec.codec.arrays import Array
-from q8codec.codec.checking import check
 from q8codec.codec.comparing import ErrorFigures
 from q8codec.codec.decoding import decode
 from q8codec.codec.encoding import encode
 from q8codec.codec.threads import run_tasks
 from q8codec.errors import DataError
 from q8codec.formats.q8_0.decode import q8_0
+from q8codec.judging.checking import check
 from q8codec.lab.costs import Storage, block_storage, storage
 from q8codec.lab.ggml_types import GgmlType, types_named
 from q8codec.lab.grid import Rounded

@@ -4,13 +4,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from q8codec.codec.arrays import Shape
-from q8codec.codec.checking import Tally, Totals, check_run
 from q8codec.codec.comparing import ErrorFigures
 from q8codec.codec.packer import packer_for
 from q8codec.errors import DataError, naming
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import Q8_0
 from q8codec.files.walk import Job, Scratch, walk
+from q8codec.judging.checking import Tally, Totals, check_run
 from q8codec.storage.stores import PathLike
 from q8codec.transforms.padding import padded
 from q8codec.transforms.weights import open_weights

@@ -3,16 +3,16 @@
 import math
 from typing import NamedTuple
 
-from q8codec.codec.check_report import as_exact
-from q8codec.codec.checking import Tally, Totals, check_run
 from q8codec.codec.comparing import ErrorSums, compare_runs, same_bytes, signal_to_noise_db
 from q8codec.codec.packer import Packer
-from q8codec.codec.roundings import Judgement, RoundingTally, inexcusable, judge_run
 from q8codec.codec.runs import index_text
 from q8codec.errors import DataError, naming, placed
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import Q8_0
 from q8codec.files.walk import Scratch
+from q8codec.judging.checking import Tally, Totals, check_run
+from q8codec.judging.report import as_exact
+from q8codec.judging.roundings import Judgement, RoundingTally, inexcusable, judge_run
 from q8codec.verify.floors import FLOORS, RegionRule
 from q8codec.verify.report import Status, TensorReport
 from q8codec.verify.verification import IN_THE_SOURCE, Misses, Verification, report_on

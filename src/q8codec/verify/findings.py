@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from q8codec.codec.checking import BLOCKS_TO_KEEP
 from q8codec.codec.packer import Packer, packer_for
 from q8codec.files.gguf.schema import EMBEDDING, OUTPUT
 from q8codec.files.source import Source
@@ -12,6 +11,7 @@ from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import Q8_0
 from q8codec.files.walk import Progress, walk
 from q8codec.formats.registry import ENCODED_FORMATS
+from q8codec.judging.checking import BLOCKS_TO_KEEP
 from q8codec.phrases import counted, some_of
 from q8codec.recipes.stamp import claims_imatrix
 from q8codec.storage.stores import PathLike

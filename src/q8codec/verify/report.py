@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from q8codec.codec.arrays import Shape
-from q8codec.codec.check_report import CheckReport, explain_together
 from q8codec.codec.comparing import ErrorFigures
+from q8codec.judging.report import CheckReport, explain_together
 
 Status: TypeAlias = Literal[
     "exact", "equal", "within bound", "rounding", "above floor", "close", "finite", "unchecked",

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from q8codec.codec.arrays import Array
-from q8codec.codec.check_report import CheckReport
 from q8codec.codec.comparing import ErrorFigures
 from q8codec.codec.runs import index_text
 from q8codec.errors import DataError
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.walk import Scratch
+from q8codec.judging.report import CheckReport
 from q8codec.verify.examination import Examination, Finding
 from q8codec.verify.report import Status, TensorReport
 

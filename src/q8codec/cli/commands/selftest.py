@@ -8,7 +8,7 @@ from q8codec.cli import options
 from q8codec.cli.terminal import show, show_json, table
 
 if TYPE_CHECKING:
-    from q8codec.codec.selftest import GoldenResult
+    from q8codec.judging.selftest import GoldenResult
 
 _WORDS = {True: "ok", False: "FAILED", None: "-"}
 
@@ -23,8 +23,8 @@ def _case_table(title: str, cases: list["GoldenResult"]) -> list[str]:
 @options.as_json
 def selftest(as_json: bool) -> None:
     """Prove on this CPU that every type gives llama.cpp's bytes and values."""
-    from q8codec.codec.selftest import Goldens
     from q8codec.jit.target import host
+    from q8codec.judging.selftest import Goldens
 
     goldens, target = Goldens(), host()
     cases, build = list(goldens.run()), goldens.manifest["llama.cpp"]

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from q8codec import DataError, blocks, encode
-from q8codec.codec import variants
-from q8codec.codec.diagnosis import describe_difference, diagnose
 from q8codec.conform.seeded import seeded_values
 from q8codec.formats.q8_0 import readable
+from q8codec.judging import variants
+from q8codec.judging.diagnosis import describe_difference, diagnose
 from support import block_bytes, normal
 
 WEIGHTS = normal(5000, 32, dtype=ml_dtypes.bfloat16).astype("f4")

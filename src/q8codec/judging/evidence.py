@@ -11,7 +11,7 @@ from q8codec.formats.floats import Float
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
 
 if TYPE_CHECKING:
-    from q8codec.codec.diagnosis import Diagnosis
+    from q8codec.judging.diagnosis import Diagnosis
 
 
 class Evidence(NamedTuple):
@@ -43,7 +43,7 @@ def copy_blocks(run: Array, form: Float, packed: Array, rows: list[int], start: 
 
 def describe_block(evidence: Iterable[Evidence], number: int) -> str:
     """How one of the blocks that were kept differs from the reference's."""
-    from q8codec.codec.diagnosis import describe_difference  # a sound file never needs it
+    from q8codec.judging.diagnosis import describe_difference  # a sound file never needs it
 
     part = next(part for part in evidence if number - part.start in part.rows)
     row = part.rows.index(number - part.start)
@@ -51,7 +51,7 @@ def describe_block(evidence: Iterable[Evidence], number: int) -> str:
 
 
 def diagnose_blocks(evidence: list[Evidence]) -> "Diagnosis":
-    from q8codec.codec.diagnosis import diagnose
+    from q8codec.judging.diagnosis import diagnose
 
     values, packed = [part.floats for part in evidence], [part.packed for part in evidence]
     return diagnose(np.concatenate(values), np.concatenate(packed))

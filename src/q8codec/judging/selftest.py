@@ -10,13 +10,13 @@ import numpy as np
 
 from q8codec.codec.array_types import Packed
 from q8codec.codec.arrays import Array, output_form, storage_dtype
-from q8codec.codec.checking import check
 from q8codec.codec.decoding import decode
 from q8codec.codec.encoding import encode
 from q8codec.codec.runs import widened
 from q8codec.errors import DataError, FileError
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.registry import format_named
+from q8codec.judging.checking import check
 
 
 class GoldenResult(NamedTuple):

@@ -7,9 +7,9 @@ import pytest
 
 import llama_cpp
 from q8codec import DataError, blocks, check, decode, encode
-from q8codec.codec.selftest import Goldens
 from q8codec.formats.judge import GRIDS
 from q8codec.formats.registry import ENCODED_FORMATS, format_named
+from q8codec.judging.selftest import Goldens
 from support import normal
 
 TYPES = [name for name in ENCODED_FORMATS if name != "Q8_0"]

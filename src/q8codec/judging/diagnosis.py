@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from q8codec.codec.encoding import encode
-from q8codec.codec.mistakes import Mistake
-from q8codec.codec.variants import REFERENCE, Sample, Variant, variants_that_fit
 from q8codec.errors import DataError
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_DTYPE, BLOCK_VALUES
+from q8codec.judging.mistakes import Mistake
+from q8codec.judging.variants import REFERENCE, Sample, Variant, variants_that_fit
 
 REFINED = Mistake("the refined method", "the reference takes d = m / 127 and searches no scales")
 

@@ -19,8 +19,6 @@ from q8codec.codec import low_rank, runs
 from q8codec.codec.comparing import FloatRun, compare_runs
 from q8codec.codec.importance import Importance
 from q8codec.codec.packer import packer_for
-from q8codec.codec.roundings import errors_of, flaws_of
-from q8codec.codec.selftest import Goldens
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.q8_0.decode import q8_0
@@ -29,6 +27,8 @@ from q8codec.formats.registry import encoders_of, format_named
 from q8codec.jit import kernel as jit
 from q8codec.jit.program import DONE
 from q8codec.jit.target import Target, host
+from q8codec.judging.roundings import errors_of, flaws_of
+from q8codec.judging.selftest import Goldens
 from support import block_bytes, normal
 from type_goldens import golden_blocks
 

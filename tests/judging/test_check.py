@@ -3,9 +3,9 @@ import pytest
 from ml_dtypes import bfloat16
 
 from q8codec import DataError, Q8Error, blocks, check, decode, encode, error_bound
-from q8codec.codec import checking
 from q8codec.formats.floats import FLOAT32
 from q8codec.formats.q8_0.check import TOTALS, check_blocks
+from q8codec.judging import checking
 from support import ROOT, block_bytes, normal
 
 

@@ -6,11 +6,9 @@ import numpy as np
 
 from q8codec.codec.array_types import Packed, Values
 from q8codec.codec.arrays import Array, Shape, as_packed, as_values, decoded_shape, form_of
-from q8codec.codec.check_report import CheckReport, as_exact, require_all_examined
 from q8codec.codec.comparing import ErrorSums, FloatRun
 from q8codec.codec.decoding import flat_bytes
 from q8codec.codec.encoding import encode, flat_values
-from q8codec.codec.evidence import Evidence, copy_blocks, describe_block
 from q8codec.codec.importance import importance_for
 from q8codec.codec.packer import Packer, packer_for
 from q8codec.codec.runs import require_buffers
@@ -20,6 +18,8 @@ from q8codec.formats.q8_0.check import TOTALS, check_blocks
 from q8codec.formats.q8_0.decode import q8_0
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
 from q8codec.jit.program import DONE
+from q8codec.judging.evidence import Evidence, copy_blocks, describe_block
+from q8codec.judging.report import CheckReport, as_exact, require_all_examined
 
 BLOCKS_TO_KEEP = 256  # for a diagnosis
 _ORDINARY_BLOCKS = 16  # kept beside those that differ, because they rule variants out
@@ -146,7 +146,11 @@ def _check_q8_0(values: Array, packed: Array, threads: int | None) -> CheckRepor
 def _check_rounding(
     packer: Packer, values: Array, packed: Array, threads: int | None
 ) -> CheckReport:
-    from q8codec.codec.roundings import Judgement, RoundingTally, judge_run  # Q8_0 needs none of it
+    from q8codec.judging.roundings import (  # Q8_0 needs none of it
+        Judgement,
+        RoundingTally,
+        judge_run,
+    )
 
     format = packer.format
     shape = decoded_shape(packed.shape, values.shape, format)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from q8codec import FileError, decode, encode
-from q8codec.codec import selftest
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.registry import ENCODED_FORMATS, FORMAT_IDS
+from q8codec.judging import selftest
 from support import ROOT
 
 CODEC = ROOT / "fixtures/codec"

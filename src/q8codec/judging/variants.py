@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from q8codec.codec.mistakes import ENCODER_MISTAKES, HARMLESS_CHANGES, LAYOUTS, Mistake
 from q8codec.formats.q8_0.readable import STEPS, Numbers, Step, Work
+from q8codec.judging.mistakes import ENCODER_MISTAKES, HARMLESS_CHANGES, LAYOUTS, Mistake
 
 
 class Sample(NamedTuple):

@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array, Shape
-from q8codec.codec.check_report import CheckReport, require_all_examined
 from q8codec.codec.comparing import BlockErrors, ErrorSums, FloatRun
 from q8codec.codec.packer import Packer
 from q8codec.codec.runs import index_text, padded_shape, require_buffers
 from q8codec.formats.compare import sum_block_errors
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.judge import GRIDS, Flaw, judge_blocks
+from q8codec.judging.report import CheckReport, require_all_examined
 
 _MOST_ERROR = 2.0  # a typical block's squared error, as a multiple of ours
 _NEGLIGIBLE_ERROR = 2.0**-15  # of a block's signal; Q6_K's error is ten times this

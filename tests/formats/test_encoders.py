@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 
 import llama_cpp
 from q8codec import DataError, encode
-from q8codec.codec.selftest import Goldens
+from q8codec.judging.selftest import Goldens
 from support import normal
 
 TYPES = Goldens().manifest["encoders"]

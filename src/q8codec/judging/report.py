@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 
 from q8codec.codec.comparing import ErrorFigures, ErrorSums
-from q8codec.codec.evidence import Evidence, describe_block, diagnose_blocks
 from q8codec.errors import Q8Error
+from q8codec.judging.evidence import Evidence, describe_block, diagnose_blocks
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,1 @@
+"""Judges blocks that anyone made: `check`, the names of mistakes, and the self-test."""
