@@ -10,8 +10,8 @@ import atheris
 
 with atheris.instrument_imports(include=["q8codec.files.gguf", "q8codec.writing.destination"]):
     from q8codec.errors import DataError
-    from q8codec.files.gguf.fitting import KeyType, Spelled, fitted
     from q8codec.files.gguf.schema import LITTLE, ValueType, text_of
+    from q8codec.llama_cpp.key_types import KeyType, Spelled, fitted
     from q8codec.writing.destination import byte_count
 
 SCALARS = [KeyType(kind) for kind in ValueType if kind != ValueType.ARRAY]

@@ -9,7 +9,7 @@ case "$*" in
   "") ;;
   --quick)
     export PYTEST_ADDOPTS="-q tests/cli/test_windows.py tests/cli/test_commands.py
-      tests/models/test_mixes.py::test_every_run_gives_llama_quantizes_file"
+      tests/recipes/test_mixes.py::test_every_run_gives_llama_quantizes_file"
     ;;
   *) echo "usage: $0 [--quick]" >&2 && exit 2 ;;
 esac

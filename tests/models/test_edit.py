@@ -7,7 +7,7 @@ import pytest
 
 import llama_cpp
 from q8codec import DataError, FileError, edit_model, open_gguf, write_gguf
-from q8codec.files.gguf.standard_keys import standard_keys
+from q8codec.llama_cpp.standard_keys import standard_keys
 from support import MODELS, TINY_LLAMA, TINY_Q8, raw_gguf, u32
 
 KEYS = {

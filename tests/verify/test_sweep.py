@@ -18,10 +18,10 @@ import llama_runtime
 import q8codec
 from checkpoints import configure, editing_weights, rewritten
 from family_goldens import GOLDENS, small_model
-from q8codec.files.gguf.fitting import standard_type
-from q8codec.files.gguf.ggml_vocabulary import KINDS, SPLITTERS
-from q8codec.files.gguf.standard_keys import standard_keys
-from q8codec.verify.readings import HYPERPARAMETER_DEFAULTS
+from q8codec.llama_cpp.key_types import standard_type
+from q8codec.llama_cpp.readings import HYPERPARAMETER_DEFAULTS
+from q8codec.llama_cpp.standard_keys import standard_keys
+from q8codec.llama_cpp.vocabulary import KINDS, SPLITTERS
 from tokenizer_folders import tiny
 
 pytestmark = pytest.mark.llama

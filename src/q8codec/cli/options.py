@@ -35,7 +35,7 @@ def _pairs(_context: object, _parameter: object, words: tuple[str, ...]) -> dict
 def _spelled_pairs(context: object, parameter: object, words: tuple[str, ...]) -> dict[str, str]:
     if not words:
         return {}
-    from q8codec.files.gguf.fitting import Spelled
+    from q8codec.llama_cpp.key_types import Spelled
 
     return {key: Spelled(text) for key, text in _pairs(context, parameter, words).items()}
 
@@ -51,7 +51,7 @@ def _tensor_types(_context: object, _parameter: object, words: tuple[str, ...]) 
 
 def require_type_for(dest: str, how: str) -> None:
     """For a command that was given no type, and so would write Q8_0."""
-    from q8codec.recipes.mixes import mix_in_name
+    from q8codec.llama_cpp.mixes import mix_in_name
 
     if mix := mix_in_name(os.path.basename(dest)):
         raise click.UsageError(f"{dest} would be Q8_0, the default. Give {how} {mix}, or Q8_0.")

@@ -8,7 +8,7 @@ from q8codec.convert.conversion import open_converted
 from q8codec.files.source import patterns
 from q8codec.files.walk import Progress
 from q8codec.formats.encoder import Method
-from q8codec.recipes.mixes import mix_named
+from q8codec.llama_cpp.mixes import mix_named
 from q8codec.recipes.overrides import Overrides
 from q8codec.recipes.planning import write_by_recipe
 from q8codec.recipes.recipe import Recipe

@@ -10,11 +10,11 @@ from q8codec.convert.conversion import converted
 from q8codec.convert.description import Description, read_description
 from q8codec.convert.family import Family
 from q8codec.convert.metadata import shortened_context
-from q8codec.files.gguf.ggml_vocabulary import KIND, TOKENS, TYPES, TokenType
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY, EMBEDDING
 from q8codec.files.source import Source, Tensors
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import F16
+from q8codec.llama_cpp.vocabulary import KIND, TOKENS, TYPES, TokenType
 from q8codec.storage.locating import Location
 from q8codec.storage.weights import CONFIG
 from q8codec.transforms import derived

@@ -17,8 +17,8 @@ from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, BY_FORM, F16, F32, TensorType
 from q8codec.files.walk import Progress
+from q8codec.llama_cpp.mixes import MIXES
 from q8codec.recipes.choice import UNDECODABLE, TypeChoice
-from q8codec.recipes.mixes import MIXES
 from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX, SAFETENSORS_PREFIX, stamped, true_file_type
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike

@@ -7,9 +7,9 @@ from q8codec.files.gguf.writer import gguf_type_for
 from q8codec.files.source import Source, matching
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, F16, F32, TensorType, type_named
+from q8codec.llama_cpp.exemptions import NEEDS_F32, Exemptions, file_order, needs_f32
+from q8codec.llama_cpp.mixes import FALLBACKS, Mixer, Role, role_of
 from q8codec.recipes.choice import ALREADY_QUANTIZED, ASKED_TO_KEEP, UNDECODABLE, TypeChoice
-from q8codec.recipes.exemptions import NEEDS_F32, Exemptions, file_order, needs_f32
-from q8codec.recipes.mixes import FALLBACKS, Mixer, Role, role_of
 from q8codec.recipes.overrides import AskedTypes, writable_type
 from q8codec.recipes.recipe import Recipe
 from q8codec.storage.identify import Format

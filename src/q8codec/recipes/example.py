@@ -7,8 +7,8 @@ from q8codec.files.gguf.schema import JOINED_EXPERTS, JOINED_TENSORS
 from q8codec.files.opening import open_model
 from q8codec.files.source import Source
 from q8codec.files.types import TensorType
+from q8codec.llama_cpp.exemptions import layer_of, output_layer
 from q8codec.phrases import some_of
-from q8codec.recipes.exemptions import layer_of, output_layer
 from q8codec.recipes.stamp import claimed_file_type, claims_imatrix
 from q8codec.storage.identify import Format
 from q8codec.storage.locating import locate

@@ -20,8 +20,8 @@ from q8codec.files.tensor import StoredTensor
 from q8codec.files.values import values_of
 from q8codec.formats.encoder import MakeWeights
 from q8codec.formats.registry import encoders_of
+from q8codec.llama_cpp.exemptions import layer_of, output_layer
 from q8codec.phrases import some_of
-from q8codec.recipes.exemptions import layer_of, output_layer
 
 _FINAL_NORM = "output_norm"
 # A layer's norms, the last first, each with a weight whose input is that norm's output.

@@ -8,9 +8,9 @@ from q8codec.errors import DataError, naming
 from q8codec.files.source import Source
 from q8codec.files.types import TensorType, type_named
 from q8codec.formats.registry import ENCODED_FORMATS
+from q8codec.llama_cpp.mixes import Role
 from q8codec.phrases import some_of
 from q8codec.recipes.example import Example, read_example
-from q8codec.recipes.mixes import Role
 from q8codec.storage.json_files import read_utf8_text
 from q8codec.storage.stores import PathLike
 

@@ -7,11 +7,11 @@ from q8codec.errors import DataError
 from q8codec.files.imatrix import open_imatrix
 from q8codec.files.source import Source
 from q8codec.files.types import Q8_0
+from q8codec.llama_cpp.mixes import Role, role_of
 from q8codec.phrases import some_of
 from q8codec.recipes.choice import TypeChoice
 from q8codec.recipes.choosing import choose_types
 from q8codec.recipes.importance import Weighing
-from q8codec.recipes.mixes import Role, role_of
 from q8codec.recipes.recipe import Recipe
 from q8codec.recipes.refusals import require_effect, shortfall_notes
 from q8codec.recipes.stamp import stamped, true_file_type

@@ -7,7 +7,7 @@ from q8codec.codec.packer import packer_for, require_method
 from q8codec.errors import DataError
 from q8codec.files.types import Q8_0, TensorType, type_named
 from q8codec.formats.encoder import Method
-from q8codec.recipes.mixes import Mix
+from q8codec.llama_cpp.mixes import Mix
 from q8codec.recipes.overrides import Overrides
 from q8codec.storage.stores import PathLike
 

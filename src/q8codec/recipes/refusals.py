@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from q8codec.errors import DataError
 from q8codec.files.source import Source, matching
+from q8codec.llama_cpp.exemptions import NAME_LEFT_ALONE, NAME_NOT_WEIGHT
+from q8codec.llama_cpp.mixes import Role, role_of
 from q8codec.phrases import counted
 from q8codec.recipes.choice import ALREADY_QUANTIZED, UNDECODABLE, TypeChoice
-from q8codec.recipes.exemptions import NAME_LEFT_ALONE, NAME_NOT_WEIGHT
-from q8codec.recipes.mixes import Role, role_of
 from q8codec.recipes.recipe import Recipe
 
 _PACK_BY_NAME = "; --pack PATTERN (in Python, pack=) packs tensors whatever their names"

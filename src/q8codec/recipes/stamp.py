@@ -13,9 +13,9 @@ from q8codec.files.gguf.schema import FILE_TYPE_KEY, IMATRIX_PREFIX, SPLIT_KEYS,
 from q8codec.files.gguf.writer import stored_entries
 from q8codec.files.source import Source
 from q8codec.files.types import TensorType, type_named
+from q8codec.llama_cpp.exemptions import NAME_LEFT_ALONE, NEEDS_F32, SINGLE_ROW
+from q8codec.llama_cpp.mixes import MIXES
 from q8codec.recipes.choice import TypeChoice
-from q8codec.recipes.exemptions import NAME_LEFT_ALONE, NEEDS_F32, SINGLE_ROW
-from q8codec.recipes.mixes import MIXES
 from q8codec.storage.identify import Format
 
 SAFETENSORS_PREFIX = "safetensors.metadata."

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from q8codec.errors import DataError, naming
-from q8codec.files.gguf.fitting import KeyType, Spelled, fitted, split_type, standard_type
-from q8codec.files.gguf.ggml_vocabulary import TEMPLATE_KEY, TOKEN_ID_KEY, TOKENS
 from q8codec.files.gguf.metadata import Metadata, Stored, entries_of
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY, BIG, LITTLE, SPLIT_KEYS, Schema, ValueType
-from q8codec.files.gguf.standard_keys import as_listed, standard_keys
 from q8codec.files.gguf.writer import stored_entries
 from q8codec.files.source import Source, matching
+from q8codec.llama_cpp.key_types import KeyType, Spelled, fitted, split_type, standard_type
+from q8codec.llama_cpp.standard_keys import as_listed, standard_keys
+from q8codec.llama_cpp.vocabulary import TEMPLATE_KEY, TOKEN_ID_KEY, TOKENS
 from q8codec.storage.json_files import read_utf8_text
 from q8codec.storage.stores import PathLike
 

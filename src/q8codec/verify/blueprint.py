@@ -14,10 +14,10 @@ from q8codec.convert.families.common import FULL, SLIDING
 from q8codec.convert.family import Family, Weight
 from q8codec.convert.steps import transpose
 from q8codec.errors import DataError
-from q8codec.files.gguf.ggml_vocabulary import PREFIX, TOKENS
 from q8codec.files.gguf.metadata import Metadata
 from q8codec.files.gguf.schema import JOINED_EXPERTS
-from q8codec.verify.readings import count, hyperparameter, length
+from q8codec.llama_cpp.readings import count, hyperparameter, length
+from q8codec.llama_cpp.vocabulary import PREFIX, TOKENS
 
 # Each setting that the tables use, and the key that holds it.
 _KEY_OF = {

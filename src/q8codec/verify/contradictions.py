@@ -7,18 +7,18 @@ from collections.abc import Iterator, Mapping
 from q8codec.codec.arrays import Shape
 from q8codec.convert.family import Family
 from q8codec.errors import DataError
-from q8codec.files.gguf.ggml_rules import is_companion
-from q8codec.files.gguf.ggml_vocabulary import KIND, SCORES, TOKEN_ID_KEY, TOKENS, TYPES
 from q8codec.files.gguf.metadata import Metadata
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY, EMBEDDING, FILE_TYPE_KEY
 from q8codec.files.source import Source
+from q8codec.llama_cpp.objections import is_companion
+from q8codec.llama_cpp.readings import PER_LAYER, count, hyperparameter, length, text
+from q8codec.llama_cpp.vocabulary import KIND, SCORES, TOKEN_ID_KEY, TOKENS, TYPES
 from q8codec.phrases import counted, some_of
 from q8codec.recipes.stamp import claimed_file_type, falsely_claimed
 from q8codec.storage.identify import Format
 from q8codec.verify.blueprint import blueprint, families_of
 from q8codec.verify.mending import edit_command
 from q8codec.verify.metadata import keys_of
-from q8codec.verify.readings import PER_LAYER, count, hyperparameter, length, text
 
 _MOST_LAYERS = 1000
 _IN_A_LAYER = re.compile(r"blk\.(0|[1-9][0-9]{0,2})\.(.+)")

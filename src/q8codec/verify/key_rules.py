@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from q8codec.files.gguf.fitting import KeyType, standard_type
-from q8codec.files.gguf.ggml_rules import content_objections
-from q8codec.files.gguf.ggml_vocabulary import KIND, PREFIX, SPLITTERS, TEMPLATE_KEY, TOKENS
 from q8codec.files.gguf.metadata import Metadata, Stored
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY, FILE_TYPE_KEY, ValueType
+from q8codec.llama_cpp import readings
+from q8codec.llama_cpp.key_types import KeyType, standard_type
+from q8codec.llama_cpp.objections import content_objections
+from q8codec.llama_cpp.readings import Reading, hyperparameter, setting
+from q8codec.llama_cpp.vocabulary import KIND, PREFIX, SPLITTERS, TEMPLATE_KEY, TOKENS
 from q8codec.phrases import some_of
 from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX
-from q8codec.verify import readings
 from q8codec.verify.blueprint import families_of
 from q8codec.verify.metadata import KeyChange, is_cut_at_nul
-from q8codec.verify.readings import Reading, hyperparameter, setting
 
 # Keys that tell people about the file, and that llama.cpp at most prints as it loads.
 _DESCRIPTIVE = re.compile(

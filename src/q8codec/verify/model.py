@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from q8codec.errors import DamagedFileError, DataError
-from q8codec.files.gguf.ggml_rules import (
+from q8codec.files.opening import open_model
+from q8codec.files.source import Source
+from q8codec.files.types import block_type
+from q8codec.files.walk import Progress
+from q8codec.llama_cpp.objections import (
     loading_objections,
     mistyped_tensors,
     running_objections,
     runs_as,
     type_objections,
 )
-from q8codec.files.opening import open_model
-from q8codec.files.source import Source
-from q8codec.files.types import block_type
-from q8codec.files.walk import Progress
 from q8codec.models.raw import is_a_container
 from q8codec.recipes.stamp import claims_imatrix
 from q8codec.storage.folders import LocalFolder

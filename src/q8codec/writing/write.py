@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from q8codec.errors import DataError
-from q8codec.files.gguf.ggml_rules import content_objections
 from q8codec.files.gguf.metadata import entries_of
 from q8codec.files.gguf.writer import gguf_layout, stored_entries
 from q8codec.files.layout import Layout
 from q8codec.files.source import Source
+from q8codec.llama_cpp.objections import content_objections
 from q8codec.storage.stores import InputFile
 from q8codec.writing.destination import Destination
 from q8codec.writing.plan import PlannedFile, PlannedTensor

@@ -18,7 +18,7 @@ def _llama_arguments(
     source: str, words: list[str], dry_run: bool
 ) -> tuple[str, str | None, int | None]:
     """DEST, TYPE and a thread count, from llama-quantize's `[DEST] TYPE [THREADS]` or a DEST."""
-    from q8codec.recipes.mixes import mix_named
+    from q8codec.llama_cpp.mixes import mix_named
 
     if not words and not dry_run:
         raise click.UsageError("Name the file to write, such as model-q8.gguf, after SOURCE.")

@@ -18,7 +18,7 @@ from q8codec.convert.tokenizer.schema import (
 from q8codec.convert.tokenizer.settings import require_agreement, require_plain_settings
 from q8codec.convert.tokenizer.templates import read_templates
 from q8codec.errors import DamagedFileError, DataError, FileError
-from q8codec.files.gguf.ggml_vocabulary import TokenType
+from q8codec.llama_cpp.vocabulary import TokenType
 from q8codec.storage.folders import Folder
 from q8codec.storage.json_files import read_optional_json
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 from q8codec.convert.tokenizer.gathering import Tokenizer
 from q8codec.convert.tokenizer.pipelines import Prefix
 from q8codec.errors import DataError
-from q8codec.files.gguf.ggml_vocabulary import MODERN_BERT_NAME, PHI3_NAME, PHI3_TOKENS
+from q8codec.llama_cpp.vocabulary import MODERN_BERT_NAME, PHI3_NAME, PHI3_TOKENS
 
 MARKER = r"(<[^<>]+>|\[[^\[\]]+\])"
 LONGEST_MARKER = 100

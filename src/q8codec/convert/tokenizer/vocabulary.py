@@ -12,8 +12,8 @@ from q8codec.convert.tokenizer.pipelines import SPACE, Kind, Prefix
 from q8codec.convert.tokenizer.schema import AddedToken
 from q8codec.convert.tokenizer.unigram import unigram_keys
 from q8codec.errors import DamagedFileError, DataError
-from q8codec.files.gguf.ggml_vocabulary import TokenType
 from q8codec.files.gguf.metadata import stored_strings
+from q8codec.llama_cpp.vocabulary import TokenType
 
 ADDED_SCORE, PADDING_SCORE = -1000.0, -10000.0  # as in llama.cpp's own files
 

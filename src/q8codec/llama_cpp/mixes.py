@@ -13,7 +13,7 @@ from q8codec.errors import DataError
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY
 from q8codec.files.source import Source
 from q8codec.files.types import TensorType, type_named
-from q8codec.recipes.exemptions import layer_of
+from q8codec.llama_cpp.exemptions import layer_of
 
 
 class Mix(NamedTuple):

@@ -8,18 +8,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from q8codec.files.gguf.ggml_vocabulary import (
-    KIND,
-    KINDS,
-    MERGES,
-    NO_TOKENIZER,
-    PHI3_NAME,
-    PHI3_TOKENS,
-    SPLITTER,
-    SPLITTERS,
-    TOKEN_ID_KEY,
-    TOKENS,
-)
 from q8codec.files.gguf.header import Header
 from q8codec.files.gguf.metadata import Stored, stored
 from q8codec.files.gguf.schema import (
@@ -36,6 +24,18 @@ from q8codec.files.gguf.schema import (
 from q8codec.files.layout import Listed
 from q8codec.files.source import Source
 from q8codec.files.types import F32, F64
+from q8codec.llama_cpp.vocabulary import (
+    KIND,
+    KINDS,
+    MERGES,
+    NO_TOKENIZER,
+    PHI3_NAME,
+    PHI3_TOKENS,
+    SPLITTER,
+    SPLITTERS,
+    TOKEN_ID_KEY,
+    TOKENS,
+)
 from q8codec.phrases import some_of
 
 _NAME_BYTES, _RANK, _LAST_TYPE = 63, 4, 41

@@ -8,8 +8,10 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from q8codec.files.gguf import ggml_vocabulary as vocabulary
-from q8codec.files.gguf.ggml_vocabulary import (
+from q8codec.files.gguf.metadata import Metadata
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY
+from q8codec.llama_cpp import vocabulary
+from q8codec.llama_cpp.vocabulary import (
     KIND,
     PREFIX,
     SCORES,
@@ -18,8 +20,6 @@ from q8codec.files.gguf.ggml_vocabulary import (
     TYPES,
     TokenType,
 )
-from q8codec.files.gguf.metadata import Metadata
-from q8codec.files.gguf.schema import ARCHITECTURE_KEY
 
 Reading: TypeAlias = Callable[[Metadata], object]
 
