@@ -20,7 +20,7 @@ import smollm
 from harness import heading, row
 from q8codec.codec.comparing import FloatRun, compare_runs
 from q8codec.formats.floats import FLOAT32
-from q8codec.verify.floors import FLOORS, RegionRule
+from q8codec.verify.tensors.floors import FLOORS, RegionRule
 
 MODELS = [smollm.NAME, "openai-community/gpt2", "google-bert/bert-base-cased"]
 TEXT = (Path(__file__).parent.parent / "LICENSE").read_text()

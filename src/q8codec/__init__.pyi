@@ -21,8 +21,8 @@ from .models.opened import Model as Model
 from .models.opened import Tensor as Tensor
 from .models.opened import open_gguf as open_gguf
 from .models.quantize import quantize_model as quantize_model
-from .verify.diff import diff_models as diff_models
-from .verify.diff_report import DiffReport as DiffReport
+from .verify.diff.models import diff_models as diff_models
+from .verify.diff.report import DiffReport as DiffReport
 from .verify.model import verify_model as verify_model
 from .verify.report import VerifyReport as VerifyReport
 from .writing.summary import Summary as Summary

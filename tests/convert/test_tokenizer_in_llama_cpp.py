@@ -17,8 +17,8 @@ from llama_runtime import BUILDS, OLDER, opened
 from q8codec.convert.tokenizer.special import KNOWN_ENDS
 from q8codec.files.gguf.metadata import Metadata
 from q8codec.files.gguf.writer import stored_entries
-from q8codec.verify.key_rules import sort_changes
-from q8codec.verify.metadata import key_changes
+from q8codec.verify.keys.differences import key_changes
+from q8codec.verify.keys.rules import sort_changes
 from support import ROOT
 from tokenizer_folders import (
     FAMILIES,

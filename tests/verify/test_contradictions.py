@@ -13,7 +13,7 @@ from q8codec import verify_model
 from q8codec.files.opening import open_model
 from q8codec.files.source import Tensors
 from q8codec.transforms import derived
-from q8codec.verify.contradictions import contradictions
+from q8codec.verify.structure.contradictions import contradictions
 from support import TINY_Q8, normal
 
 # llama.cpp runs a model without these, so only a source shows that one is lost.

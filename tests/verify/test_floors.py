@@ -11,7 +11,7 @@ from ml_dtypes import bfloat16
 import llama_cpp
 from q8codec import verify_model
 from q8codec.formats.registry import ENCODED_FORMATS, FORMAT_IDS
-from q8codec.verify.floors import FLOORS
+from q8codec.verify.tensors.floors import FLOORS
 from support import ROOT, f32, normal, raw_gguf, u32
 
 IMATRIX = [("quantize.imatrix.entries_count", u32(1))]

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from q8codec import DataError, FileError, Q8Error, blocks, encode, verify_model, write_gguf
 from q8codec.files import walk
 from q8codec.files.opening import open_model
-from q8codec.verify.tensors import against
+from q8codec.verify.tensors.choosing import against
 from support import MODELS, TINY, TINY_Q8, block_bytes, f32, normal, raw_gguf, u32
 
 X = normal(2, 64)

@@ -22,16 +22,16 @@ from q8codec.recipes.stamp import claims_imatrix
 from q8codec.storage.folders import LocalFolder
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import InputFile, PathLike
-from q8codec.verify import causes, findings
 from q8codec.verify.bare import as_bare_blocks
-from q8codec.verify.causes import Situation
-from q8codec.verify.contradictions import contradictions
-from q8codec.verify.findings import Findings
-from q8codec.verify.holes import trailing_notes, zero_norms
-from q8codec.verify.keys import judge_keys
+from q8codec.verify.keys.verdict import judge_keys
 from q8codec.verify.pairing import Pairing, pair_models
 from q8codec.verify.report import VerifyReport
 from q8codec.verify.sources import open_source
+from q8codec.verify.structure.contradictions import contradictions
+from q8codec.verify.structure.holes import trailing_notes, zero_norms
+from q8codec.verify.tensors import causes, findings
+from q8codec.verify.tensors.causes import Situation
+from q8codec.verify.tensors.findings import Findings
 
 NOT_GGUF = "bare blocks are not a GGUF file"
 _SOUND_BUT_INEXACT = ("within bound", "rounding", "above floor", "close")

@@ -19,7 +19,7 @@ from q8codec.cli.terminal import (
 from q8codec.phrases import counted
 
 if TYPE_CHECKING:
-    from q8codec.verify.diff_report import DiffReport, TensorDiff
+    from q8codec.verify.diff.report import DiffReport, TensorDiff
 
 _ROWS = 20  # of each list, without --all
 
@@ -78,7 +78,7 @@ def diff(
     It lists the metadata that differs and the tensors that only one has. For the rest it gives
     the error of B against A, worst first, with totals for each kind of tensor.
     """
-    from q8codec.verify.diff import diff_models
+    from q8codec.verify.diff.models import diff_models
 
     with progress_bar("comparing") as progress:
         report = diff_models(a, b, base=base, threads=threads, progress=progress)

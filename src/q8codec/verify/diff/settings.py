@@ -7,7 +7,7 @@ from q8codec.files.gguf.writer import stored_entries
 from q8codec.storage.folders import Folder
 from q8codec.storage.json_files import FILE_BYTES, read_optional_json, read_utf8_text, read_whole
 from q8codec.storage.weights import CONFIG
-from q8codec.verify.metadata import KeyChange, key_changes
+from q8codec.verify.keys.differences import KeyChange, key_changes
 
 _JSON_FILES = (
     CONFIG, "generation_config.json", "tokenizer.json", "tokenizer_config.json",

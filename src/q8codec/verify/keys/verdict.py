@@ -7,9 +7,9 @@ from q8codec.files.gguf.schema import ARCHITECTURE_KEY, FILE_TYPE_KEY
 from q8codec.phrases import some_of
 from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX
 from q8codec.storage.identify import Format
-from q8codec.verify.key_rules import sort_changes
-from q8codec.verify.mending import mending_command
-from q8codec.verify.metadata import KeyChange, key_changes, keys_of
+from q8codec.verify.keys.differences import KeyChange, key_changes, keys_of
+from q8codec.verify.keys.mending import mending_command
+from q8codec.verify.keys.rules import sort_changes
 from q8codec.verify.pairing import Pairing, original_shape
 
 _STAMPS = (FILE_TYPE_KEY, "general.quantization_version", "quantize.", "split.")  # of any quantizer

@@ -6,11 +6,11 @@ from q8codec.codec.packer import Packer, packer_for
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, F16, F32, Q8_0
 from q8codec.formats.registry import ENCODED_FORMATS
-from q8codec.verify.block_tensors import AboveFloor, Rounding, WithinBound
-from q8codec.verify.examination import holds_numbers
-from q8codec.verify.plain_tensors import SameBytes, SameMerge, SameNumbers
 from q8codec.verify.report import TensorReport
-from q8codec.verify.verification import Verification, report_on
+from q8codec.verify.tensors.blocks import AboveFloor, Rounding, WithinBound
+from q8codec.verify.tensors.examination import holds_numbers
+from q8codec.verify.tensors.plain import SameBytes, SameMerge, SameNumbers
+from q8codec.verify.tensors.verification import Verification, report_on
 
 
 def _is_a_copy(tensor: StoredTensor, source: StoredTensor) -> bool:

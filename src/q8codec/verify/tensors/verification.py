@@ -11,8 +11,8 @@ from q8codec.errors import DataError
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.walk import Scratch
 from q8codec.judging.report import CheckReport
-from q8codec.verify.examination import Examination, Finding
 from q8codec.verify.report import Status, TensorReport
+from q8codec.verify.tensors.examination import Examination, Finding
 
 IN_THE_SOURCE = "in the source"
 

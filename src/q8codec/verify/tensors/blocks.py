@@ -13,9 +13,9 @@ from q8codec.files.walk import Scratch
 from q8codec.judging.checking import Tally, Totals, check_run
 from q8codec.judging.report import as_exact
 from q8codec.judging.roundings import Judgement, RoundingTally, inexcusable, judge_run
-from q8codec.verify.floors import FLOORS, RegionRule
 from q8codec.verify.report import Status, TensorReport
-from q8codec.verify.verification import IN_THE_SOURCE, Misses, Verification, report_on
+from q8codec.verify.tensors.floors import FLOORS, RegionRule
+from q8codec.verify.tensors.verification import IN_THE_SOURCE, Misses, Verification, report_on
 
 
 class _Checked(NamedTuple):

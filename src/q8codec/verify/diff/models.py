@@ -19,13 +19,13 @@ from q8codec.files.walk import Progress, Scratch, walk
 from q8codec.storage.identify import Format
 from q8codec.storage.locating import locate
 from q8codec.storage.stores import PathLike
-from q8codec.verify.diff_report import DiffReport, KindTotal, TensorDiff
-from q8codec.verify.examination import Examination, as_numbers, holds_numbers
-from q8codec.verify.holes import trailing_notes
-from q8codec.verify.metadata import KeyChange, key_changes, keys_of
+from q8codec.verify.diff.report import DiffReport, KindTotal, TensorDiff
+from q8codec.verify.diff.settings import changed_settings
+from q8codec.verify.keys.differences import KeyChange, key_changes, keys_of
 from q8codec.verify.pairing import Pairing, pair_models
-from q8codec.verify.settings import changed_settings
 from q8codec.verify.sources import open_both
+from q8codec.verify.structure.holes import trailing_notes
+from q8codec.verify.tensors.examination import Examination, as_numbers, holds_numbers
 
 _SUMMED_AT_ONCE = 1024  # values; few enough to add in float32
 _INDEX_IN_A_NAME = re.compile(r"(?<![^.])\d+(?![^.])")
@@ -152,7 +152,7 @@ def _changed_keys(pairing: Pairing) -> list[KeyChange]:
     changes = [change for change in key_changes(a.stored, b.stored) if change.key not in SPLIT_KEYS]
     if not (pairing.expected.is_converted or pairing.actual.is_converted):
         return changes
-    from q8codec.verify.key_rules import sort_changes  # only this case needs the families
+    from q8codec.verify.keys.rules import sort_changes  # only this case needs the families
 
     source, gguf = (a, b) if pairing.expected.is_converted else (b, a)
     _, harmless = sort_changes(key_changes(source.stored, gguf.stored), source, gguf)

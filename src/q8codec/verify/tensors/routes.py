@@ -22,7 +22,7 @@ from q8codec.formats.floats import FLOAT32
 from q8codec.formats.registry import ENCODED_FORMATS
 from q8codec.transforms.derived import by_rows, reshaped
 from q8codec.verify.report import TensorReport
-from q8codec.verify.verification import Misses, Verification
+from q8codec.verify.tensors.verification import Misses, Verification
 
 Route: TypeAlias = TensorType | None  # None is the source as it is
 # Makes the examination of a tensor against a source.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from q8codec.codec.arrays import Shape
 from q8codec.codec.comparing import ErrorFigures
-from q8codec.verify.metadata import KeyChange
+from q8codec.verify.keys.differences import KeyChange
 from q8codec.verify.report import first_few
 
 

@@ -15,13 +15,13 @@ from q8codec.judging.checking import BLOCKS_TO_KEEP
 from q8codec.phrases import counted, some_of
 from q8codec.recipes.stamp import claims_imatrix
 from q8codec.storage.stores import PathLike
-from q8codec.verify import tensors
-from q8codec.verify.holes import find_zeros, is_norm
 from q8codec.verify.pairing import Pairing
-from q8codec.verify.plain_tensors import Finite
 from q8codec.verify.report import TensorReport
-from q8codec.verify.routes import examine_by_any_route
-from q8codec.verify.verification import Verification, report_on
+from q8codec.verify.structure.holes import find_zeros, is_norm
+from q8codec.verify.tensors import choosing as tensors
+from q8codec.verify.tensors.plain import Finite
+from q8codec.verify.tensors.routes import examine_by_any_route
+from q8codec.verify.tensors.verification import Verification, report_on
 
 _BLOCKS_TO_KEEP_IN_ALL = 16_384
 _NEVER_ZERO = (EMBEDDING, OUTPUT)

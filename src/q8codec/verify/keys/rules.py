@@ -19,8 +19,8 @@ from q8codec.llama_cpp.readings import Reading, hyperparameter, setting
 from q8codec.llama_cpp.vocabulary import KIND, PREFIX, SPLITTERS, TEMPLATE_KEY, TOKENS
 from q8codec.phrases import some_of
 from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX
-from q8codec.verify.blueprint import families_of
-from q8codec.verify.metadata import KeyChange, is_cut_at_nul
+from q8codec.verify.keys.differences import KeyChange, is_cut_at_nul
+from q8codec.verify.structure.blueprint import families_of
 
 # Keys that tell people about the file, and that llama.cpp at most prints as it loads.
 _DESCRIPTIVE = re.compile(

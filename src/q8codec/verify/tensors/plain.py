@@ -6,10 +6,10 @@ from q8codec.codec.comparing import same_bytes
 from q8codec.errors import DataError, naming, placed
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.walk import Scratch
-from q8codec.verify.examination import as_numbers
-from q8codec.verify.holes import zero_probes
 from q8codec.verify.report import TensorReport
-from q8codec.verify.verification import IN_THE_SOURCE, Verification, report_on
+from q8codec.verify.structure.holes import zero_probes
+from q8codec.verify.tensors.examination import as_numbers
+from q8codec.verify.tensors.verification import IN_THE_SOURCE, Verification, report_on
 from q8codec.writing.plan import PlannedTensor
 
 _BF16_STEP = 2.0**-7  # of a value

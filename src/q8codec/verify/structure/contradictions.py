@@ -16,9 +16,9 @@ from q8codec.llama_cpp.vocabulary import KIND, SCORES, TOKEN_ID_KEY, TOKENS, TYP
 from q8codec.phrases import counted, some_of
 from q8codec.recipes.stamp import claimed_file_type, falsely_claimed
 from q8codec.storage.identify import Format
-from q8codec.verify.blueprint import blueprint, families_of
-from q8codec.verify.mending import edit_command
-from q8codec.verify.metadata import keys_of
+from q8codec.verify.keys.differences import keys_of
+from q8codec.verify.keys.mending import edit_command
+from q8codec.verify.structure.blueprint import blueprint, families_of
 
 _MOST_LAYERS = 1000
 _IN_A_LAYER = re.compile(r"blk\.(0|[1-9][0-9]{0,2})\.(.+)")

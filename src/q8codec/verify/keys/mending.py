@@ -12,7 +12,7 @@ from q8codec.files.gguf.metadata import Metadata, Stored
 from q8codec.files.gguf.schema import LITTLE, ValueType
 from q8codec.files.source import Source
 from q8codec.llama_cpp.key_types import KeyType, Spelled, fitted, standard_type
-from q8codec.verify.metadata import KeyChange
+from q8codec.verify.keys.differences import KeyChange
 
 _LONGEST = 60  # characters of a value that is written out in a command
 _CONVERTED = "converted.gguf"

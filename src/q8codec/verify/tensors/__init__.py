@@ -1,0 +1,1 @@
+"""The verdict on each tensor: does it hold what its source holds?"""
