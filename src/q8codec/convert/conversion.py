@@ -7,13 +7,13 @@ from q8codec.convert.adapters.merging import open_merged
 from q8codec.convert.card import read_card
 from q8codec.convert.config import Config
 from q8codec.convert.description import Description, read_description, refuse_adapter
+from q8codec.convert.embedders_rerankers.modules import with_dense_layers
+from q8codec.convert.embedders_rerankers.usage import usage_notes
 from q8codec.convert.families.bert import is_classifier
 from q8codec.convert.families.common import is_headless
 from q8codec.convert.family import Family
 from q8codec.convert.metadata import hyperparameters, sampling_defaults, shortened_context
 from q8codec.convert.rope import longest_short_text
-from q8codec.convert.search.modules import with_dense_layers
-from q8codec.convert.search.usage import usage_notes
 from q8codec.convert.size import size_label
 from q8codec.convert.tensors import blaming_mlx, has_draft_layer, renamed
 from q8codec.errors import DataError

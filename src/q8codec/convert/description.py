@@ -4,9 +4,9 @@ from typing import NamedTuple, NoReturn
 
 from q8codec.convert.adapters.folder import AdaptedFolder
 from q8codec.convert.config import OTHER_CONVERTER, Config, shown
+from q8codec.convert.embedders_rerankers.head import Head, read_head, refuse_unrunnable
 from q8codec.convert.families import BY_MODEL_TYPE
 from q8codec.convert.family import Family
-from q8codec.convert.search.head import Head, read_head, refuse_unrunnable
 from q8codec.convert.tokenizer import TokenizerKeys, tokenizer_metadata
 from q8codec.errors import DataError, FileError
 from q8codec.files.quantized import refuse_quantized_config

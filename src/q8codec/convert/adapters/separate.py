@@ -22,9 +22,9 @@ from q8codec.convert.adapters.folder import AdaptedFolder, no_adapter
 from q8codec.convert.card import read_card
 from q8codec.convert.config import Config
 from q8codec.convert.description import Description, read_description
+from q8codec.convert.embedders_rerankers.modules import with_dense_layers
 from q8codec.convert.family import Family, Weight
 from q8codec.convert.metadata import hyperparameters
-from q8codec.convert.search.modules import with_dense_layers
 from q8codec.convert.steps import transpose
 from q8codec.convert.tensors import EXPERT, tables
 from q8codec.errors import DataError

@@ -1,6 +1,16 @@
 """The families that q8codec converts."""
 
-from q8codec.convert.families import bert, gemma3, gemma4, gpt2, llama, phi, qwen, qwen35, search
+from q8codec.convert.families import (
+    bert,
+    embedders_rerankers,
+    gemma3,
+    gemma4,
+    gpt2,
+    llama,
+    phi,
+    qwen,
+    qwen35,
+)
 
 _USUAL = (
     llama.LLAMA,
@@ -21,5 +31,5 @@ _USUAL = (
     bert.ROBERTA,
 )
 # The last two share their model types with others, and `search/head.py` chooses them.
-FAMILIES = (*_USUAL, search.EMBEDDING_GEMMA, search.QWEN3_RERANKER)
+FAMILIES = (*_USUAL, embedders_rerankers.EMBEDDING_GEMMA, search.QWEN3_RERANKER)
 BY_MODEL_TYPE = {name: family for family in _USUAL for name in family.model_types}

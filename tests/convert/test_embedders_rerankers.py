@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 from checkpoints import editing_weights
 from family_goldens import small_model
 from q8codec import DataError, FileError, convert_model, open_gguf, verify_model
-from q8codec.convert.search import messages
+from q8codec.convert.embedders_rerankers import messages
 from search_models import (
     CHAT,
     MODEL,

@@ -5,11 +5,11 @@ from typing import Any
 
 from q8codec.convert.config import Config
 from q8codec.convert.description import Description
-from q8codec.convert.search.head import Head
-from q8codec.convert.search.messages import pattern_of
-from q8codec.convert.search.modules import MODEL_SETTINGS, Modules
-from q8codec.convert.search.ranking import TEMPLATE_KEY, looks_like_reranker
-from q8codec.convert.search.settings import IDENTITY
+from q8codec.convert.embedders_rerankers.head import Head
+from q8codec.convert.embedders_rerankers.messages import pattern_of
+from q8codec.convert.embedders_rerankers.modules import MODEL_SETTINGS, Modules
+from q8codec.convert.embedders_rerankers.ranking import TEMPLATE_KEY, looks_like_reranker
+from q8codec.convert.embedders_rerankers.settings import IDENTITY
 from q8codec.convert.tokenizer.gathering import read_tokenizer
 from q8codec.phrases import some_of
 from q8codec.storage.folders import Folder

@@ -4,12 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from q8codec.convert.config import Config
-from q8codec.convert.families.bert import NO_SEGMENTS, is_classifier
-from q8codec.convert.families.common import class_name
-from q8codec.convert.families.search import EMBEDDING_GEMMA, QWEN3_RERANKER
-from q8codec.convert.family import Family
-from q8codec.convert.search import ranking
-from q8codec.convert.search.modules import (
+from q8codec.convert.embedders_rerankers import ranking
+from q8codec.convert.embedders_rerankers.modules import (
     LIST,
     Modules,
     dense_size,
@@ -18,7 +14,11 @@ from q8codec.convert.search.modules import (
     require_same_case,
     require_task,
 )
-from q8codec.convert.search.settings import require
+from q8codec.convert.embedders_rerankers.settings import require
+from q8codec.convert.families.bert import NO_SEGMENTS, is_classifier
+from q8codec.convert.families.common import class_name
+from q8codec.convert.families.embedders_rerankers import EMBEDDING_GEMMA, QWEN3_RERANKER
+from q8codec.convert.family import Family
 from q8codec.convert.tokenizer.templates import KEY, template_keys
 from q8codec.storage.folders import Folder
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from q8codec.convert.config import Config, shown
-from q8codec.convert.search import settings
-from q8codec.convert.search.settings import checked, require
+from q8codec.convert.embedders_rerankers import settings
+from q8codec.convert.embedders_rerankers.settings import checked, require
 from q8codec.convert.tokenizer import reading
 from q8codec.errors import DataError, FileError
 from q8codec.files.source import Source, Tensors

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from q8codec.convert.search.modules import Modules
+from q8codec.convert.embedders_rerankers.modules import Modules
 from q8codec.convert.tokenizer.gathering import ROLES, Tokenizer
 from q8codec.convert.tokenizer.templates import DEFAULT
 from q8codec.errors import DataError

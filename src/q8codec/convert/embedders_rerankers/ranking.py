@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from q8codec.convert.card import CARD, read_card
 from q8codec.convert.config import Config
+from q8codec.convert.embedders_rerankers.messages import pattern_of
+from q8codec.convert.embedders_rerankers.modules import Modules
 from q8codec.convert.families.bert import NO_SEGMENTS
-from q8codec.convert.search.messages import pattern_of
-from q8codec.convert.search.modules import Modules
 from q8codec.convert.tokenizer.gathering import Tokenizer, read_tokenizer
 from q8codec.convert.tokenizer.reading import read_settings
 from q8codec.convert.tokenizer.schema import PostProcessor, TokenizerConfig

@@ -17,7 +17,7 @@ from family_goldens import small_case
 from llama_cpp import installed
 from llama_server import free_port, serving
 from q8codec import FileError, convert_model, verify_model
-from q8codec.convert.search import settings
+from q8codec.convert.embedders_rerankers import settings
 from search_models import CHAT, MODEL, PAIRS, TEXT, add, calls, unnamed
 from support import Q8, ROOT, examples, python
 from tokenizer_folders import tiny
