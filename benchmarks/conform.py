@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness import Q8, duration, heading, process, row, scratch
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests/helpers"))
 import planted
 
 ROUNDS = 5

@@ -2,7 +2,7 @@
 
     python scripts/fuzz_imatrix.py [libFuzzer options, such as -max_total_time=900]
 
-Needs atheris. tests/models/test_imatrix.py runs `exercise` on seeded mutations without it.
+Needs atheris. tests/recipes/test_imatrix.py runs `exercise` on seeded mutations without it.
 """
 
 import struct

@@ -1,7 +1,7 @@
 """The known ways to get a Q8_0 encoder wrong, as changes to the steps of the readable codec.
 
 To teach `q8 conform`, `check` and `verify` another, add it to ENCODER_MISTAKES and to the table in
-docs/conform.md, and plant it in tests/planted.py.
+docs/conform.md, and plant it in tests/helpers/planted.py.
 """
 
 from collections.abc import Callable

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 MODELS = ROOT / "fixtures/models"
 TINY, TINY_Q8 = MODELS / "tiny-f16.gguf", MODELS / "tiny-q8.gguf"
 TINY_LLAMA = ROOT / "fixtures/convert/tiny-llama"
