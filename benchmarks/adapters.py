@@ -1,6 +1,6 @@
 """Merging an adapter of rank 16 on all the linear layers of SmolLM2-1.7B, as whole processes.
 
-PYTHONPATH=scripts:tests python benchmarks/adapters.py [--without-peer]
+PYTHONPATH=scripts:tests/helpers python benchmarks/adapters.py [--without-peer]
 
 The peer needs PyTorch and PEFT, 5 GB of memory and 6 GB of disk.
 """

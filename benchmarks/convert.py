@@ -1,6 +1,6 @@
 """`q8 convert` beside llama.cpp's converter, as whole processes. It needs PyTorch for the peer.
 
-PYTHONPATH=scripts:tests python benchmarks/convert.py
+PYTHONPATH=scripts:tests/helpers python benchmarks/convert.py
 """
 
 import shutil

@@ -30,6 +30,6 @@ _USUAL = (
     bert.BERT,
     bert.ROBERTA,
 )
-# The last two share their model types with others, and `search/head.py` chooses them.
-FAMILIES = (*_USUAL, embedders_rerankers.EMBEDDING_GEMMA, search.QWEN3_RERANKER)
+# The last two share their model types with others, and `embedders_rerankers/head.py` chooses them.
+FAMILIES = (*_USUAL, embedders_rerankers.EMBEDDING_GEMMA, embedders_rerankers.QWEN3_RERANKER)
 BY_MODEL_TYPE = {name: family for family in _USUAL for name in family.model_types}

@@ -18,7 +18,7 @@ from q8codec.storage.stores import PathLike
 from q8codec.verify.pairing import Pairing
 from q8codec.verify.report import TensorReport
 from q8codec.verify.structure.holes import find_zeros, is_norm
-from q8codec.verify.tensors import choosing as tensors
+from q8codec.verify.tensors import choosing
 from q8codec.verify.tensors.plain import Finite
 from q8codec.verify.tensors.routes import examine_by_any_route
 from q8codec.verify.tensors.verification import Verification, report_on
@@ -50,7 +50,7 @@ def _judge_zero_tensors(model: Source, zero: list[str], found: Findings) -> None
 
 
 def alone(model: Source, threads: int | None, progress: Progress | None) -> Findings:
-    planned = {name: tensors.unchecked(t) or Finite(t) for name, t in model.tensors.items()}
+    planned = {name: choosing.unchecked(t) or Finite(t) for name, t in model.tensors.items()}
     jobs = {name: job for name, job in planned.items() if isinstance(job, Finite)}
     walk(list(jobs.values()), threads, progress)
     reports = [job if isinstance(job, TensorReport) else job.report() for job in planned.values()]
@@ -109,7 +109,7 @@ def against(
     found = Findings([], added=pairing.added, missing=pairing.removed)
 
     def examine(tensor: StoredTensor, origin: StoredTensor) -> Verification[Any]:
-        return tensors.against(
+        return choosing.against(
             tensor,
             origin,
             tolerance=pairing.tolerances.get(tensor.name, 0),
@@ -127,7 +127,7 @@ def against(
             found.reshaped.append(name)
             detail = f"the shape is {tensor.shape}, the source's {origin.shape}"
             return report_on(tensor, "failed", detail)
-        return tensors.unchecked(tensor, origin) or examine(tensor, origin)
+        return choosing.unchecked(tensor, origin) or examine(tensor, origin)
 
     planned = [plan(name) for name in model.tensors]
     jobs = [each for each in planned if not isinstance(each, TensorReport)]
