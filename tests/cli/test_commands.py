@@ -104,7 +104,11 @@ def test_quantize_takes_llama_quantizes_arguments(q8, words):
     assert "a single row" in ran.out
 
 
-def test_a_dry_run_lists_tensors_and_writes_nothing(q8):
+def test_a_dry_run_gives_totals_and_writes_nothing(q8):
+    totals, listed = (q8("quantize", TINY, "--dry-run", *more).out for more in ([], ["--all"]))
+    assert "in all  19 tensors  197.9 kB -> 105.7 kB  8.58 bits a weight" in totals
+    assert listed.endswith(totals)
+    assert [text.count("blk.1.") for text in (totals, listed)] == [0, 8]
     assert "asked to keep" in q8("quantize", TINY, "out", "--dry-run", "--keep", "blk.1.*").out
     assert q8("quantize", TINY, "--dry-run", "--json").json["bytes"] == TINY_Q8.stat().st_size
     assert not os.listdir()
@@ -182,7 +186,7 @@ def test_inspect(q8):
     "command",
     [
         "inspect in",
-        "quantize in x --dry-run",
+        "quantize in x --dry-run --all",
         "verify out --source in --all",
         "lab in --trace 1",
         "inspect in --tensor red",

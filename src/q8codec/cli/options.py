@@ -71,8 +71,9 @@ threads = click.option(
     help="By default, up to 8, or every core to search for scales.",
 )
 dry_run = click.option(
-    "--dry-run", is_flag=True, help="List what would be done, and write nothing."
+    "--dry-run", is_flag=True, help="Say what would be written, and write nothing."
 )
+every_tensor = click.option("--all", "everything", is_flag=True, help="List every tensor.")
 keep = click.option(
     "--keep",
     multiple=True,

@@ -1,45 +1,59 @@
 """Prints what a command wrote, or in a dry run would write."""
 
+import math
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from q8codec.cli.terminal import shape_text, show, show_json, size_text, table, tell
-from q8codec.phrases import counted
+from q8codec.phrases import counted, some_of
 
 if TYPE_CHECKING:
     from q8codec.writing.summary import Summary, TensorSummary
 
-_NAMED = 3
+
+def _sizes(tensors: "Sequence[TensorSummary]") -> list[str]:
+    before, after = sum(t.source_bytes for t in tensors), sum(t.bytes for t in tensors)
+    change = size_text(before) + f" -> {size_text(after)}" * (before != after)
+    return [counted(len(tensors), "tensor"), change]
 
 
-def _groups(summary: "Summary", verb: str) -> list[list[str]]:
+def _groups(summary: "Summary", verb: str) -> Iterator[list[str]]:
+    """A row for each type that was made, and for each reason to keep a tensor."""
     groups: dict[tuple[str, str], list[TensorSummary]] = defaultdict(list)
     for tensor in summary.tensors:
         groups[(tensor.kept, "") if tensor.kept else ("", tensor.type)].append(tensor)
-    rows = []
     for (reason, _), tensors in sorted(groups.items()):
-        before, after = sum(t.source_bytes for t in tensors), sum(t.bytes for t in tensors)
         types = {f"{t.source_type} -> {t.type}" for t in tensors if t.source_type != t.type}
         detail = ", ".join(sorted(types))
         if reason:
-            names = ", ".join(t.name for t in tensors[:_NAMED]) + ", ..." * (len(tensors) > _NAMED)
+            names = some_of([tensor.name for tensor in tensors], spell=str)
             detail = f"{reason}{f' ({detail})' if detail else ''}: {names}"
-        sizes = size_text(before) + f" -> {size_text(after)}" * (before != after)
-        rows.append(["kept" if reason else verb, counted(len(tensors), "tensor"), sizes, detail])
-    return rows
+        yield ["kept" if reason else verb, *_sizes(tensors), detail]
 
 
-def show_summary(summary: "Summary", verb: str, as_json: bool, dry_run: bool = False) -> None:
+def bits_per_weight(summary: "Summary") -> float:
+    values = sum(math.prod(tensor.shape) for tensor in summary.tensors)
+    return 8 * sum(tensor.bytes for tensor in summary.tensors) / max(values, 1)
+
+
+def show_tensors(summary: "Summary") -> None:
+    rows = [
+        [t.name, shape_text(t.shape), t.source_type, t.type, t.kept or ""] for t in summary.tensors
+    ]
+    show(*table([["tensor", "shape", "from", "to", "kept because"], *rows], "<><<<"), "")
+
+
+def show_summary(
+    summary: "Summary", verb: str, as_json: bool, dry_run: bool = False, everything: bool = False
+) -> None:
     if as_json:
         show_json(summary)
         return
-    if dry_run:
-        rows = [
-            [t.name, shape_text(t.shape), t.source_type, t.type, t.kept or ""]
-            for t in summary.tensors
-        ]
-        show(*table([["tensor", "shape", "from", "to", "kept because"], *rows], "<><<<"), "")
-    show(*table(_groups(summary, verb), "<><<"))
+    if everything:
+        show_tensors(summary)
+    total = ["in all", *_sizes(summary.tensors), f"{bits_per_weight(summary):.2f} bits a weight"]
+    show(*table([*_groups(summary, verb), total], "<><<"))
     show_outputs(summary, dry_run)
 
 

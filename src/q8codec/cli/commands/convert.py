@@ -33,7 +33,10 @@ from q8codec.cli.terminal import progress_bar
 )
 @options.recipe
 @options.writing_a_model
-def convert(source: str, dest: str | None, as_json: bool, **settings: Any) -> None:
+@options.every_tensor
+def convert(
+    source: str, dest: str | None, as_json: bool, everything: bool, **settings: Any
+) -> None:
     """Convert a Hugging Face model to a GGUF that llama.cpp runs.
 
     SOURCE is a folder as transformers saves it, or hf://owner/name. A LoRA adapter
@@ -51,4 +54,4 @@ def convert(source: str, dest: str | None, as_json: bool, **settings: Any) -> No
     with progress_bar("converting") as progress:
         summary = convert_model(source, dest, progress=progress, **settings)
     verb = "stored" if "q" not in settings["dtype"].lower() else "packed"
-    show_summary(summary, verb, as_json, settings["dry_run"])
+    show_summary(summary, verb, as_json, settings["dry_run"], everything)

@@ -24,8 +24,14 @@ from q8codec.cli.terminal import progress_bar
     "--format", type=click.Choice(["safetensors", "gguf"]), help="Default: the ending of DEST."
 )
 @options.writing_a_model
+@options.every_tensor
 def dequantize(
-    source: str, dest: str, tensors: tuple[str, ...], as_json: bool, **settings: Any
+    source: str,
+    dest: str,
+    tensors: tuple[str, ...],
+    as_json: bool,
+    everything: bool,
+    **settings: Any,
 ) -> None:
     """Decode a GGUF model to safetensors or to an unquantized GGUF."""
     from q8codec.models.dequantize import dequantize_model
@@ -34,4 +40,4 @@ def dequantize(
         summary = dequantize_model(
             source, dest, tensors=tensors or None, progress=progress, **settings
         )
-    show_summary(summary, "decoded", as_json, settings["dry_run"])
+    show_summary(summary, "decoded", as_json, settings["dry_run"], everything)

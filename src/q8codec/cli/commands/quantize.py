@@ -48,7 +48,10 @@ def _llama_arguments(
 @click.option("--leave-output-tensor", is_flag=True, help="Leave output.weight as it is.")
 @click.option("--keep-split", is_flag=True, help="Write one shard for each of the source's.")
 @options.writing_a_model
-def quantize(source: str, words: tuple[str, ...], as_json: bool, **settings: Any) -> None:
+@options.every_tensor
+def quantize(
+    source: str, words: tuple[str, ...], as_json: bool, everything: bool, **settings: Any
+) -> None:
     """Quantize a model to a GGUF, as llama-quantize does.
 
     SOURCE is GGUF (single or split), safetensors (a file or a folder), npy or npz.
@@ -68,4 +71,4 @@ def quantize(source: str, words: tuple[str, ...], as_json: bool, **settings: Any
 
     with progress_bar("quantizing") as progress:
         summary = quantize_model(source, dest, type=kind or "Q8_0", progress=progress, **settings)
-    show_summary(summary, "packed", as_json, settings["dry_run"])
+    show_summary(summary, "packed", as_json, settings["dry_run"], everything)
