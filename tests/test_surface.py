@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import q8codec
+from q8codec.recipes.order import Options
 from support import LOOSELY, PAGES, examples, python
 
 PUBLIC = {name: getattr(q8codec, name) for name in q8codec.__all__} | {
@@ -29,6 +30,14 @@ def test_a_docstring_gives_every_parameter_the_result_and_the_errors(name):
     assert [p for p in signature.parameters if not re.search(rf"^ +\**{p}: ", text, re.M)] == []
     assert "Raises:" in text
     assert "Returns:" in text or signature.return_annotation is None
+
+
+def test_the_options_that_quantize_and_convert_share_are_described_and_checked():
+    described = inspect.getdoc(q8codec.quantize_model).split("Keyword Args:")[1].split("\n\n")[0]
+    assert set(re.findall(r"^    (\w+): ", described, re.M)) == Options.__optional_keys__
+    for call in (q8codec.quantize_model, q8codec.convert_model):
+        with pytest.raises(TypeError, match="'forse'"):
+            call("a", "b.gguf", forse=True)
 
 
 @pytest.mark.parametrize("name", [*DOCUMENTED, "Q8Error"])
@@ -84,6 +93,7 @@ q8codec.check(x, "file.q8")  # wrong
 q8codec.matmul("x", packed)  # wrong
 q8codec.quantize_model(x, "out.gguf")  # wrong
 q8codec.convert_model("a", "b", dtype=4)  # wrong
+q8codec.convert_model("a", "b", force="yes")  # wrong
 q8codec.dequantize_model("a", "b", format="npz")  # wrong
 q8codec.write_gguf("n.gguf", {"a": "text"})  # wrong
 q8codec.encode_all  # wrong

@@ -1,24 +1,19 @@
 """`quantize_model`: any source to a quantized GGUF, with the bytes that llama-quantize writes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from typing import Unpack
 
 from q8codec.errors import DataError
 from q8codec.files.gguf.schema import EMBEDDING
 from q8codec.files.opening import closing_on_error
 from q8codec.files.source import Source, patterns
-from q8codec.files.walk import Progress
-from q8codec.formats.encoder import Method
-from q8codec.llama_cpp.mixes import mix_named
-from q8codec.recipes.overrides import Overrides
+from q8codec.recipes.order import Options, order_of
 from q8codec.recipes.planning import write_by_recipe
-from q8codec.recipes.recipe import Recipe
 from q8codec.storage.identify import Format
 from q8codec.storage.locating import locate
 from q8codec.storage.stores import PathLike
 from q8codec.storage.weights import refuse_layers_apart
-from q8codec.transforms.keys import KeyChanges
 from q8codec.transforms.weights import open_weights
-from q8codec.writing.destination import Destination
 from q8codec.writing.summary import Summary
 
 _NEEDS_CONVERTER = (
@@ -50,27 +45,11 @@ def quantize_model(
     dest: PathLike,
     *,
     type: str = "Q8_0",
-    method: Method | None = None,
-    imatrix: PathLike | None = None,
-    keep: str | Iterable[str] = (),
     pack: str | Iterable[str] = (),
     allow_requantize: bool = False,
     keep_split: bool = False,
     leave_output_tensor: bool = False,
-    like: PathLike | None = None,
-    pure: bool = False,
-    output_tensor_type: str | None = None,
-    token_embedding_type: str | None = None,
-    tensor_types: Mapping[str, str] | None = None,
-    tensor_type_file: PathLike | None = None,
-    set: Mapping[str, object] | None = None,
-    set_file: Mapping[str, PathLike] | None = None,
-    override_kv: str | Iterable[str] = (),
-    split_size: int | str | None = None,
-    dry_run: bool = False,
-    force: bool = False,
-    threads: int | None = None,
-    progress: Progress | None = None,
+    **options: Unpack[Options],
 ) -> Summary:
     """Quantize a model to a GGUF with llama-quantize's bytes, in constant memory.
 
@@ -82,15 +61,18 @@ def quantize_model(
         type: Q8_0, or one of llama-quantize's mixes: Q6_K, Q5_K_M, Q5_K_S, Q5_1, Q5_0, Q4_K_M,
             Q4_K_S, Q4_1, Q4_0, IQ4_NL, IQ4_XS, Q3_K_L, Q3_K_M, Q3_K_S, Q2_K or Q2_K_S. BF16, F16
             and F32 are taken too.
+        pack: Shell patterns of tensors to pack although llama.cpp would leave their names alone.
+        allow_requantize: Also pack tensors of other quantized types. Their error stays in them.
+        keep_split: Write one shard for each shard of a GGUF source.
+        leave_output_tensor: Leave `output.weight` in its type.
+        **options: Any of those below, which `convert_model` takes too.
+
+    Keyword Args:
         method: "reference", the default, gives llama.cpp's bytes. "refined" gives Q8_0 tensors
             less error.
         imatrix: A file from llama-imatrix, GGUF or .dat, whose importances keep the model's
             predictions closer to the source's. For the type Q8_0 it selects the refined method.
         keep: Shell patterns of tensors to leave in their type. They outrank `pack`.
-        pack: Shell patterns of tensors to pack although llama.cpp would leave their names alone.
-        allow_requantize: Also pack tensors of other quantized types. Their error stays in them.
-        keep_split: Write one shard for each shard of a GGUF source.
-        leave_output_tensor: Leave `output.weight` in its type.
         like: A GGUF of the same architecture and size, whose tensors' types are to be copied.
         pure: Give every matrix the mix's main type.
         output_tensor_type: The type of the output layer.
@@ -120,26 +102,17 @@ def quantize_model(
         >>> q8codec.quantize_model("fixtures/models/tiny-f16.gguf", "q8.gguf", keep="output.*")
         <Summary of q8.gguf: 122,496 bytes; tensors: 13 Q8_0, 5 F32, 1 F16>
     """
-    destination = Destination(dest, split_size, dry_run, force, threads, progress)
-    destination.require_gguf_name()
-    overrides = Overrides.of(
-        output_tensor_type, token_embedding_type, tensor_types, tensor_type_file, like
-    )
-    keys = KeyChanges(set, set_file, overrides=patterns(override_kv))
-    recipe = Recipe(
-        mix_named(type),
-        method=method,
-        imatrix=imatrix,
-        keep=patterns(keep),
+    recipe, keys, destination = order_of(
+        type,
+        dest,
+        options,
         pack=patterns(pack),
-        pure=pure,
-        overrides=overrides,
         leave_output_tensor=leave_output_tensor,
         allow_requantize=allow_requantize,
     )
     with _open(source) as model:
         if keep_split and not model.headers:
             raise DataError(f"only a GGUF model's split can be kept, and this is {model.format}")
-        if imatrix is not None:
+        if recipe.imatrix is not None:
             _require_llama_names(model)
         return write_by_recipe(model, recipe, keys, destination, keep_split=keep_split)
