@@ -4,6 +4,7 @@ from .codec.comparing import ErrorFigures as ErrorFigures
 from .codec.decoding import blocks as blocks
 from .codec.decoding import decode as decode
 from .codec.decoding import error_bound as error_bound
+from .codec.decoding import schema as schema
 from .codec.encoding import encode as encode
 from .codec.matmul import matmul as matmul
 from .convert.model import convert_model as convert_model

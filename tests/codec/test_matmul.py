@@ -94,7 +94,7 @@ def test_a_tensor_in_a_file():
     with open_gguf(TINY_Q8) as model, open_gguf(TINY) as floats:
         tensor = model.tensors["output.weight"]
         np.testing.assert_array_equal(matmul(x, tensor), matmul(x, tensor.raw.copy()))
-        with pytest.raises(DataError, match=r"tensor 'output\.weight': .* F16 tensor, not of Q8_0"):
+        with pytest.raises(DataError, match=r"tensor 'output\.weight': data is F16, not Q8_0"):
             matmul(x, floats.tensors["output.weight"])
     with pytest.raises(FileError):
         matmul(x, tensor)

@@ -53,6 +53,24 @@ def test_to_gguf_norms_stay_f32(tmp_path, dtype, file_type):
         assert f.metadata["general.file_type"] == file_type
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", ["blk.0.ffn_down.weight", "output_norm.weight"])
+def test_one_tensor_to_npy(q8, name, dtype):
+    assert q8("dequantize", TINY_Q8, "one.npy", "--tensor", name, "--dtype", dtype).status == 0
+    expected = values_by_gguf_py(TINY_Q8)[name].astype(DTYPES[dtype])
+    np.testing.assert_array_equal(np.load("one.npy").view(DTYPES[dtype]), expected, strict=True)
+
+
+def test_npy_takes_one_tensor_that_can_be_decoded(q8, tmp_path):
+    integers = np.arange(6, dtype=">i4").reshape(2, 3)
+    tensors = [("q", (32,), 9, range(36)), ("i", (2, 3), 26, integers.tobytes())]
+    source = raw_gguf(tmp_path / "in", tensors, order=">")
+    assert "not 2 ('q', 'i'): choose one with --tensor" in q8("dequantize", source, "x.npy").err
+    assert "'q' is Q8_1" in q8("dequantize", source, "x.npy", "--tensor", "q").err
+    assert q8("dequantize", source, "x.npy", "--tensor", "i").status == 0
+    np.testing.assert_array_equal(np.load("x.npy"), integers.astype("<i4"), strict=True)
+
+
 def test_quantizing_again_gives_the_same_file(tmp_path):
     dequantize_model(TINY_Q8, tmp_path / "back", format="gguf")
     quantize_model(tmp_path / "back", tmp_path / "again")
@@ -104,7 +122,7 @@ def test_text_that_safetensors_cannot_hold(tmp_path, contents):
 
 
 def test_the_format_is_never_guessed(tmp_path):
-    with pytest.raises(DataError, match=r"\.safetensors or \.gguf"):
+    with pytest.raises(DataError, match=r"m\.bin has no known ending"):
         dequantize_model(TINY_Q8, tmp_path / "m.bin")
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import q8codec
 from q8codec import FileError, encode, open_gguf, write_gguf
-from support import TINY_Q8, normal, raw_gguf, u32
+from support import MODELS, TINY_Q8, normal, raw_gguf, u32
 
 NAME = "token_embd.weight"
 COPIES = pytest.mark.parametrize(
@@ -32,8 +32,22 @@ def test_they_show_only_what_users_call(model):
 
     assert public(model) == {"close", "metadata", "tensors"}
     assert public(model.tensors[NAME]) == {
-        *("name", "shape", "ndim", "size", "type", "dtype", "nbytes", "raw", "decode")
+        *("name", "shape", "ndim", "size", "type", "dtype", "nbytes", "raw", "decode"),
+        *("offset", "path"),
     }
+
+
+def test_a_tensors_bytes_are_at_its_offset_in_its_own_shard(tmp_path, monkeypatch):
+    monkeypatch.chdir(MODELS)
+    with open_gguf("split-q8-00002-of-00003.gguf") as model:
+        monkeypatch.chdir(tmp_path)
+        for tensor in model.tensors.values():
+            stored = np.fromfile(tensor.path, np.uint8, tensor.nbytes, offset=tensor.offset)
+            assert stored.tobytes() == tensor.raw.tobytes()
+            twin = pickle.loads(pickle.dumps(tensor))
+            assert (twin.path, twin.offset) == (tensor.path, tensor.offset)
+        paths = {tensor.path for tensor in model.tensors.values()}
+    assert paths == set(MODELS.glob("split-q8-*"))
 
 
 def test_tensors_are_a_mapping(model):

@@ -161,7 +161,7 @@ def test_raw_bytes_keep_their_type(tmp_path, order, handled):
             scales = little.tensors["b"].raw.reshape(-1, 34)[:, :2]
             assert np.array_equal(scales, expected[:, :2][:, :: -1 if order == ">" else 1])
     for name in ["mxfp4", "f16"] + ["b.weight"] * (order == ">"):
-        with pytest.raises(DataError, match="not of Q8_0 blocks"):
+        with pytest.raises(DataError, match="not Q8_0; "):
             decode(raws[name], type="Q8_0")
 
 
@@ -214,7 +214,7 @@ def test_saved_bytes_and_records_keep_their_type(tmp_path):
         values = model.tensors["x"].decode()
     for data in (records, np.load("raw.npy")):
         assert np.array_equal(decode(data), values)
-        with pytest.raises(DataError, match="bytes of a IQ4_NL tensor, not of Q4_0"):
+        with pytest.raises(DataError, match="is IQ4_NL, not Q4_0"):
             decode(data, type="Q4_0")
 
 
@@ -227,7 +227,7 @@ def test_array_calls_take_a_tensor(tmp_path):
         assert check(values, tensor).exact
         assert blocks(tensor).shape == error_bound(tensor).shape == (2, 2)
         assert np.array_equal(decode(tensor, out=np.empty((2, 64), "f2")), tensor.decode("f16"))
-        with pytest.raises(DataError, match="bytes of a Q8_0 tensor, not of IQ4_XS"):
+        with pytest.raises(DataError, match="is Q8_0, not IQ4_XS"):
             decode(tensor, type="IQ4_XS")
 
 

@@ -39,9 +39,13 @@ _OUTPUT_FORMS = {
     for name in (form.name, short)
 }
 _HINTS = {
-    "uint8": "; if these are packed blocks, they need decode",
+    "uint8": "; if these are packed blocks, decode(x) gives their values",
     "uint16": "; if these are bfloat16 bits, pass x.view(ml_dtypes.bfloat16)",
 }
+_VALUES_FOR_BYTES = (
+    "encode(values) makes them. For some rows of a Tensor, pass tensor.raw[rows],"
+    " since tensor[rows] decodes them"
+)
 
 
 def _from_torch(tensor: Any, role: str) -> Array:
@@ -95,7 +99,7 @@ def _view_of(memory: Any, role: str) -> Array:
         return as_array(memoryview(memory), role)
     except (TypeError, ValueError):
         kind = type(memory).__name__
-        raise DataError(f"{role} must be an array or an open buffer, not {kind}") from None
+        raise DataError(f"{role} must be an array, bytes or another buffer, not {kind}") from None
 
 
 def _claim_for_writing(tensor: Any) -> None:
@@ -118,8 +122,15 @@ def form_of(dtype: np.dtype[Any]) -> Float | None:
     return form
 
 
+def _how_to_decode(label: str, role: str) -> str:
+    call = f"decode({role})" if label in FORMAT_IDS else "the Tensor's own decode()"
+    return f"{call} gives the values"
+
+
 def require_encodable(dtype: np.dtype[Any]) -> None:
     if form_of(dtype) is None and not (dtype.kind == "i" or dtype.type is np.longdouble):
+        if label := label_of(dtype):
+            raise DataError(f"x must be values, but is {label} bytes; {_how_to_decode(label, 'x')}")
         hint = _HINTS.get(dtype.name, "")
         raise DataError(f"cannot encode {dtype} values, only floats and signed integers{hint}")
 
@@ -146,11 +157,11 @@ def as_packed(data: Any, type: str | None = None) -> tuple[Array, BlockFormat]:
         return data, format_named(str(type)) if type else q8_0
     label = label_of(data.dtype) or (UNLABELLED if is_tensor else None)
     format = format_named(str(type or (label if label in FORMAT_IDS else UNLABELLED)))
-    if label not in (None, format.name):
-        raise DataError(f"data is the bytes of a {label} tensor, not of {format.name} blocks")
+    if label and label != format.name:
+        raise DataError(f"data is {label}, not {format.name}; {_how_to_decode(label, 'data')}")
     # Wide signed integers are what a list of bytes becomes: one byte in each, not eight.
     if not (label or data.dtype.kind in "uS" or data.dtype in (format.dtype, np.int8)):
-        hint = "astype(np.uint8) makes bytes" if data.dtype.kind == "i" else "values need encode"
+        hint = "astype(np.uint8) makes bytes" if data.dtype.kind == "i" else _VALUES_FOR_BYTES
         raise DataError(f"data must be packed bytes, not {data.dtype}; {hint}")
     return plain_bytes(data), format
 
@@ -193,10 +204,7 @@ def public_dtype(form: Float) -> np.dtype[Any]:
     try:
         import ml_dtypes
     except ImportError:
-        raise DataError(
-            "a NumPy array of bfloat16 needs ml_dtypes: pip install ml_dtypes,"
-            " or pass a PyTorch tensor as out="
-        ) from None
+        raise DataError("NumPy needs ml_dtypes for bfloat16: pip install ml_dtypes") from None
     dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
     return dtype
 
@@ -213,8 +221,7 @@ def as_output(
     """`out=` as an array that a kernel may fill with `size` items of `form`, or bytes."""
     target = out if type(out) is np.ndarray else _view_of(out, "out")
     if form_of(target.dtype) != form if form else target.dtype not in (BYTE, labelled):
-        hint = "; dtype= chooses what decode gives" if form else ""
-        raise DataError(f"out is {target.dtype}, but must be {form.name if form else BYTE}{hint}")
+        raise DataError(f"out is {target.dtype}, but must be {form.name if form else BYTE}")
     if target.size != size:
         raise DataError(f"out has {target.size:,} items, but the result has {size:,}")
     flags = target.flags
@@ -237,7 +244,7 @@ def blocks_in_row(width: int, format: BlockFormat = q8_0) -> int:
 def packed_shape(shape: Shape, format: BlockFormat = q8_0, *, pad: bool) -> Shape:
     values = format.block_values
     if not shape:
-        raise DataError(f"a single number cannot be encoded: a block is {values} values")
+        raise DataError(f"cannot encode a single number: a block holds {values} values")
     if shape[-1] % values and not pad:
         raise DataError(
             f"shape {shape} has rows of {shape[-1]} values, not a multiple of {values};"

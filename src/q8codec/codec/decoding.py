@@ -1,4 +1,4 @@
-"""`decode`, `blocks` and `error_bound`: what packed bytes hold."""
+"""`decode`, `schema`, `blocks` and `error_bound`: what packed bytes hold."""
 
 import functools
 import math
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, overload
 
 import numpy as np
+from construct import Struct
 from numpy.typing import NDArray
 
 from q8codec.codec.array_types import FloatType, Out, Packed
@@ -28,6 +29,7 @@ from q8codec.errors import DataError
 from q8codec.formats.floats import FLOAT32, Float
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES
+from q8codec.formats.registry import format_named
 
 
 def flat_bytes(packed: Array) -> Flat:
@@ -142,6 +144,30 @@ def decode(
     return out
 
 
+def schema(type: str = "Q8_0") -> Struct:
+    """The Construct schema of one block, to parse and build with or to put in your own structures.
+
+    `encode` and `decode` take their layout from the same schema. It is little-endian.
+
+    Args:
+        type: The name of any type that `decode` takes. spec/types.md explains the fields.
+
+    Returns:
+        A new `construct.Struct`. Q8_0's has the fields `scale` and `codes`.
+
+    Raises:
+        DataError: No type of block has this name.
+
+    Example:
+        >>> block = q8codec.schema().parse(q8codec.encode(np.full(32, 127)))
+        >>> block.scale, block.codes[0], len(q8codec.schema().build(block))
+        (1.0, 127, 34)
+        >>> q8codec.schema("Q4_K").sizeof()
+        144
+    """
+    return Struct(*format_named(str(type)).schema.subcons)
+
+
 def blocks(data: Packed, *, type: str | None = None) -> NDArray[np.void]:
     """View packed bytes, without a copy, as a record for each block.
 
@@ -167,7 +193,8 @@ def blocks(data: Packed, *, type: str | None = None) -> NDArray[np.void]:
     decoded_shape(packed.shape, format=format)
     if packed.size and packed.strides[-1] != 1:
         raise DataError(
-            f"a view needs the bytes of a row side by side, not strides {packed.strides}"
+            f"blocks needs the bytes of a row side by side, but the strides are {packed.strides};"
+            " pass np.ascontiguousarray(data)"
         )
     return packed.view(record_dtype(format))
 

@@ -148,7 +148,10 @@ def _operands(x: Values, data: object) -> tuple[Array, Array]:
 
 def _product_shape(x: Shape, stored: Shape) -> Shape:
     if len(stored) > 2:
-        raise DataError(f"data must be one matrix, not of shape {stored}; choose one by its index")
+        raise DataError(
+            f"data must be one matrix, but has {len(stored)} axes;"
+            " pass data[i] or, for a Tensor, tensor.raw[i]"
+        )
     width = decoded_shape(stored)[-1]
     if x[-1:] != (width,):
         hint = ""
@@ -156,6 +159,8 @@ def _product_shape(x: Shape, stored: Shape) -> Shape:
             hint = "; flat bytes are one row, so reshape them to (rows, bytes in a row)"
         elif x and 0 < width - x[-1] < BLOCK_VALUES:
             hint = "; if the rows were padded, pad x with zeros too"
+        elif x[-1:] == stored[:-1]:
+            hint = "; matmul gives x @ decode(data).T, and x @ decode(data) is the other product"
         raise DataError(f"x has shape {x}, but the rows of data have {width:,} values{hint}")
     return x[:-1] + stored[:-1]
 

@@ -1,8 +1,8 @@
-"""`dequantize_model`: a quantized GGUF model back to floats, as safetensors or GGUF."""
+"""`dequantize_model`: a quantized GGUF model back to floats, as safetensors, GGUF or npy."""
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -11,6 +11,8 @@ from q8codec.codec.array_types import FloatType
 from q8codec.codec.arrays import output_form
 from q8codec.errors import DamagedFileError, DataError
 from q8codec.files import limits
+from q8codec.files.layout import Layout
+from q8codec.files.numpy_files import npy_header
 from q8codec.files.opening import open_model
 from q8codec.files.safetensors import safetensors_layout
 from q8codec.files.source import Source
@@ -18,6 +20,7 @@ from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, BY_FORM, F16, F32, TensorType
 from q8codec.files.walk import Progress
 from q8codec.llama_cpp.mixes import MIXES
+from q8codec.phrases import some_of
 from q8codec.recipes.choice import UNDECODABLE, TypeChoice
 from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX, SAFETENSORS_PREFIX, stamped, true_file_type
 from q8codec.storage.identify import Format
@@ -26,6 +29,8 @@ from q8codec.writing.destination import Destination
 from q8codec.writing.plan import PlannedFile, PlannedTensor
 from q8codec.writing.summary import Summary
 from q8codec.writing.write import write_as_gguf, write_model
+
+_FORMATS = ("safetensors", "gguf", "npy")
 
 
 def _safetensors_metadata(model: Source) -> dict[str, str]:
@@ -58,13 +63,27 @@ def _choice(tensor: StoredTensor, kind: TensorType, *, recast_floats: bool) -> T
     return TypeChoice(tensor.type, UNDECODABLE if tensor.type.dtype is None else "not quantized")
 
 
+def _npy_layout(planned: Sequence[PlannedTensor]) -> Layout:
+    if len(planned) != 1:
+        names = f" ({some_of([tensor.name for tensor in planned], 2)})" if planned else ""
+        raise DataError(
+            f"an npy file holds one tensor, not {len(planned):,}{names}:"
+            " choose one with --tensor (in Python, tensors=), or write .safetensors"
+        )
+    (tensor,) = planned
+    if tensor.type.dtype is None:
+        raise DataError(f"{tensor.source.place} is {tensor.type}, which cannot be decoded")
+    header = npy_header(tensor.shape, tensor.type.dtype)
+    return Layout(header, [len(header)], len(header) + tensor.nbytes)
+
+
 def dequantize_model(
     source: PathLike,
     dest: PathLike,
     *,
     dtype: FloatType = np.float32,
     tensors: str | Iterable[str] | None = None,
-    format: Literal["safetensors", "gguf"] | None = None,
+    format: Literal["safetensors", "gguf", "npy"] | None = None,
     split_size: int | str | None = None,
     dry_run: bool = False,
     force: bool = False,
@@ -76,10 +95,10 @@ def dequantize_model(
     Args:
         source: A GGUF file, any shard of a split model, a folder, or an `hf://` address.
         dest: The file to write.
-        dtype: float32, float16 or bfloat16. In safetensors, every F32, F16 and BF16 tensor gets
-            it too. In GGUF those keep their types, because llama.cpp needs its norms in F32.
+        dtype: float32, float16 or bfloat16. F32, F16 and BF16 tensors get it too, except in
+            GGUF, because llama.cpp needs its norms in F32.
         tensors: Shell patterns of the tensors to write. By default, all are written.
-        format: "safetensors" or "gguf". By default, the ending of `dest` decides.
+        format: "safetensors", "gguf", or "npy" for one tensor. By default, the ending of `dest`.
         split_size: Write a GGUF as shards of at most this size, in bytes or as "45G".
         dry_run: Make the plan and its summary, and write nothing.
         force: Replace a file that exists.
@@ -91,7 +110,7 @@ def dequantize_model(
 
     Raises:
         DataError: A block is not finite, a value is too large for `dtype`, a pattern matches
-            nothing, or safetensors cannot hold a tensor.
+            nothing, or the format cannot hold the tensors.
         FileError: The source cannot be read, or `dest` cannot be written.
 
     Example:
@@ -101,8 +120,9 @@ def dequantize_model(
     destination = Destination(dest, split_size, dry_run, force, threads, progress)
     kind = BY_FORM[output_form(dtype)]
     container = format or destination.path.suffix.lower().removeprefix(".")
-    if container not in ("safetensors", "gguf"):
-        raise DataError(f"end {dest} in .safetensors or .gguf, or give one of them as the format")
+    if container not in _FORMATS:
+        cause = f"there is no format {format!r}" if format else f"{dest} has no known ending"
+        raise DataError(f"{cause}: dequantize writes .safetensors, .gguf or .npy")
     is_gguf, is_whole = container == "gguf", tensors is None
     if split_size is not None and not is_gguf:
         raise DataError("only a GGUF output can be split")
@@ -118,6 +138,9 @@ def dequantize_model(
         if is_gguf:
             output = stamped(model, true_file_type(model, choices, MIXES[kind].file_type))
             return write_as_gguf(output, planned, destination, is_whole=is_whole)
-        layout = safetensors_layout(planned, _safetensors_metadata(model))
+        if container == "npy":
+            layout = _npy_layout(planned)
+        else:
+            layout = safetensors_layout(planned, _safetensors_metadata(model))
         file = PlannedFile(destination.path, planned, layout)
         return write_model(model, [file], destination, is_whole=is_whole)

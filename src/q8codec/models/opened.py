@@ -3,8 +3,9 @@
 import copy
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence, ValuesView
+from pathlib import Path
 from types import EllipsisType
-from typing import Any, Self, SupportsIndex, TypeAlias
+from typing import Any, Self, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -76,6 +77,19 @@ class Tensor:
         return self._stored.nbytes
 
     @property
+    def path(self) -> Path | str:
+        """The file that holds the bytes: in a split model, this tensor's own shard.
+
+        It is an absolute `Path`, or the address of a file that is read remotely.
+        """
+        return cast(Path | str, self._stored.store.address)
+
+    @property
+    def offset(self) -> int:
+        """Where the bytes start, counted from the first byte of `path`."""
+        return self._stored.offset
+
+    @property
     def raw(self) -> NDArray[Any]:
         """The stored bytes, mapped and read-only, in the shape (..., bytes in a row).
 
@@ -108,7 +122,10 @@ class Tensor:
         return values_of(self._stored, dtype, threads)
 
     def __getitem__(self, rows: _Index | tuple[_Index, ...]) -> NDArray[Any]:
-        """Decode only these rows: an index, a slice, a list or an array, or a tuple of them."""
+        """Decode only these rows: an index, a slice, a list or an array, or a tuple of them.
+
+        `raw[rows]` gives the same rows still packed, as `matmul` and `blocks` need them.
+        """
         return values_at(self._stored, rows)
 
     def __len__(self) -> int:

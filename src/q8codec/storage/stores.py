@@ -33,6 +33,7 @@ class Store:
     """Bytes that can be read at any offset."""
 
     file: "InputFile | None" = None  # the file behind them, which must never become an output
+    address: Path | str | None = None  # of a whole file: where it can be opened again
     sequential = False  # one thread at a time may read them, and they are slow out of order
 
     def read_into(self, buffer: Array, offset: int) -> None:
@@ -65,7 +66,7 @@ class InputFile(Store):
             raise file_error("read", path, error) from None
         self._close_stream = weakref.finalize(self, self.stream.close)
         self._close_stream.atexit = False  # other exit handlers may still read
-        self._absolute_path = self.path.absolute()
+        self.address = self.path.absolute()
         self.status = os.fstat(self.stream.fileno())
         self.size = self.status.st_size
         self._seeking = threading.Lock()
@@ -120,7 +121,7 @@ class InputFile(Store):
         self._close_stream()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Reopened, (self._absolute_path, _version(self.status))
+        return _Reopened, (self.address, _version(self.status))
 
 
 class Inputs:
@@ -154,7 +155,8 @@ class _Reopened(Store):
     """
 
     def __init__(self, path: Path, version: tuple[int, int, int]) -> None:
-        self._path, self._version = path, version
+        self.address = self._path = path
+        self._version = version
         self._opened: InputFile | None = None
         self._closed = False
 

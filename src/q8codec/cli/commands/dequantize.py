@@ -21,7 +21,9 @@ from q8codec.cli.terminal import progress_bar
     help="Write only matching tensors. May be repeated.",
 )
 @click.option(
-    "--format", type=click.Choice(["safetensors", "gguf"]), help="Default: the ending of DEST."
+    "--format",
+    type=click.Choice(["safetensors", "gguf", "npy"]),
+    help="Default: the ending of DEST.",
 )
 @options.writing_a_model
 @options.every_tensor
@@ -33,7 +35,7 @@ def dequantize(
     everything: bool,
     **settings: Any,
 ) -> None:
-    """Decode a GGUF model to safetensors or to an unquantized GGUF."""
+    """Decode a GGUF model to safetensors or an unquantized GGUF, or one tensor to npy."""
     from q8codec.models.dequantize import dequantize_model
 
     with progress_bar("dequantizing") as progress:
