@@ -6,7 +6,8 @@
 #            peer for speed.
 #   older/   llama.cpp b8224 from conda-forge, for the programs that have not caught up
 #   newer/   the source of the newer llama.cpp that llama-cpp-python ships, with its converter
-#   native/  that source compiled for this CPU: the peer for speed, and the oracle for newer types
+#   native/  that source compiled for this CPU: the peer for speed
+#   unfused/ its ggml-base with no product fused into a sum: the oracle for types that b9222 lacks
 set -euo pipefail
 peers=${Q8_PEERS:-$HOME/.cache/q8-peers}
 
@@ -35,4 +36,11 @@ if [ ! -x "$peers/native/bin/llama-quantize" ]; then
   for target in ggml llama-perplexity llama-quantize; do
     cmake --build "$peers/native" --parallel "$(nproc)" --target "$target" >/dev/null
   done
+fi
+
+if [ ! -f "$peers/unfused/bin/libggml-base.so" ]; then
+  cmake -S "$peers/newer" -B "$peers/unfused" --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+    -DGGML_NATIVE=OFF -DCMAKE_C{,XX}_FLAGS="-ffp-contract=off -w" -DLLAMA_OPENSSL=OFF \
+    -DLLAMA_BUILD_{TESTS,EXAMPLES,SERVER,APP,UI,TOOLS,COMMON}=OFF
+  cmake --build "$peers/unfused" --parallel "$(nproc)" --target ggml-base >/dev/null
 fi

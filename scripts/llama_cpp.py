@@ -65,6 +65,12 @@ def newer_library():
     return ctypes.CDLL(str(installed("native/bin/libggml-base.so")))
 
 
+@functools.cache
+def unfused_library():
+    """The newer llama.cpp's, compiled so that its bytes are the same on every CPU."""
+    return ctypes.CDLL(str(installed("unfused/bin/libggml-base.so")))
+
+
 class BlockType(NamedTuple):
     id: int
     values: int
@@ -75,8 +81,8 @@ class BlockType(NamedTuple):
 
 @functools.cache
 def block_type(name, newer=False):
-    """What ggml says of a type: b9222, unless the type is newer or `newer` is asked for."""
-    ggml = newer_library() if newer or name in NEWER_TYPES else library()
+    """What ggml says of a type: the oracle for its bytes, or with `newer` the peer for speed."""
+    ggml = newer_library() if newer else unfused_library() if name in NEWER_TYPES else library()
     ggml.ggml_type_name.restype = ctypes.c_char_p
     id = next(i for i in itertools.count() if ggml.ggml_type_name(i).decode().upper() == name)
     row_function = getattr(ggml, f"dequantize_row_{ggml.ggml_type_name(id).decode()}")

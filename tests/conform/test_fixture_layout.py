@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from q8codec import DataError, decode, encode
-from q8codec.formats.registry import format_named
+from q8codec.formats.registry import encoders_of, format_named
 from support import MODELS, ROOT
 
 FIXTURES = ROOT / "fixtures"
@@ -40,7 +40,11 @@ def test_the_page_names_every_key_case_and_file():
     files = {f"{case}.{end}" for case, _, _ in CASES for end in ("q8", "decoded")}
     files |= {f"{case}.input" for case, dtype, _ in CASES if dtype != "none"}
     files |= {f"{type}.{end}" for type in MANIFEST["types"] for end in ("blocks", "decoded")}
-    files |= {f"{type}.{end}" for type in MANIFEST["encoders"] for end in ("encoded", "weighted")}
+    files |= {
+        f"{type}.{'weighted' if encoder.weights else 'encoded'}"
+        for type in MANIFEST["encoders"]
+        for encoder in encoders_of(type)
+    }
     files |= {"encoders.input", "encoders.importance"}
     assert {path.name for path in (FIXTURES / "codec").iterdir()} == files | {"manifest.json"}
     assert MANIFEST["sha256"] == {name: hashlib.sha256(read(name)).hexdigest() for name in files}

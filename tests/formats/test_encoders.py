@@ -12,12 +12,15 @@ from hypothesis.extra.numpy import arrays
 
 import llama_cpp
 from q8codec import DataError, encode
+from q8codec.formats.registry import encoders_of
 from q8codec.judging.selftest import Goldens
 from support import normal
 
 TYPES = Goldens().manifest["encoders"]
-each_type = pytest.mark.parametrize("name", TYPES)
-with_and_without = pytest.mark.parametrize("weighted", [False, True])
+each_encoder = pytest.mark.parametrize(
+    ("name", "weighted"),
+    [(name, bool(encoder.weights)) for name in TYPES for encoder in encoders_of(name)],
+)
 
 SHAPES = {
     "ordinary": lambda x: x,
@@ -59,8 +62,7 @@ def importances(draw, width):
 
 
 @pytest.mark.llama
-@each_type
-@with_and_without
+@each_encoder
 @settings(max_examples=200)
 @given(matrices(), st.data())
 def test_the_bytes_are_llama_cpps_unless_it_cannot_hold_the_values(name, weighted, x, data):
@@ -96,8 +98,7 @@ def test_roundings_that_wrap_are_llama_cpps():
     assert encode(x, type="Q4_1", importance=importance).tobytes() == expected.tobytes()
 
 
-@each_type
-@with_and_without
+@each_encoder
 @pytest.mark.parametrize(
     ("value", "named"),
     [(np.nan, "NaN"), (-np.inf, "-infinity"), (4e8, "400000000"), (-3e38, r"-3\S+e\+38")],

@@ -348,8 +348,9 @@ def test_no_encoder_leaves_its_buffers_and_no_block_depends_on_its_lane(name):
     goldens, format = Goldens(), format_named(name)
     matrix, importance = goldens.encoder_input()
     row_blocks = importance.size // format.block_values
-    for encoder, ending in zip(encoders_of(name), ["encoded", "weighted"], strict=True):
-        golden = np.frombuffer(goldens.read(f"{name}.{ending}"), "u1").reshape(len(matrix), -1)
+    for encoder in encoders_of(name):
+        stored = goldens.encoded(name, bool(encoder.weights))
+        golden = np.frombuffer(stored, "u1").reshape(len(matrix), -1)
         unit = row_blocks if encoder.whole_rows else 1
         for count, at_end in itertools.product([1, 7, 65], [False, True]):
             rows, size = np.arange(count, 2 * count) % len(matrix), count * unit

@@ -16,8 +16,8 @@ X[1, 300], X[2, :256], X[3, 32:64] = 9, 0, 5
 EACH_TYPE = pytest.mark.parametrize("type", TYPES.values(), ids=TYPES)
 
 
-def test_the_lab_has_every_type_that_is_encoded():
-    assert {*TYPES, "Q8_0"} == set(ENCODED_FORMATS)
+def test_the_lab_has_the_encoded_types_whose_levels_rise_with_their_codes():
+    assert {"Q2_K", "Q4_0", "IQ4_XS"} < set(TYPES) < set(ENCODED_FORMATS)
 
 
 @EACH_TYPE

@@ -124,4 +124,9 @@ def packer_for(type: str, method: str | None = None, weighted: bool = False) -> 
         if bool(encoder.weights) == weighted:
             return Packer(format, encoder)
     which = f"the {method} method of {format.name}" if method else format.name
+    if not weighted:
+        raise DataError(
+            f"{format.name} cannot be encoded without importances: give one for each column,"
+            " or ones if all columns matter alike"
+        )
     raise DataError(f"{which} cannot use importances" + "; leave the method out" * bool(method))

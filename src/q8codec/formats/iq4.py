@@ -3,7 +3,7 @@
 from construct import Byte, Float16l, Int16ul, Struct
 
 from q8codec.formats.codebooks import codebook
-from q8codec.formats.format import block_format
+from q8codec.formats.format import Levels, block_format
 from q8codec.formats.reader import BlockReader
 from q8codec.formats.steps import put_scaled, split_words, unpack
 from q8codec.jit.lookup import look_up_bytes
@@ -20,13 +20,13 @@ def _levels(block: BlockReader) -> Vec:
     return look_up_bytes(block.program, codebook("iq4_nl").tobytes(), codes)
 
 
-@block_format(id=20, values=32, schema=IQ4_NL)
+@block_format(values=32, schema=IQ4_NL, levels=Levels(bits=4))
 def iq4_nl(block: BlockReader) -> None:
     scale = block.scale()
     put_scaled(block, _levels(block), scale)
 
 
-@block_format(id=23, values=256, schema=IQ4_XS)
+@block_format(values=256, schema=IQ4_XS, levels=Levels(bits=4))
 def iq4_xs(block: BlockReader) -> None:
     scale = block.scale()
     factors = split_words(block.load("group_scales", I32), bits=4, count=8)

@@ -2,7 +2,7 @@
 
 from construct import Byte, Float16l, Float32l, Int8sl, Int16sl, Struct
 
-from q8codec.formats.format import block_format
+from q8codec.formats.format import Levels, block_format
 from q8codec.formats.reader import BlockReader
 from q8codec.formats.steps import put_scaled, unpack
 from q8codec.jit.shuffles import concatenated
@@ -45,14 +45,14 @@ def _six_bit_factors(block: BlockReader) -> Vec:
     )
 
 
-@block_format(id=10, values=256, schema=Q2_K)
+@block_format(values=256, schema=Q2_K, levels=Levels(bits=2, group_values=16, minimum_bytes=10))
 def q2_k(block: BlockReader) -> None:
     factors = unpack(block.load("group_scales"), bits=4, span=16)
     scales, offsets = _scales_and_offsets(block, factors)
     put_scaled(block, unpack(block.load("codes"), bits=2, span=32), scales, offsets)
 
 
-@block_format(id=11, values=256, schema=Q3_K)
+@block_format(values=256, schema=Q3_K, levels=Levels(bits=3, group_values=16))
 def q3_k(block: BlockReader) -> None:
     scale = block.scale()
     first, second, high = block.load("group_scales").parts(3)
@@ -63,13 +63,13 @@ def q3_k(block: BlockReader) -> None:
     put_scaled(block, codes - 4, factors.to(F32) * scale)
 
 
-@block_format(id=12, values=256, schema=Q4_K)
+@block_format(values=256, schema=Q4_K, levels=Levels(bits=4, minimum_bytes=8))
 def q4_k(block: BlockReader) -> None:
     scales, offsets = _scales_and_offsets(block, _six_bit_factors(block))
     put_scaled(block, unpack(block.load("codes"), bits=4, span=32), scales, offsets)
 
 
-@block_format(id=13, values=256, schema=Q5_K)
+@block_format(values=256, schema=Q5_K, levels=Levels(bits=5, minimum_bytes=8))
 def q5_k(block: BlockReader) -> None:
     scales, offsets = _scales_and_offsets(block, _six_bit_factors(block))
     codes = unpack(block.load("codes"), bits=4, span=32)
@@ -77,7 +77,7 @@ def q5_k(block: BlockReader) -> None:
     put_scaled(block, codes, scales, offsets)
 
 
-@block_format(id=14, values=256, schema=Q6_K)
+@block_format(values=256, schema=Q6_K, levels=Levels(bits=6, group_values=16))
 def q6_k(block: BlockReader) -> None:
     scale = block.scale()
     codes = unpack(block.load("codes"), bits=4, span=64)
@@ -85,7 +85,7 @@ def q6_k(block: BlockReader) -> None:
     put_scaled(block, codes - 32, block.load("group_scales").to(F32) * scale)
 
 
-@block_format(id=15, values=256, schema=Q8_K)
+@block_format(values=256, schema=Q8_K)
 def q8_k(block: BlockReader) -> None:
     scale = block.float32_scale(block.load("scale", F32))
     put_scaled(block, block.load("codes"), scale)

@@ -32,14 +32,14 @@ def _from_e4m3(block: BlockReader, codes: Vec) -> Vec:
     return from_fp16(block.program, codes.to(I16) << 7 & ~sign_copied_to_exponent) * 256
 
 
-@block_format(id=39, values=32, schema=MXFP4)
+@block_format(values=32, schema=MXFP4)
 def mxfp4(block: BlockReader) -> None:
     power = look_up_row(block.program, _HALVED_E8M0.tobytes(), block.load("exponent"), F32, 1)
     scale = block.float32_scale(power)
     put_scaled(block, _doubled_e2m1(block, span=16), scale)
 
 
-@block_format(id=40, values=64, schema=NVFP4)
+@block_format(values=64, schema=NVFP4)
 def nvfp4(block: BlockReader) -> None:
     stored = block.load("group_scales")
     # As ggml does, read NaN as zero and ignore the sign.
@@ -47,7 +47,7 @@ def nvfp4(block: BlockReader) -> None:
     put_scaled(block, _doubled_e2m1(block, span=8), scales * 0.5)
 
 
-@block_format(id=43, values=1, schema=F8_E4M3, blocks_at_once=_E4M3_AT_ONCE)
+@block_format(values=1, schema=F8_E4M3, blocks_at_once=_E4M3_AT_ONCE)
 def f8_e4m3(block: BlockReader) -> None:
     block.stop_if((block.start.load(I8, _E4M3_AT_ONCE) & _E4M3_NAN).equals(_E4M3_NAN).any())
     for first in range(0, _E4M3_AT_ONCE, 16):

@@ -1,34 +1,56 @@
-"""The formats by name. A format's module is imported only when the format is first asked for."""
+"""The one list of the block types. A type's modules are imported when it is first asked for."""
 
 import functools
 from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
 
 from q8codec.errors import DataError
 from q8codec.formats.encoder import Encoder
-from q8codec.formats.format import BlockFormat
 from q8codec.jit.forks import no_fork
 
-# For each module, its formats and their ids in GGUF.
-_MODULES = {
-    "q8_0.decode": {"Q8_0": 8},
-    "simple": {"Q1_0": 41, "Q2_0": 42, "Q4_0": 2, "Q4_1": 3, "Q5_0": 6, "Q5_1": 7},
-    "k_quants": {"Q2_K": 10, "Q3_K": 11, "Q4_K": 12, "Q5_K": 13, "Q6_K": 14, "Q8_K": 15},
-    "iq1": {"IQ1_S": 19, "IQ1_M": 29},
-    "iq2_iq3": {"IQ2_XXS": 16, "IQ2_XS": 17, "IQ2_S": 22, "IQ3_XXS": 18, "IQ3_S": 21},
-    "iq4": {"IQ4_NL": 20, "IQ4_XS": 23},
-    "ternary": {"TQ1_0": 34, "TQ2_0": 35},
-    "minifloats": {"MXFP4": 39, "NVFP4": 40, "F8_E4M3": 43},
+if TYPE_CHECKING:  # a format looks up its id here
+    from q8codec.formats.format import BlockFormat
+
+
+class _Entry(NamedTuple):
+    """What must be known of a type before it is loaded. Its `BlockFormat` has the rest."""
+
+    id: int  # in GGUF
+    module: str  # which has the format, under the type's name in lower case
+    encoders: str | None = None  # the module with its ENCODERS, which decoding never loads
+
+
+_TYPES = {
+    "Q8_0": _Entry(8, "q8_0.decode", "q8_0.encode"),
+    "Q1_0": _Entry(41, "simple"),
+    "Q2_0": _Entry(42, "simple"),
+    "Q4_0": _Entry(2, "simple", "encoders.simple"),
+    "Q4_1": _Entry(3, "simple", "encoders.simple"),
+    "Q5_0": _Entry(6, "simple", "encoders.simple"),
+    "Q5_1": _Entry(7, "simple", "encoders.simple"),
+    "Q2_K": _Entry(10, "k_quants", "encoders.k_quants"),
+    "Q3_K": _Entry(11, "k_quants", "encoders.k_quants"),
+    "Q4_K": _Entry(12, "k_quants", "encoders.k_quants"),
+    "Q5_K": _Entry(13, "k_quants", "encoders.k_quants"),
+    "Q6_K": _Entry(14, "k_quants", "encoders.k_quants"),
+    "Q8_K": _Entry(15, "k_quants"),  # for activations: no model file holds it
+    "IQ1_S": _Entry(19, "iq1"),
+    "IQ1_M": _Entry(29, "iq1"),
+    "IQ2_XXS": _Entry(16, "iq2_iq3"),
+    "IQ2_XS": _Entry(17, "iq2_iq3"),
+    "IQ2_S": _Entry(22, "iq2_iq3"),
+    "IQ3_XXS": _Entry(18, "iq2_iq3"),
+    "IQ3_S": _Entry(21, "iq2_iq3"),
+    "IQ4_NL": _Entry(20, "iq4", "encoders.iq4"),
+    "IQ4_XS": _Entry(23, "iq4", "encoders.iq4"),
+    "TQ1_0": _Entry(34, "ternary"),
+    "TQ2_0": _Entry(35, "ternary"),
+    "MXFP4": _Entry(39, "minifloats"),
+    "NVFP4": _Entry(40, "minifloats"),
+    "F8_E4M3": _Entry(43, "minifloats"),
 }
-_MODULE_OF = {name: module for module, ids in _MODULES.items() for name in ids}
-FORMAT_IDS = {name: id for ids in _MODULES.values() for name, id in ids.items()}
-# For each module, the formats in its ENCODERS. They stand apart, so that decoding never loads them.
-_ENCODER_MODULES = {
-    "q8_0.encode": ["Q8_0"],
-    "encoders.simple": ["Q4_0", "Q4_1", "Q5_0", "Q5_1"],
-    "encoders.k_quants": ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"],
-    "encoders.iq4": ["IQ4_NL", "IQ4_XS"],
-}
-ENCODED_FORMATS = {name: module for module, names in _ENCODER_MODULES.items() for name in names}
+FORMAT_IDS = {name: entry.id for name, entry in _TYPES.items()}
+ENCODED_FORMATS = tuple(name for name, entry in _TYPES.items() if entry.encoders)
 
 
 def _unknown(name: str) -> DataError:
@@ -42,21 +64,31 @@ def _unknown(name: str) -> DataError:
 
 
 @functools.cache
-def format_named(name: str) -> BlockFormat:
+def format_named(name: str) -> "BlockFormat":
     """The format of a GGML type, such as "Q4_K", in capitals or not."""
-    if name.upper() not in _MODULE_OF:
+    if name.upper() not in _TYPES:
         raise _unknown(name)
     with no_fork:
-        module = import_module(f"q8codec.formats.{_MODULE_OF[name.upper()]}")
+        module = import_module(f"q8codec.formats.{_TYPES[name.upper()].module}")
     found: BlockFormat = getattr(module, name.lower())
     return found
 
 
 @functools.cache
 def encoders_of(name: str) -> tuple[Encoder, ...]:
-    """The encoders of a format, the default first. Most formats have none."""
+    """The encoders of a format, the default first."""
     if name not in ENCODED_FORMATS:
         return ()
     with no_fork:
-        module = import_module(f"q8codec.formats.{ENCODED_FORMATS[name]}")
+        module = import_module(f"q8codec.formats.{_TYPES[name].encoders}")
     return tuple(module.ENCODERS[name])
+
+
+def takes_importances(name: str) -> bool:
+    """Whether importances can change a type's bytes."""
+    return any(encoder.weights for encoder in encoders_of(name))
+
+
+def needs_importances(name: str) -> bool:
+    """Whether a type can be encoded only with importances."""
+    return takes_importances(name) and all(encoder.weights for encoder in encoders_of(name))

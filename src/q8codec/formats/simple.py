@@ -2,7 +2,7 @@
 
 from construct import Byte, Float16l, Int32ul, Struct
 
-from q8codec.formats.format import block_format
+from q8codec.formats.format import Levels, block_format
 from q8codec.formats.reader import BlockReader
 from q8codec.formats.steps import put_scaled, unpack
 from q8codec.jit.vector import BOOL, Vec
@@ -24,37 +24,37 @@ def _five_bit_codes(block: BlockReader) -> Vec:
     return low | block.load("high_bits").view(BOOL).where(low.like(16), 0)
 
 
-@block_format(id=41, values=128, schema=Q1_0)
+@block_format(values=128, schema=Q1_0)
 def q1_0(block: BlockReader) -> None:
     scale = block.scale()
     put_scaled(block, (unpack(block.load("codes"), bits=1, span=1) << 1) - 1, scale)
 
 
-@block_format(id=42, values=64, schema=Q2_0)
+@block_format(values=64, schema=Q2_0)
 def q2_0(block: BlockReader) -> None:
     scale = block.scale()
     put_scaled(block, unpack(block.load("codes"), bits=2, span=1) - 1, scale)
 
 
-@block_format(id=2, values=32, schema=Q4_0)
+@block_format(values=32, schema=Q4_0, levels=Levels(bits=4))
 def q4_0(block: BlockReader) -> None:
     scale = block.scale()
     put_scaled(block, _four_bit_codes(block) - 8, scale)
 
 
-@block_format(id=3, values=32, schema=Q4_1)
+@block_format(values=32, schema=Q4_1, levels=Levels(bits=4, minimum_bytes=2))
 def q4_1(block: BlockReader) -> None:
     scale, minimum = block.scale(), block.scale("minimum")
     put_scaled(block, _four_bit_codes(block), scale, minimum)
 
 
-@block_format(id=6, values=32, schema=Q5_0)
+@block_format(values=32, schema=Q5_0, levels=Levels(bits=5))
 def q5_0(block: BlockReader) -> None:
     scale = block.scale()
     put_scaled(block, _five_bit_codes(block) - 16, scale)
 
 
-@block_format(id=7, values=32, schema=Q5_1)
+@block_format(values=32, schema=Q5_1, levels=Levels(bits=5, minimum_bytes=2))
 def q5_1(block: BlockReader) -> None:
     scale, minimum = block.scale(), block.scale("minimum")
     put_scaled(block, _five_bit_codes(block), scale, minimum)

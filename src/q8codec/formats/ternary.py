@@ -25,7 +25,7 @@ def _trits(packed: Vec, count: int) -> list[Vec]:
     return trits
 
 
-@block_format(id=34, values=256, schema=TQ1_0)
+@block_format(values=256, schema=TQ1_0)
 def tq1_0(block: BlockReader) -> None:
     scale = block.scale()
     # The codes start the block. They take two loads, because one of 48 bytes crashes LLVM 20.
@@ -38,7 +38,7 @@ def tq1_0(block: BlockReader) -> None:
     put_scaled(block, codes, scale)
 
 
-@block_format(id=35, values=256, schema=TQ2_0)
+@block_format(values=256, schema=TQ2_0)
 def tq2_0(block: BlockReader) -> None:
     scale = block.scale()
     put_scaled(block, unpack(block.load("codes"), bits=2, span=32) - 1, scale)

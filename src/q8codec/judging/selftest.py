@@ -15,7 +15,7 @@ from q8codec.codec.encoding import encode
 from q8codec.codec.runs import widened
 from q8codec.errors import DataError, FileError
 from q8codec.formats.q8_0 import readable
-from q8codec.formats.registry import format_named
+from q8codec.formats.registry import encoders_of, format_named
 from q8codec.judging.checking import check
 
 
@@ -67,11 +67,16 @@ class Goldens:
         values = len(decoded) // 4 + count * format.block_values
         if name in self.manifest["encoders"]:
             x, importance = self.encoder_input()
-            plain, weighted = encode(x, type=name), encode(x, type=name, importance=importance)
-            passed["encode"] = plain.tobytes() == self.read(f"{name}.encoded")
-            passed["with importances"] = weighted.tobytes() == self.read(f"{name}.weighted")
-            values += 2 * x.size
+            for encoder in encoders_of(name):
+                found = encode(x, type=name, importance=importance if encoder.weights else None)
+                label = "with importances" if encoder.weights else "encode"
+                passed[label] = found.tobytes() == self.encoded(name, bool(encoder.weights))
+                values += x.size
         return GoldenResult(name, values, passed)
+
+    def encoded(self, name: str, weighted: bool) -> bytes:
+        """What llama.cpp makes of `encoder_input`, with the importances or without."""
+        return self.read(f"{name}.weighted" if weighted else f"{name}.encoded")
 
     def encoder_input(self) -> tuple[Array, Array]:
         """The matrix for the encoders of the types beside Q8_0, and its columns' importances."""

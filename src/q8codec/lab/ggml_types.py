@@ -14,7 +14,7 @@ from q8codec.codec.decoding import decode
 from q8codec.codec.encoding import encode
 from q8codec.errors import DataError
 from q8codec.formats.format import BlockFormat
-from q8codec.formats.registry import format_named
+from q8codec.formats.registry import ENCODED_FORMATS, format_named
 from q8codec.lab.grid import Rounded
 
 _CODE_FIELDS = "codes", "high_bits"  # from the lowest bits of a code to its highest
@@ -22,12 +22,12 @@ _USABLE_SCALE_BYTE = 0x31  # repeated, it makes every type's scales finite and n
 
 
 class GgmlType(NamedTuple):
-    """Methods take whole blocks of this type, in rows."""
+    """A format's name and its `Levels`. Methods take whole blocks of this type, in rows."""
 
     name: str
-    bits: int  # of a code
-    group_values: int = 32  # that share their levels
-    minimum_bytes: int = 0  # in a block
+    bits: int
+    group_values: int
+    minimum_bytes: int
 
     @property
     def format(self) -> BlockFormat:
@@ -94,20 +94,8 @@ class GgmlType(NamedTuple):
         return Rounded(self.codes(packed), back, clamped), levels
 
 
-_TYPES = [
-    GgmlType("Q2_K", bits=2, group_values=16, minimum_bytes=10),
-    GgmlType("Q3_K", bits=3, group_values=16),
-    GgmlType("Q4_0", bits=4),
-    GgmlType("Q4_1", bits=4, minimum_bytes=2),
-    GgmlType("Q4_K", bits=4, minimum_bytes=8),
-    GgmlType("IQ4_NL", bits=4),
-    GgmlType("IQ4_XS", bits=4),
-    GgmlType("Q5_0", bits=5),
-    GgmlType("Q5_1", bits=5, minimum_bytes=2),
-    GgmlType("Q5_K", bits=5, minimum_bytes=8),
-    GgmlType("Q6_K", bits=6, group_values=16),
-]
-TYPES = {type.name: type for type in _TYPES}
+_TYPES = [GgmlType(f.name, *f.levels) for f in map(format_named, ENCODED_FORMATS) if f.levels]
+TYPES = {type.name: type for type in sorted(_TYPES, key=lambda type: type.bits)}
 
 
 def types_named(names: Iterable[str]) -> list[GgmlType]:

@@ -6,7 +6,7 @@ from q8codec.formats.reader import BlockReader
 from q8codec.jit.vector import F32
 
 
-@block_format(id=8, values=BLOCK_VALUES, schema=SCHEMA)
+@block_format(values=BLOCK_VALUES, schema=SCHEMA)
 def q8_0(block: BlockReader) -> None:
     scale = block.scale()
     block.put(0, block.load("codes").to(F32) * scale)
