@@ -115,7 +115,7 @@ def test_the_last_lines_say_what_was_only_measured(q8, tmp_path, verified):
     verified("MXFP4", packed_as("MXFP4", X), X)
     *_, measured, verdict = q8("verify", "m", "--source", "s").out.splitlines()
     assert measured.startswith("1 tensor only measured")
-    assert (measured.endswith("MXFP4"), verdict) == (True, "OK")
+    assert (measured.endswith("MXFP4"), verdict[:2]) == (True, "OK")
 
 
 @pytest.mark.llama

@@ -157,7 +157,7 @@ def test_overwritten_blocks_of_another_type_fail(tmp_path):
 def test_a_file_is_exact_against_itself():
     report = verify_model(TINY_Q8, TINY_Q8, require_exact=True)
     assert (report.ok, report.exact, report.explain()) == (True, True, None)
-    with pytest.raises(DataError, match="needs a source"):
+    with pytest.raises(DataError, match="needs --source"):
         verify_model(TINY_Q8, require_exact=True)
 
 

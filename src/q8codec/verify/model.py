@@ -1,40 +1,33 @@
 """`verify_model`: a model's structure and values and, given its source, its errors and metadata."""
 
 import os
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from q8codec.errors import DamagedFileError, DataError
+from q8codec.errors import DamagedFileError, DataError, Q8Error
 from q8codec.files.opening import open_model
 from q8codec.files.source import Source
 from q8codec.files.types import block_type
 from q8codec.files.walk import Progress
-from q8codec.llama_cpp.objections import (
-    loading_objections,
-    mistyped_tensors,
-    running_objections,
-    runs_as,
-    type_objections,
-)
+from q8codec.llama_cpp.objections import mistyped_tensors, runs_as, type_objections
 from q8codec.models.raw import is_a_container
 from q8codec.recipes.stamp import claims_imatrix
 from q8codec.storage.folders import LocalFolder
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import InputFile, PathLike
 from q8codec.verify.bare import as_bare_blocks
-from q8codec.verify.keys.verdict import judge_keys
+from q8codec.verify.conclusion import conclude
+from q8codec.verify.keys.verdict import KeyVerdict, judge_keys
 from q8codec.verify.pairing import Pairing, pair_models
-from q8codec.verify.report import VerifyReport
-from q8codec.verify.sources import open_source
-from q8codec.verify.structure.contradictions import contradictions
-from q8codec.verify.structure.holes import trailing_notes, zero_norms
-from q8codec.verify.tensors import causes, findings
+from q8codec.verify.report import VerifyReport, failures_of
+from q8codec.verify.request import Request
+from q8codec.verify.sources import Form, form_of, open_source
+from q8codec.verify.tensors import findings
 from q8codec.verify.tensors.causes import Situation
-from q8codec.verify.tensors.findings import Findings
-
-NOT_GGUF = "bare blocks are not a GGUF file"
-_SOUND_BUT_INEXACT = ("within bound", "rounding", "above floor", "close")
+from q8codec.verify.together import Walks, read_once, walk_together
 
 
 def _spoiled_types(pairing: Pairing) -> list[str]:
@@ -52,94 +45,91 @@ def _spoiled_types(pairing: Pairing) -> list[str]:
     ]
 
 
-def _against(
-    pairing: Pairing, imatrix: PathLike | None, threads: int | None, progress: Progress | None
-) -> tuple[Findings, int | None]:
-    """With the number of keys that agree."""
-    source, model = pairing.expected, pairing.actual
-    if source.tensors and not pairing.shared:
-        raise DataError(
-            f"{model.place} and {source.place} share no tensor name; if a converter renamed"
-            " them, give its unquantized GGUF as the source, or the folder with config.json"
-        )
-    keys = judge_keys(pairing)  # first, as it may show that there can be no verdict
-    found = findings.against(pairing, imatrix, threads, progress)
-    found.failures += [*_spoiled_types(pairing), *keys.failures]
-    found.notes += [*pairing.notes, *keys.notes]
-    return found, keys.matching
-
-
-def _tensor_failures(found: Findings, situation: Situation) -> tuple[list[str], list[str]]:
-    """A sentence for each tensor that did not pass, and the summary of them."""
-    failed = {each.name: each for each in found.tensors if each.status == "failed"}
-    each = [causes.sentence(tensor) for tensor in failed.values()]
-    reshaped = [causes.sentence(failed[name]) for name in found.reshaped]
-    unpaired = {*found.added, *found.reshaped}
-    by_values = [tensor for name, tensor in failed.items() if name not in unpaired]
-    missing = [f"tensor {name!r} of the source is missing" for name in found.missing]
-    unchecked = [causes.sentence(t) for t in found.tensors if t.status == "unchecked"]
-    return [*each, *missing, *unchecked], [
-        *causes.of_pairing(reshaped, found.added, found.missing),
-        *causes.of_values(by_values, situation),
-        *causes.once(unchecked, "could not be checked"),
-    ]
-
-
-def _verdict(
-    model: Source, found: Findings, situation: Situation, *, exact: bool, ggml: bool, runnable: bool
-) -> VerifyReport:
-    of_tensors, summary = _tensor_failures(found, situation)
-    others = [*found.failures, *contradictions(model), *zero_norms(model)]
-    inexact = [each.name for each in found.tensors if each.status in _SOUND_BUT_INEXACT]
-    is_exact = None if situation.source is None else not (of_tensors or others or inexact)
-    if exact and inexact:
-        others.append(causes.of_inexact(inexact, situation))
-    is_gguf = model.format == Format.GGUF
-    loading = loading_objections(model) if is_gguf else [NOT_GGUF]
-    running = running_objections(model) if is_gguf else []
-    if ggml or runnable:
-        others += [f"ggml is required to load it, but would not: {why}" for why in loading]
-    if runnable:
-        untold = [why for why in running if not any(why in told for told in others)]
-        others += [f"llama.cpp is required to run it, but will not: {why}" for why in untold]
-    return VerifyReport(
-        ok=not (of_tensors or others),
-        failures=of_tensors + others,
-        exact=is_exact,
-        ggml_loads=not loading,
-        ggml_objections=loading,
-        tensors=found.tensors,
-        llama_cpp_objections=running,
-        notes=found.notes + trailing_notes(model.headers),
-        summary=summary + others,
-    )
-
-
 def _open(
-    path: PathLike,
-    source: PathLike | None,
-    base: PathLike | None,
-    type: str | None,
-    stack: ExitStack,
-) -> tuple[Source, Source | None]:
-    """The model and its source. The source may be a long download, so a damaged model has none."""
-    origin = None
-    if source is not None and os.path.isfile(path):
+    path: PathLike, request: Request, origin_as: Callable[[Form], Source], stack: ExitStack
+) -> Source:
+    """A model that is too damaged to open is one with a fault and nothing else."""
+    if request.source is not None and os.path.isfile(path):
         file = stack.enter_context(closing(InputFile(path)))
-        if not is_a_container(file):
-            origin = stack.enter_context(open_source(source, base))
-            if origin.format == Format.NPY:
-                return as_bare_blocks(file, origin, block_type(type or "Q8_0")), origin
-    if type is not None:
+        if not is_a_container(file) and (origin := origin_as("merged")).format == Format.NPY:
+            return as_bare_blocks(file, origin, block_type(request.type or "Q8_0"))
+    if request.type is not None:
         raise DataError("a type is only for bare blocks, with an npy file as their source")
     try:
-        model = stack.enter_context(open_model(path, Format.GGUF, allow_faults=True))
+        return stack.enter_context(open_model(path, Format.GGUF, allow_faults=True))
     except DamagedFileError as error:
-        model = Source(LocalFolder(Path()), os.fspath(path))
-        model.faults.append(str(error))
-    if source is not None and not model.faults:
-        origin = stack.enter_context(open_source(source, base, beside=model))
-    return model, origin
+        return Source(LocalFolder(Path()), os.fspath(path), faults=[str(error)])
+
+
+def _verify(
+    path: str, model: Source, origin: Source | None, request: Request
+) -> Walks[VerifyReport]:
+    source = None if request.source is None else os.fspath(request.source)
+    if model.faults:
+        faults = failures_of("damage", model.faults)
+        return VerifyReport(path, faults, exact=None if source is None else False, summary=faults)
+    keys, spoiled = KeyVerdict([], [], None), []
+    if origin is None:
+        found = yield from findings.alone(model)
+    else:
+        pairing = pair_models(origin, model, request.tensors_only)
+        if origin.tensors and not pairing.shared:
+            raise DataError(
+                f"{model.place} and {origin.place} share no tensor name; if a converter renamed"
+                " them, give its unquantized GGUF as the source, or the folder with config.json"
+            )
+        keys = judge_keys(pairing)  # first, as it may show that there can be no verdict
+        spoiled = _spoiled_types(pairing)
+        found = yield from findings.against(pairing, request.imatrix)
+        found.notes += [*pairing.notes, *keys.notes]
+    lacks_imatrix = request.imatrix is None and claims_imatrix(model)
+    situation = Situation(path, source, len(model.tensors), lacks_imatrix)
+    of_keys = failures_of("unrunnable", spoiled) + failures_of("key", keys.failures)
+    report = conclude(model, request, situation, found, of_keys)
+    for file in [*model.inputs, *model.files, *(origin.inputs if origin else ())]:
+        file.require_unchanged()
+    return replace(report, matching_keys=keys.matching)
+
+
+def _or_error(walks: Walks[VerifyReport]) -> Walks[VerifyReport | Q8Error]:
+    try:
+        return (yield from walks)
+    except Q8Error as error:
+        return error
+
+
+def verify_each(
+    paths: Sequence[PathLike], request: Request, threads: int | None, progress: Progress | None
+) -> list[VerifyReport | Q8Error]:
+    """For each model, its report or the error that stopped it. Errors of the source are raised."""
+    with ExitStack() as stack:
+
+        @cache
+        def origin_as(form: Form) -> Source:
+            assert request.source is not None
+            origin = stack.enter_context(open_source(request.source, request.base, form))
+            return read_once(origin) if len(paths) > 1 else origin
+
+        outcomes: dict[str, VerifyReport | Q8Error] = {}
+        first_with: dict[object, str] = {}  # a pattern in a shell names every shard of a model
+        stands_for, walks = {}, {}
+        for path in map(os.fspath, paths):
+            stands_for[path] = path
+            try:
+                model = _open(path, request, origin_as, stack)
+            except Q8Error as error:
+                outcomes[path] = error
+                continue
+            files = frozenset(file.path for file in model.files) or path
+            stands_for[path] = first_with.setdefault(files, path)
+            if stands_for[path] not in walks:
+                # The source may be a long download, so a damaged model goes without.
+                has_source = request.source is not None and not model.faults
+                origin = origin_as(form_of(model)) if has_source else None
+                walks[path] = _or_error(_verify(path, model, origin, request))
+        outcomes |= zip(walks, walk_together(list(walks.values()), threads, progress), strict=True)
+    found = [(path, outcomes[stands_for[path]]) for path in map(os.fspath, paths)]
+    return [each if isinstance(each, Q8Error) else replace(each, path=path) for path, each in found]
 
 
 def verify_model(
@@ -195,36 +185,17 @@ def verify_model(
         >>> report.ok, report.exact, report.tensors[0].status
         (True, True, 'exact')
     """
-    if source is None:
-        needing = {"require_exact": require_exact, "imatrix": imatrix, "tensors_only": tensors_only}
-        if given := [name for name, value in needing.items() if value]:
-            raise DataError(f"{given[0]} needs a source")
-    if base is not None and source is None:
-        raise DataError("--base (in Python, base=) needs an adapter as the source")
-    with ExitStack() as stack:
-        model, origin = _open(path, source, base, type, stack)
-        if model.faults:
-            exact = None if source is None else False
-            return VerifyReport(False, model.faults, exact, summary=model.faults)
-        if source is None or origin is None:
-            found, matching_keys = findings.alone(model, threads, progress), None
-        else:
-            pairing = pair_models(origin, model, tensors_only)
-            found, matching_keys = _against(pairing, imatrix, threads, progress)
-        situation = Situation(
-            os.fspath(path),
-            None if source is None else os.fspath(source),
-            len(model.tensors),
-            lacks_imatrix=imatrix is None and claims_imatrix(model),
-        )
-        report = _verdict(
-            model,
-            found,
-            situation,
-            exact=require_exact,
-            ggml=require_ggml,
-            runnable=require_runnable,
-        )
-        for file in [*model.inputs, *model.files, *(origin.inputs if origin else ())]:
-            file.require_unchanged()
-        return replace(report, matching_keys=matching_keys)
+    request = Request(
+        source=source,
+        base=base,
+        type=type,
+        imatrix=imatrix,
+        tensors_only=tensors_only,
+        require_exact=require_exact,
+        require_ggml=require_ggml,
+        require_runnable=require_runnable,
+    )
+    (outcome,) = verify_each([path], request, threads, progress)
+    if isinstance(outcome, Q8Error):
+        raise outcome
+    return outcome

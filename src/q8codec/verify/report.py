@@ -2,6 +2,7 @@
 
 import textwrap
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -13,10 +14,27 @@ Status: TypeAlias = Literal[
     "exact", "equal", "within bound", "rounding", "above floor", "close", "finite", "unchecked",
     "failed",
 ]  # fmt: skip
+FailureKind: TypeAlias = Literal[
+    "damage", "tensor", "key", "contradiction", "inexact", "unloadable", "unrunnable", "unchecked"
+]  # fmt: skip
+Verdict: TypeAlias = Literal["ok", "no verdict", "failed"]
 _SHOWN, _WIDTH = 3, 200
 
 
-def first_few(lines: list[str], what: str) -> list[str]:
+class Failure(str):
+    """A sentence for the reader, with a kind for programs."""
+
+    kind: FailureKind
+
+
+def failures_of(kind: FailureKind, sentences: Iterable[str]) -> list[Failure]:
+    failures = [Failure(sentence) for sentence in sentences]
+    for failure in failures:
+        failure.kind = kind
+    return failures
+
+
+def first_few(lines: Sequence[str], what: str) -> list[str]:
     """Indented lines for a repr."""
     shown = [textwrap.shorten(line, _WIDTH) for line in lines[:_SHOWN]]
     more = [f"and {len(lines) - _SHOWN:,} more {what}"] if len(lines) > _SHOWN else []
@@ -69,9 +87,14 @@ class VerifyReport:
     """What `verify_model` proved. It is true when `ok`.
 
     Attributes:
+        path: The model, as it was named.
+        failures: Each reason that it is not `ok`, as text that also has a `kind`: "damage",
+            "tensor", "key", "contradiction", "inexact", "unloadable", "unrunnable" or "unchecked".
         ok: Nothing failed, and nothing was left unchecked.
-        failures: Each reason that it is not `ok`.
+        verdict: "ok", "failed", or "no verdict" if nothing failed but something was unchecked.
+        limits: What an OK leaves out because less was asked for, such as "for the tensors only".
         exact: It is `ok`, and every tensor is "exact" or "equal". None without a source.
+        is_gguf: False for a file of bare blocks.
         ggml_loads: llama.cpp's loader would read the container. That is not running the model.
         ggml_objections: Each reason that it would not.
         tensors: A report for each tensor, in the file's order.
@@ -88,16 +111,25 @@ class VerifyReport:
         <VerifyReport: ok; tensors: 14 exact, 5 equal>
     """
 
-    ok: bool
-    failures: list[str]
+    path: str
+    failures: list[Failure]
+    ok: bool = field(init=False)
+    verdict: Verdict = field(init=False)
+    limits: list[str] = field(default_factory=list)
     exact: bool | None = None
+    is_gguf: bool = True
     ggml_loads: bool = False
     ggml_objections: list[str] = field(default_factory=list)
     tensors: list[TensorReport] = field(default_factory=list)
     llama_cpp_objections: list[str] = field(default_factory=list)
     matching_keys: int | None = None
     notes: list[str] = field(default_factory=list)
-    summary: list[str] = field(default_factory=list)
+    summary: list[Failure] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        kinds = {failure.kind for failure in self.failures}
+        verdict = "failed" if kinds - {"unchecked"} else "no verdict" if kinds else "ok"
+        vars(self).update(ok=not kinds, verdict=verdict)  # the class is frozen
 
     def __bool__(self) -> bool:
         return self.ok
@@ -116,5 +148,5 @@ class VerifyReport:
     def __repr__(self) -> str:
         counts = Counter(tensor.status for tensor in self.tensors).most_common()
         tensors = ", ".join(f"{count:,} {status}" for status, count in counts) or "none examined"
-        head = f"<VerifyReport: {'ok' if self.ok else 'FAILED'}; tensors: {tensors}"
+        head = f"<VerifyReport: {'ok' if self.ok else self.verdict.upper()}; tensors: {tensors}"
         return "\n".join([head, *first_few(self.failures, "failures")]) + ">"

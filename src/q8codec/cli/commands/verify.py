@@ -1,7 +1,8 @@
 """`q8 verify`."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,12 +17,12 @@ from q8codec.cli.terminal import (
     show_json,
     table,
 )
-from q8codec.phrases import counted
+from q8codec.phrases import counted, some_of
 
 if TYPE_CHECKING:
     from q8codec.verify.report import VerifyReport
 
-_FAILURES_SHOWN, _NOTES_SHOWN = 6, 3  # without --all
+_FAILURES_SHOWN, _FAILURES_OF_EACH, _NOTES_SHOWN = 6, 1, 3  # without --all
 _MEANINGS = {  # in the order that they are told
     "failed": "failed",
     "unchecked": "not checked: a type that cannot be decoded, here or in the source",
@@ -47,7 +48,7 @@ def _table(report: "VerifyReport") -> Iterator[str]:
         yield from (*table([heads, *rows], "<<>>>><"), "")
 
 
-def _some(label: str, lines: list[str], most: int | None) -> Iterator[str]:
+def _some(label: str, lines: Sequence[str], most: int | None) -> Iterator[str]:
     return first_lines([f"{label}: {line}" for line in lines], most, label)
 
 
@@ -64,18 +65,12 @@ def _of_tensors(report: "VerifyReport", *, has_imatrix: bool) -> Iterator[str]:
         yield "types of the matrices: " + ", ".join(f"{n:,} {t}" for t, n in types.most_common())
 
 
-def _of_the_file(report: "VerifyReport", *, is_bare: bool) -> Iterator[str]:
+def _of_the_file(report: "VerifyReport") -> Iterator[str]:
     if report.matching_keys is not None:
         yield f"{counted(report.matching_keys, 'metadata key')} in agreement with the source"
     elif report.ggml_loads:
         yield "the metadata was not compared with a source's"
-    # What was required has been told among the failures.
-    for start, objections in [
-        ("ggml would not read the container", [] if is_bare else report.ggml_objections),
-        ("llama.cpp will not run it", report.llama_cpp_objections),
-    ]:
-        untold = [why for why in objections if not any(why in told for told in report.summary)]
-        yield from (f"{start}: {why}" for why in untold)
+    yield from _objections(report)
     if report.ggml_loads and not report.llama_cpp_objections:
         yield "ggml would read the container; the model was not run"
     if measured := [tensor.type for tensor in report.tensors if tensor.status == "above floor"]:
@@ -85,9 +80,28 @@ def _of_the_file(report: "VerifyReport", *, is_bare: bool) -> Iterator[str]:
         )
 
 
-def _lines(
-    report: "VerifyReport", *, is_bare: bool, has_imatrix: bool, everything: bool
-) -> Iterator[str]:
+def _objections(report: "VerifyReport") -> Iterator[str]:
+    """Those that are not among the failures."""
+    kinds = {failure.kind for failure in report.failures}
+    if report.is_gguf and "unloadable" not in kinds:
+        yield from (f"ggml would not read the container: {why}" for why in report.ggml_objections)
+    if "unrunnable" not in kinds:
+        yield from (f"llama.cpp will not run it: {why}" for why in report.llama_cpp_objections)
+
+
+def _last_line(report: "VerifyReport") -> str:
+    """An OK says what it is limited to."""
+    if not report.ok:
+        return report.verdict.upper()
+    line = ", ".join(["OK", *report.limits])
+    if report.is_gguf and (report.ggml_objections or report.llama_cpp_objections):
+        return (
+            f"{line if report.limits else 'OK as a file of tensors'}, but llama.cpp will not run it"
+        )
+    return line
+
+
+def _lines(report: "VerifyReport", *, has_imatrix: bool, everything: bool) -> Iterator[str]:
     if everything:
         yield from _table(report)
         yield from _some("failure", [f for f in report.failures if f not in report.summary], None)
@@ -96,11 +110,36 @@ def _lines(
         yield ""
     yield from _of_tensors(report, has_imatrix=has_imatrix)
     yield from _some("note", report.notes, None if everything else _NOTES_SHOWN)
-    yield from _of_the_file(report, is_bare=is_bare)
+    yield from _of_the_file(report)
+    yield _last_line(report)
+
+
+def _in_brief(reports: Sequence["VerifyReport"]) -> Iterator[str]:
+    """Of several files: each one's first failure, and each note once."""
+    whose = defaultdict(list)
+    for report in reports:
+        lines = [f"{report.path}: {failure}" for failure in report.summary]
+        yield from _some("failure", lines, _FAILURES_OF_EACH)
+        for note in [*_objections(report), *report.notes]:
+            whose[note].append(report.path)
+    notes = [
+        note if len(paths) == len(reports) else f"{some_of(paths, spell=str)}: {note}"
+        for note, paths in whose.items()
+    ]
+    yield from _some("note", notes, _NOTES_SHOWN)
+
+
+def _line_for_each(reports: Sequence["VerifyReport"]) -> list[str]:
+    def tensors(report: "VerifyReport") -> str:
+        counts = Counter(tensor.status for tensor in report.tensors).most_common()
+        return ", ".join(f"{count:,} {status}" for status, count in counts) or "none examined"
+
+    rows = [[report.path, tensors(report), _last_line(report)] for report in reports]
+    return table([["file", "tensors", "verdict"], *rows], "<<<")
 
 
 @click.command()
-@click.argument("model")
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @click.option("--source", help="The model or array that MODEL was made from.")
 @options.base
 @click.option("--type", help="The type of bare blocks, if it is not Q8_0.")
@@ -120,40 +159,41 @@ def _lines(
 @click.option("--all", "everything", is_flag=True, help="List every tensor, failure and note.")
 @options.threads
 @options.as_json
-def verify(model: str, everything: bool, as_json: bool, **arguments: Any) -> None:
-    """Prove a GGUF model sound. Exits with 1 on a failure, and 2 if there is no verdict.
+def verify(
+    models: tuple[str, ...], everything: bool, threads: int | None, as_json: bool, **asked: Any
+) -> None:
+    """Prove GGUF models sound. Exits with 1 if any fails, or else 2 if any has no verdict.
 
     Alone, it checks the structure, that every value is finite, that the file has no holes, and
     that it does not contradict itself. With --source, it works out what every tensor and key should
-    be, and fails any difference that is not shown to be harmless. If the source is an npy file,
-    MODEL can be a file of bare blocks.
+    be, and fails any difference that is not shown to be harmless. The source is read once for all
+    the models. If it is an npy file, a model can be a file of bare blocks.
     """
-    for name in ("require_exact", "imatrix", "tensors_only"):
-        if arguments[name] and arguments["source"] is None:
-            raise click.UsageError(f"--{name.replace('_', '-')} needs --source.")
-    from q8codec.verify.model import NOT_GGUF, verify_model
+    from q8codec.verify.model import verify_each
+    from q8codec.verify.report import VerifyReport, failures_of
+    from q8codec.verify.request import Request
 
+    request, reports = Request(**asked), []
     with progress_bar("verifying") as progress:
-        report = verify_model(model, **arguments, progress=progress)
-    unchecked = sum(tensor.status == "unchecked" for tensor in report.tensors)
-    if report.ok:
-        verdict, status = "OK, for the tensors only" if arguments["tensors_only"] else "OK", 0
-    elif unchecked == len(report.failures):
-        verdict, status = "NO VERDICT", options.COULD_NOT_RUN
-    else:
-        verdict, status = "FAILED", options.CHECK_FAILED
+        outcomes = verify_each(models, request, threads, progress)
+    for path, outcome in zip(models, outcomes, strict=True):
+        if isinstance(outcome, VerifyReport):
+            reports.append(outcome)
+        elif len(models) == 1:
+            raise outcome
+        else:
+            reason = failures_of("unchecked", [str(outcome)])
+            reports.append(VerifyReport(path, reason, summary=reason))
+    in_full = partial(_lines, has_imatrix=bool(request.imatrix), everything=everything)
     if as_json:
-        show_json(vars(report) | {"diagnosis": report.explain()})
+        objects = [vars(report) | {"diagnosis": report.explain()} for report in reports]
+        show_json(objects if len(objects) > 1 else objects[0])
+    elif len(reports) == 1:
+        show(*in_full(reports[0]))
     else:
-        is_bare = NOT_GGUF in report.ggml_objections
-        show(
-            *_lines(
-                report,
-                is_bare=is_bare,
-                has_imatrix=bool(arguments["imatrix"]),
-                everything=everything,
-            ),
-            verdict,
-        )
-    if status:
+        each = (line for report in reports for line in (f"{report.path}:", *in_full(report), ""))
+        show(*(each if everything else _in_brief(reports)), *_line_for_each(reports))
+    verdicts = {report.verdict for report in reports}
+    if verdicts != {"ok"}:
+        status = options.CHECK_FAILED if "failed" in verdicts else options.COULD_NOT_RUN
         raise click.exceptions.Exit(status)

@@ -9,7 +9,6 @@ from q8codec.files.gguf.schema import EMBEDDING, OUTPUT
 from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import Q8_0
-from q8codec.files.walk import Progress, walk
 from q8codec.formats.registry import ENCODED_FORMATS
 from q8codec.judging.checking import BLOCKS_TO_KEEP
 from q8codec.phrases import counted, some_of
@@ -22,6 +21,7 @@ from q8codec.verify.tensors import choosing
 from q8codec.verify.tensors.plain import Finite
 from q8codec.verify.tensors.routes import examine_by_any_route
 from q8codec.verify.tensors.verification import Verification, report_on
+from q8codec.verify.together import Walks
 
 _BLOCKS_TO_KEEP_IN_ALL = 16_384
 _NEVER_ZERO = (EMBEDDING, OUTPUT)
@@ -49,10 +49,10 @@ def _judge_zero_tensors(model: Source, zero: list[str], found: Findings) -> None
         found.notes.append(f"all zeros, which can be real: {some_of(others, 3)}")
 
 
-def alone(model: Source, threads: int | None, progress: Progress | None) -> Findings:
+def alone(model: Source) -> Walks[Findings]:
     planned = {name: choosing.unchecked(t) or Finite(t) for name, t in model.tensors.items()}
     jobs = {name: job for name, job in planned.items() if isinstance(job, Finite)}
-    walk(list(jobs.values()), threads, progress)
+    yield list(jobs.values())
     reports = [job if isinstance(job, TensorReport) else job.report() for job in planned.values()]
     found, all_zero = Findings(reports), []
     for header in model.headers:
@@ -99,9 +99,7 @@ def _route_notes(reports: list[TensorReport]) -> list[str]:
     ]
 
 
-def against(
-    pairing: Pairing, imatrix: PathLike | None, threads: int | None, progress: Progress | None
-) -> Findings:
+def against(pairing: Pairing, imatrix: PathLike | None) -> Walks[Findings]:
     source, model = pairing.expected, pairing.actual
     packers = {} if imatrix is None else _weighted_packers(pairing, imatrix)
     weighted = imatrix is not None or claims_imatrix(model)
@@ -131,7 +129,7 @@ def against(
 
     planned = [plan(name) for name in model.tensors]
     jobs = [each for each in planned if not isinstance(each, TensorReport)]
-    examined = iter(examine_by_any_route(jobs, examine, threads, progress))
+    examined = iter((yield from examine_by_any_route(jobs, examine)))
     found.tensors = [each if isinstance(each, TensorReport) else next(examined) for each in planned]
     found.notes = _route_notes([tensor for tensor in found.tensors if tensor.status != "failed"])
     return found

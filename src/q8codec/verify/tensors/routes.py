@@ -17,12 +17,13 @@ from q8codec.codec.runs import recast_run
 from q8codec.errors import DataError
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import BF16, F16, F32, TensorType
-from q8codec.files.walk import Progress, Scratch, walk
+from q8codec.files.walk import Scratch
 from q8codec.formats.floats import FLOAT32
 from q8codec.formats.registry import ENCODED_FORMATS
 from q8codec.transforms.derived import by_rows, reshaped
 from q8codec.verify.report import TensorReport
 from q8codec.verify.tensors.verification import Misses, Verification
+from q8codec.verify.together import Walks
 
 Route: TypeAlias = TensorType | None  # None is the source as it is
 # Makes the examination of a tensor against a source.
@@ -123,15 +124,12 @@ def _by_the_likeliest_route(trials: list[_Trial], scratch: Scratch) -> list[_Tri
 
 
 def examine_by_any_route(
-    direct: Sequence[Verification[Any]],
-    examine: Examine,
-    threads: int | None,
-    progress: Progress | None,
-) -> list[TensorReport]:
+    direct: Sequence[Verification[Any]], examine: Examine
+) -> Walks[list[TensorReport]]:
     """The best report that any route gives each tensor. `direct` has the source as it is."""
     scratch = Scratch()
     trials = _by_the_likeliest_route([_Trial(job, examine) for job in direct], scratch)
-    walk([trial.job for trial in trials], threads, progress)
+    yield [trial.job for trial in trials]
     reports = [trial.report() for trial in trials]
 
     retrials = [
@@ -139,7 +137,7 @@ def examine_by_any_route(
         for number, trial in enumerate(trials)
         for rival in trial.worth_retrying(reports[number], scratch)
     ]
-    walk([rival.job for _, rival in retrials], threads)
+    yield [rival.job for _, rival in retrials]
     for number, rival in retrials:
         report = rival.report()
         if _MERIT.get(report.status, 1) > _MERIT.get(reports[number].status, 1):
