@@ -11,6 +11,8 @@ from q8codec.errors import DataError
 from q8codec.files.gguf.metadata import Stored, TypedList, entries_of
 from q8codec.files.source import Source
 from q8codec.files.tensor import Piece, StoredTensor
+from q8codec.models.overview import overview_of
+from q8codec.storage.identify import Format
 
 _PREVIEW = 8
 _FP16_PATTERNS = 1 << 16
@@ -55,6 +57,8 @@ def describe_model(model: Source) -> dict[str, Any]:
         "version": model.headers[0].version if model.headers else None,
         "big_endian": model.big_endian,
         "files": [file.path for file in model.files],
+        "file_bytes": sum(file.size for file in model.files),
+        "overview": overview_of(model) if model.format == Format.GGUF else None,
         "metadata": {
             key: _describe_entry(entry) for key, entry in entries_of(model.metadata).items()
         },
@@ -108,7 +112,7 @@ def describe_block(tensor: StoredTensor, number: int) -> dict[str, Any]:
         raise DataError(f"{tensor.place} is {tensor.type}, which has no blocks to decode")
     count, first = tensor.size // format.block_values, number * format.block_values
     if not 0 <= number < count:
-        raise DataError(f"{tensor.place} has {count:,} blocks, counted from 0: no block {number}")
+        raise DataError(f"{tensor.place} has no block {number}: its {count:,} blocks count from 0")
     data = tensor.read(Piece(first, format.block_values))
     facts = {
         "number": number,
