@@ -41,6 +41,14 @@ class DamagedFileError(FileError):
     """A file of a known format that breaks the format's rules or is cut short."""
 
 
+class FetchError(FileError):
+    """A file on Hugging Face that is out of reach. It must never pass for an absent one."""
+
+
+class NotCachedError(FetchError):
+    """The same, when the work is going on from the cache alone."""
+
+
 def missing_extra(purpose: str, extra: str) -> Q8Error:
     return Q8Error(f'{purpose} needs the {extra} extra: pip install ".[{extra}]" in a checkout')
 

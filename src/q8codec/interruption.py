@@ -5,6 +5,8 @@ import threading
 # Set by a program's signal handler. The handler raises too, but Python drops an exception that is
 # raised inside a finalizer, and a library may catch and drop one.
 interrupted = threading.Event()
+# Set as the last output takes its name. A signal is then too late to undo the work.
+past_undoing = threading.Event()
 
 
 def heed_interruption() -> None:

@@ -25,23 +25,22 @@ def checkpoint(folder, layer, config=None):
 @pytest.mark.parametrize(
     ("scheme", "layer"),
     [
-        ("GPTQ", {"qweight": "i4", "qzeros": "i4", "scales": "f2", "g_idx": "i4"}),
-        ("GPTQ or AWQ", {"qweight": "i4", "qzeros": "i4", "scales": "f2"}),
-        ("GPTQ or AWQ", {"qweight": "i2", "scales": "f2", "scaled_zeros": "f2"}),
-        ("SVDQuant", {"qweight": "i1", "wscales": "f2"}),
-        ("EXL2", {"q_weight": "i4", "q_scale": "i4", "q_invperm": "i4"}),
-        ("EXL3", {"trellis": "i2", "suh": "f2", "svh": "f2"}),
+        ("packed integers", {"qweight": "i4", "qzeros": "i4", "scales": "f2", "g_idx": "i4"}),
+        ("packed integers", {"qweight": "i2", "scales": "f2", "scaled_zeros": "f2"}),
+        ("packed integers", {"qweight": "i1", "wscales": "f2"}),
+        ("integers with scales", {"q_weight": "i4", "q_scale": "i4", "q_invperm": "i4"}),
+        ("packed integers", {"trellis": "i2", "suh": "f2", "svh": "f2"}),
         ("bitsandbytes", {"weight": "u1", "weight.absmax": "f4"}),
         ("bitsandbytes", {"weight": "f2", "weight.absmax": "u1"}),
         ("bitsandbytes", {"weight": "i1", "SCB": "f4"}),
-        ("compressed-tensors", {"weight_packed": "i4", "weight_scale": "f2"}),
+        ("packed integers", {"weight_packed": "i4", "weight_scale": "f2"}),
         ("compressed-tensors", {"compressed": "f2", "bitmask": "u1"}),
         ("HQQ", {"W_q": "u1", "scale": "f2", "zero": "f2"}),
         ("HQQ", {"W_q": "f2", "scale": "f2"}),
         ("MXFP4", {"down_proj_blocks": "u1", "down_proj_scales": "u1"}),
         ("MXFP4", {"mlp1_weight.blocks": "u1", "mlp1_weight.scales": "u1"}),
-        ("MLX", {"weight": "u4", "scales": "f2", "biases": "f2"}),
-        ("NVFP4", {"weight": "u1", "weight_scale": FP8, "weight_scale_2": "f4"}),
+        ("integers with scales", {"weight": "u4", "scales": "f2", "biases": "f2"}),
+        ("integers with scales", {"weight": "u1", "weight_scale": FP8, "weight_scale_2": "f4"}),
         ("AQLM", {"codes": "i2", "codebooks": "f2", "scales": "f2"}),
         ("Quanto", {"weight._data": FP8, "weight._scale": "f2"}),
         ("Quanto", {"weight._data._data": "u1", "weight._scale": "f2"}),
@@ -135,7 +134,7 @@ def test_a_config_says_nothing_of_a_gguf_beside_it(tmp_path):
 
 def test_mlx_as_npz(tmp_path):
     np.savez(tmp_path / "weights.npz", **{"a.weight": np.ones(4, "u4"), "a.scales": np.ones(1)})
-    with pytest.raises(DataError, match="MLX"):
+    with pytest.raises(DataError, match="integers with scales"):
         open_weights(tmp_path)
 
 
@@ -144,5 +143,5 @@ def test_only_inspect_takes_one(q8, tmp_path):
     assert q8("inspect", source).status == 0
     refused = q8("quantize", source, "out.gguf")
     assert refused.status == 2
-    assert "already quantized (GPTQ)" in refused.err
+    assert "already quantized (packed integers)" in refused.err
     assert not (tmp_path / "out.gguf").exists()

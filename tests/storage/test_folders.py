@@ -215,21 +215,10 @@ def test_the_model_that_is_meant(tmp_path, entries, named, expected):
             "",
             "name one: snapshots/abc/$",
         ),
-        (["mmproj-F16.gguf"], "", "mmproj-F16.gguf only accompanies a model"),
+        (["mmproj-F16.gguf"], "", "model, only mmproj-F16.gguf$"),
         (["stats.npz", "llm/model.safetensors"], "", "name one: stats.npz, llm/"),
-        (["mel_filters.npz", "pytorch_model.bin"], "", "pytorch_model.bin is probably a pickle"),
-        (["model.onnx"], "", "model.onnx is in a format that q8codec does not read"),
-        (
-            [{"ggml-model.bin": b"tjgg\3\0\0\0\1\1\1\1"}],
-            "",
-            "ggml-model.bin is in a GGML format older than GGUF",
-        ),
-        ([{"m.bin": b"GGUF"}], "", "m.bin is GGUF; name it"),
-        (
-            [{"x.gguf.part1of2": b"GGUF\3\0\0\0"}],
-            "x.gguf.part1of2",
-            r"join.*cat x.gguf.part\* > x.gguf",
-        ),
+        (["mel_filters.npz", "pytorch_model.bin"], "", "pytorch_model.bin. Pickles are never"),
+        (["model.onnx", "README.md"], "", "model, only model.onnx$"),
         (
             ["x.gguf.part1of2", "x.gguf.part2of2", "y.gguf"],
             "",
@@ -239,11 +228,10 @@ def test_the_model_that_is_meant(tmp_path, entries, named, expected):
         ([SINGLE, "adapter_model.bin"], "", "a model and an adapter"),
         (["base.safetensors", "adapter_model.safetensors"], "", "a model and an adapter"),
         (["x.gguf.part2of2"], "x.gguf.part2of2", "join the parts"),
-        (["x.gguf.part2of12"], "", r"cat x.gguf.part\{1\.\.12\}of12 > x.gguf"),
-        (["x.gguf.part02of12"], "", r"cat x.gguf.part\* > x.gguf"),
-        (["x.gguf.partaa", "x.gguf.partab"], "", r"cat x.gguf.part\* > x.gguf"),
-        (["a b.gguf.001", "a b.gguf.002"], "", r"cat 'a b.gguf'\.0\* > 'a b.gguf'"),
-        (["x.gguf-split-a", "x.gguf-split-b", "a.npz"], "", r"cat x.gguf-split-\* > x.gguf"),
+        (["x.gguf.part2of12", "x.gguf.part10of12"], "", "cat x.gguf.part2of12 x.gguf.part10of12 >"),
+        (["x.gguf.partab", "x.gguf.partaa"], "", "cat x.gguf.partaa x.gguf.partab > x.gguf$"),
+        (["a b.gguf.001", "a b.gguf.002"], "", "cat 'a b.gguf.001' 'a b.gguf.002' > 'a b.gguf'"),
+        (["x.gguf-split-a", "x.gguf-split-b", "a.npz"], "", "cat x.gguf-split-a x.gguf-split-b >"),
         (
             ["consolidated.00.safetensors", "consolidated.01.safetensors"],
             "consolidated.00.safetensors",
@@ -285,7 +273,7 @@ def test_keys_give_away_a_file_that_only_accompanies_a_model(tmp_path, metadata,
 
 
 def test_a_call_for_gguf_chooses_among_gguf(tmp_path):
-    with pytest.raises(FileError, match=r"no GGUF model; model\.safetensors is safetensors$"):
+    with pytest.raises(FileError, match=r"no GGUF model, only model\.safetensors$"):
         open_gguf(fill(tmp_path, SINGLE))
     with open_gguf(fill(tmp_path, "q8.gguf")) as model:
         assert list(model.tensors) == ["q8.gguf"]

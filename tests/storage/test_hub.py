@@ -267,7 +267,7 @@ def test_a_refusal_names_the_cause_and_downloads_no_weights(hub):
         "hf://a/quants:Q4_K": "no model with the tag Q4_K; name one: BF16/m-BF16.gguf, ",
         "hf://a/quants:m": "several models with the tag m",
         "hf://a/numbered:Q8_0": "has no GGUF model",
-        "hf://a/old": "m.ggmlv3.q4_0.bin is probably in a GGML format older than GGUF",
+        "hf://a/old": "model, only m.ggmlv3.q4_0.bin",
         "hf://a/awq": "already quantized (AWQ)",
     }
     outcomes = hub.evaluate(*(f"open_weights({address!r})" for address in expected))
@@ -332,8 +332,8 @@ def test_offline_after_a_filtered_download(hub):
     )
     assert (weights, dispensed) == (sorted(NUMBERED), [])
     assert tagged == ["Q/m.Q8_0.gguf"]
-    assert "hf://a/numbered/templates/tools.jinja: it is not in the cache" in needed
-    assert "cannot tell whether one.safetensors is only a shard" in half
+    assert "hf://a/numbered/templates/tools.jinja is not in the cache" in needed
+    assert "model.safetensors.index.json is not in the cache" in half
 
 
 @pytest.mark.download

@@ -2,9 +2,9 @@
 
 import signal
 import sys
-from typing import Any, NoReturn
+from typing import Any
 
-from q8codec.interruption import interrupted
+from q8codec.interruption import interrupted, past_undoing
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP")
 
@@ -27,7 +27,10 @@ class Interruption:
     def ignore(self) -> None:
         self._handle_with(signal.SIG_IGN)
 
-    def _stop(self, number: int, _frame: object) -> NoReturn:
+    def _stop(self, number: int, _frame: object) -> None:
+        if past_undoing.is_set():  # only the summary is left, and a second signal ends that
+            self._handle_with(signal.SIG_DFL)
+            return
         self.ignore()  # a second one must not cut the clean-up short
         self.received = number
         interrupted.set()

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
-from q8codec.errors import DamagedFileError, FileError
+from q8codec.errors import DamagedFileError, FetchError, FileError
 from q8codec.storage.folders import Folder
 
 CARD = "README.md"
@@ -175,6 +175,8 @@ def _read(folder: Folder) -> Card:
         header = _header(folder) if folder.expects(CARD) else ""
         return _keys(_parse(header)) if header else Card({}, [])
     except FileError as error:
+        if type(error) is FetchError:  # offline, a note is enough for a card that is not cached
+            raise
         advice = "the file has no licence or tags; add them with --set"
         return Card({}, [f"{CARD} was not read, so {advice} ({error})"])
 

@@ -53,7 +53,7 @@ def open_model(
     folder, model = location.folder, Source(location.folder, location.place)
     with closing_on_error(location):
         name = location.model_name(accepted)
-        refuse_part(name, folder.place(name))
+        refuse_part(folder, name)
         file = model.add_file(folder.open(name))
         kind = identify(file, *accepted)
         model.format = Format.SAFETENSORS if kind == Format.INDEX else kind

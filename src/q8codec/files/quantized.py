@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from q8codec.errors import DataError, FileError
+from q8codec.errors import DataError
 from q8codec.files.tensor import StoredTensor
 from q8codec.storage.folders import Folder
-from q8codec.storage.json_files import read_json
+from q8codec.storage.weights import CONFIG, peek_at_config
 
 
 class _Sign(NamedTuple):
@@ -23,46 +23,29 @@ class _Sign(NamedTuple):
     integer: bool = True  # whether the codes must have an integer type
 
 
-# The first that matches names the scheme.
+# Most schemes have integers with a name that only codes have, or an integer weight beside a scale.
+_PACKED_NAME = re.compile(r"(.*\.)?(qweight|q_weight|weight_packed|W_q|trellis)")
+_SCALE_NAME = re.compile(r"(?P<weight>.*?weight)[._].*scale.*|(?P<layer>.*)scales?")
+# These have neither, or name their codes with a word that other tensors may have too.
 _SIGNS = [
-    _Sign("GPTQ", "qweight", "g_idx"),
-    _Sign("GPTQ or AWQ", "qweight", "qzeros"),
-    _Sign("GPTQ or AWQ", "qweight", "scales"),
-    _Sign("SVDQuant", "qweight", "wscales"),
-    _Sign("EXL2", "q_weight", "q_scale"),
-    _Sign("EXL3", "trellis", "suh"),
-    _Sign("EXL3", "trellis", "su"),
     _Sign("bitsandbytes", "weight", "weight.absmax", integer=False),
     _Sign("bitsandbytes", "weight", "SCB"),
-    _Sign("compressed-tensors", "weight_packed", "weight_scale"),
     _Sign("compressed-tensors", "bitmask", "compressed"),
     _Sign("HQQ", "W_q", "scale", integer=False),
     _Sign("MXFP4", "blocks", "scales"),
-    _Sign("MLX", "weight", "scales"),
-    _Sign("NVFP4", "weight", "weight_scale_2"),
     _Sign("AQLM", "codes", "codebooks"),
     _Sign("Quanto", "weight._data", "weight._scale", integer=False),
     _Sign("Quanto", "weight._data._data", "weight._scale"),
     _Sign("torchao", "weight_qdata", "weight_scale", integer=False),
     _Sign("Marlin", ".B", ".s"),
-    _Sign("integers with scales", "weight", "scale"),
 ]
 _ENDINGS = tuple(sign.codes for sign in _SIGNS)
-# For schemes that no sign knows.
-_PACKED_NAME = re.compile(r"(.*\.)?(qweight|q_weight|weight_packed|W_q)")
-_UP_TO_WEIGHT = re.compile(r".*?weight(?=[._])")
 _CODE_TYPES = {"I8", "U8", "I16", "U16", "I32", "U32"}
-
-_CONFIG = "config.json"
-_SCHEME_NAMES = {
-    "gptq": "GPTQ", "awq": "AWQ", "hqq": "HQQ", "exl2": "EXL2", "exl3": "EXL3", "mxfp4": "MXFP4",
-    "aqlm": "AQLM", "bitnet": "BitNet",
-}  # fmt: skip
 
 
 def _refusal(place: object, scheme: str, evidence: str) -> DataError:
     return DataError(
-        f"{place} is already quantized ({scheme}), as {evidence}; q8codec cannot unpack that,"
+        f"{place} is already quantized ({scheme}), as {evidence}. q8codec cannot unpack that,"
         " so start from the model's BF16, F16 or F32 weights"
     )
 
@@ -78,8 +61,10 @@ def _signs_in(tensors: Mapping[str, StoredTensor]) -> Iterator[tuple[str, list[s
                 if companion in tensors:
                     yield sign.scheme, [name, companion]
     for name in tensors:
-        if "scale" in name and (weight := _UP_TO_WEIGHT.match(name)) and weight[0] in integers:
-            yield "integers with scales", [weight[0], name]
+        if "scale" in name and (scale := _SCALE_NAME.fullmatch(name)):
+            weight = scale["weight"] or scale["layer"] + "weight"
+            if weight in integers:
+                yield "integers with scales", [weight, name]
     for name in filter(_PACKED_NAME.fullmatch, integers):
         yield "packed integers", [name]
 
@@ -114,7 +99,8 @@ def _leaves_weights_as_floats(settings: dict[str, Any]) -> bool:
 
 def _scheme(settings: dict[str, Any]) -> str:
     if method := settings.get("quant_method"):
-        return _SCHEME_NAMES.get(str(method).lower(), f"{method!s:.40}")
+        name = f"{method!s:.40}"
+        return name.upper() if name in ("gptq", "awq", "hqq", "exl2", "exl3", "aqlm") else name
     if settings.get("load_in_4bit") or settings.get("load_in_8bit"):
         return "bitsandbytes"
     return f"{settings.get('quant_algo', 'an unnamed scheme')!s:.40}"
@@ -135,14 +121,7 @@ def refuse_quantized_config(
     folder: Folder, place: object, *, trust_bitsandbytes: bool = False
 ) -> None:
     """A config that is absent or cannot be read says nothing; the tensors are judged anyway."""
-    if not folder.has(_CONFIG):
-        return
-    folder.fetch(_CONFIG)  # a download that fails is another matter
-    try:
-        config = read_json(folder.open(_CONFIG))
-    except FileError:
-        return
-    for key, scheme in _schemes(config):
+    for key, scheme in _schemes(peek_at_config(folder)):
         # Merging an adapter leaves this one in the config of float weights, so the tensors decide.
         if trust_bitsandbytes or scheme != "bitsandbytes":
-            raise _refusal(place, scheme, f"{key!r} in its {_CONFIG} says")
+            raise _refusal(place, scheme, f"{key!r} in its {CONFIG} says")

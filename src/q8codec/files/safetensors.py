@@ -137,7 +137,7 @@ def read_safetensors(model: Source, file: InputFile) -> None:
     folder, name = model.folder, file.path.name
     refuse_slice(folder, name)
     name_suffices = is_usual_name(name) or series_of(name) is not None
-    if index := index_listing(folder, name, skip_unreadable=name_suffices):
+    if index := index_listing(folder, name, skip_damaged=name_suffices):
         model.add_file(index.file)
         read_indexed(model, index)
     else:

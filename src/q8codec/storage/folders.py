@@ -35,7 +35,8 @@ class Folder(ABC):
     def child(self, name: str) -> "Folder": ...
 
     @abstractmethod
-    def has(self, name: str) -> bool: ...
+    def has(self, name: str) -> bool:
+        """Whether the file is known to exist. It may still be out of reach."""
 
     @abstractmethod
     def fetch(self, name: str) -> Path:
@@ -46,9 +47,10 @@ class Folder(ABC):
 
     @abstractmethod
     def expects(self, name: str) -> bool:
-        """As `has`, but also for a file that is out of reach, which `open` then refuses.
+        """As `has`, for a file that decides a result: false only if it is surely absent.
 
-        A setting that was meant to be there must never be passed over.
+        Raises:
+            FetchError: The Hub is out of reach, and the cache does not know.
         """
 
     @property
@@ -58,10 +60,6 @@ class Folder(ABC):
 
     def open(self, name: str) -> InputFile:
         return self.inputs.open(self.fetch(name))
-
-    def uncached_files(self) -> list[str]:
-        """Files that are known to exist, but are left out of `listing` as they are out of reach."""
-        return []
 
     @cached_property
     def listing(self) -> Listing:
@@ -94,7 +92,11 @@ class LocalFolder(Folder):
         return os.path.exists(self.path / name)
 
     def expects(self, name: str) -> bool:
-        return os.path.lexists(self.path / name)
+        try:
+            os.lstat(self.path / name)
+        except (OSError, ValueError) as error:
+            return isinstance(error, PermissionError)  # `open` then says so
+        return True
 
     def fetch(self, name: str) -> Path:
         return self.path / name

@@ -15,7 +15,6 @@ class Format(StrEnum):
     NPZ = "npz"
 
 
-OLDER_THAN_GGUF = "in a GGML format older than GGUF"
 PICKLE = (
     "a pickle checkpoint, which is never loaded because it can run code;"
     " convert it to safetensors first"
@@ -34,7 +33,7 @@ _SIGNATURES: list[tuple[bytes, Format | str]] = [
         "an HTML or XML page, probably from a failed download",
     ),
     (rb"(\xef\xbb\xbf|\xff\xfe)?[\s\0]*\{", Format.INDEX),
-    (rb"lmgg|fmgg|tjgg|algg", OLDER_THAN_GGUF),
+    (rb"lmgg|fmgg|tjgg|algg", "in a GGML format older than GGUF"),
     (rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh", "compressed; unpack it first"),
     (rb"\x89HDF", "an HDF5 file"),
     (rb".{8}\{\"", Format.SAFETENSORS),

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from q8codec.errors import DamagedFileError, FileError
+from q8codec.errors import DamagedFileError, FetchError, FileError, NotCachedError
 from q8codec.phrases import some_of
 from q8codec.storage.folders import Folder
 from q8codec.storage.json_files import read_json
@@ -62,7 +62,7 @@ def numbered_shards(folder: Folder, name: str) -> list[str]:
     width = len(digits) if padded else 1
     names = [f"{before}{number:0{width}}{after}" for number in range(int(count) + 1)]
     # Some safetensors writers count from 0, and give the last number in place of the count.
-    if name.lower().endswith(".gguf") or not folder.has(names[0]):
+    if name.lower().endswith(".gguf") or not folder.expects(names[0]):
         del names[0]
     if name not in names:
         raise FileError(f"{folder.place(name)} is named as a shard, but its number is impossible")
@@ -71,7 +71,7 @@ def numbered_shards(folder: Folder, name: str) -> list[str]:
 
 def open_shards(folder: Folder, names: list[str], hint: str = "") -> list[InputFile]:
     """If one is missing, none is downloaded."""
-    if missing := [name for name in names if not folder.has(name)]:
+    if missing := [name for name in names if not folder.expects(name)]:
         numbers = f"shard {names.index(missing[0]) + 1} of {len(names)}"
         raise DamagedFileError(
             f"{numbers} is missing: {some_of(missing, spell=folder.place)}{hint}"
@@ -124,18 +124,25 @@ def read_index(file: InputFile) -> Index:
 def _siblings(folder: Folder) -> Iterable[str]:
     with suppress(FileError):  # a file can be readable in a folder that cannot be listed
         return folder.listing.files
-    return ()
+    return list(filter(folder.has, ["model.safetensors.index.json"]))
 
 
-def index_listing(folder: Folder, name: str, *, skip_unreadable: bool) -> Index | None:
+def _is_all_the_weights(folder: Folder, name: str) -> bool:
+    """Whether the file and its series leave nothing in the folder that an index could add."""
+    weights = {each for each in _siblings(folder) if each.lower().endswith(".safetensors")}
+    return weights.issubset(numbered_shards(folder, name))
+
+
+def index_listing(folder: Folder, name: str, *, skip_damaged: bool) -> Index | None:
     """The index in the folder that has this file as one of several shards."""
-    for candidate in filter(is_index_name, [*_siblings(folder), *folder.uncached_files()]):
+    for candidate in filter(is_index_name, _siblings(folder)):
         try:
             index = read_index(folder.open(candidate))
         except FileError as error:
-            if skip_unreadable:
+            is_needless = isinstance(error, NotCachedError) and _is_all_the_weights(folder, name)
+            if is_needless or (skip_damaged and not isinstance(error, FetchError)):
                 continue
-            raise FileError(f"cannot tell whether {name} is only a shard: {error}") from None
+            raise type(error)(f"cannot tell whether {name} is only a shard: {error}") from None
         shards = index.shards(folder)
         if name in shards and len(shards) > 1:
             return index

@@ -3,18 +3,17 @@
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from itertools import islice
 from pathlib import PurePosixPath
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from q8codec.errors import FileError, naming
+from q8codec.errors import FetchError, FileError, NotCachedError, naming
 from q8codec.phrases import some_of
 from q8codec.storage.folders import Folder
-from q8codec.storage.identify import OLDER_THAN_GGUF, Format, describe
-from q8codec.storage.json_files import parse_json, read_json, read_json_bytes
+from q8codec.storage.identify import Format
+from q8codec.storage.json_files import parse_json, read_json_bytes, read_optional_json
 from q8codec.storage.shards import is_index_name, read_index, series_of
-from q8codec.storage.stores import InputFile
 
 _ENDINGS = {
     ".safetensors": Format.SAFETENSORS,
@@ -34,8 +33,7 @@ _PART = re.compile(
     r"(.+\.(?:gguf|safetensors))(\.part-?\d+(?:-?of-?\d+)?|\.part-?a[a-z]|\.0\d\d|-split-[a-z]+)",
     re.I,
 )
-_PICKLES = (".bin", ".pt", ".pth", ".ckpt")
-_UNREAD = (*_PICKLES, ".onnx", ".h5", ".msgpack", ".tflite", ".nemo")
+_UNREAD = (".bin", ".pt", ".pth", ".ckpt", ".onnx", ".h5", ".msgpack", ".tflite", ".nemo")
 _MODULE_WEIGHTS = ("/model.safetensors", "/pytorch_model.bin")
 _LISTED = 12
 _SUBFOLDERS_SEARCHED = 200
@@ -100,69 +98,61 @@ def _without_repeats(folder: Folder, models: list[str]) -> list[str]:
     return models
 
 
-def _all_parts(ending: str) -> str:
-    """A shell pattern for the parts in order. A plain `*` would put part 10 before part 2."""
-    if counted := re.fullmatch(r"(\D+)[1-9]\d*(-?of-?([1-9]\d+))", ending, re.I):
-        return f"{counted[1]}{{1..{counted[3]}}}{counted[2]}"
-    return re.sub(r"(\.part|\.0|-split-).*", r"\1*", ending, flags=re.I)
-
-
-def refuse_part(name: str, place: str) -> None:
+def refuse_part(folder: Folder, name: str) -> None:
     """Some uploads are one file cut into parts. Unlike shards, these have no header each."""
-    if match := _PART.fullmatch(name):
-        whole = shlex.quote(match[1])
+    if (whole := _joined(name)) != name:
+        parts = [each for each in folder.listing.files if each != whole == _joined(each)]
         raise FileError(
-            f"{place} is one part of a file that was cut up; join the parts first, in order:"
-            f" cat {whole}{_all_parts(match[2])} > {whole}"
+            f"{folder.place(name)} is one part of a file that was cut up; join the parts first:"
+            f" cat {shlex.join(sorted(parts, key=len))} > {shlex.quote(whole)}"
         )
 
 
-def _what_it_is(folder: Folder, name: str) -> str:
-    if named_as := _format_of(name):
-        return named_as
-    if folder.is_local:
-        with suppress(FileError), closing(InputFile(folder.fetch(name))) as file:
-            if kind := describe(file):
-                return f"{kind}; name it to open it" if isinstance(kind, Format) else kind
-    elif "ggml" in name.lower():  # not worth a download
-        return f"probably {OLDER_THAN_GGUF}"
-    if name.endswith(_PICKLES):
-        return "probably a pickle, which is never loaded"
-    return "in a format that q8codec does not read"
-
-
 def _no_model(folder: Folder, formats: Collection[Format]) -> FileError:
-    files = folder.listing.files
     if nested := _subfolders_with(folder, formats, depth=2):
         return _name_one(folder, "has no model of its own, but its sub-folders do", nested)
-    hint = ""
-    if accessory := next(filter(_ACCESSORY.fullmatch, files), None):
-        hint = f"; {accessory} only accompanies a model, so name it if you mean it"
-    elif others := [n for n in files if n.endswith(_UNREAD)] or _models(files, tuple(Format)):
-        hint = f"; {others[0]} is {_what_it_is(folder, others[0])}"
-        if any(name.startswith("pytorch_model") for name in others):
-            hint += (
-                f". For safetensors, load the model with the class under architectures in {CONFIG}"
-                " (or, if it has a modules.json, with Sentence Transformers) and call"
-                " save_pretrained"
-            )
-    wanted = [kind for kind in _ENDINGS.values() if kind in formats]
-    return FileError(f"{folder.place()} has no {' or '.join(wanted)} model{hint}")
+    wanted = " or ".join(kind for kind in _ENDINGS.values() if kind in formats)
+    others = [name for name in folder.listing.files if _format_of(name) or name.endswith(_UNREAD)]
+    message = f"{folder.place()} has no {wanted} model"
+    if others:
+        message += f", only {some_of(others, 3, str)}"
+    if any(name.startswith("pytorch_model") for name in others):
+        message += (
+            ". Pickles are never loaded, because they can run code. To get safetensors, load the"
+            f" model with the class under architectures in {CONFIG} (or with Sentence Transformers,"
+            " if it has a modules.json) and call save_pretrained()"
+        )
+    return FileError(message)
 
 
 def _adapter_files(folder: Folder) -> list[str]:
-    names = [*folder.listing.files, *folder.uncached_files()]
-    return list(filter(_ADAPTER_WEIGHTS.fullmatch, names))
+    return list(filter(_ADAPTER_WEIGHTS.fullmatch, folder.listing.files))
 
 
 def has_adapter(folder: Folder) -> bool:
-    return folder.expects(ADAPTER_CONFIG) and bool(_adapter_files(folder))
+    """With a sign of either of its two files, we must be able to tell of the other."""
+    if _adapter_files(folder):
+        return folder.expects(ADAPTER_CONFIG)
+    return folder.has(ADAPTER_CONFIG) and folder.expects(ADAPTER)
 
 
 def adapters_in(folder: Folder) -> list[str]:
     """The files of adapters. PEFT saves one that has a name in a sub-folder, as trainers do."""
     nested = filter(_ADAPTER_WEIGHTS.fullmatch, _nested_files(folder, depth=2))
     return [*_adapter_files(folder), *nested]
+
+
+def peek_at_config(folder: Folder, *, decides: bool = False) -> dict[str, Any]:
+    """It is empty if damaged, which whoever needs the config reports.
+
+    Offline it is also empty if it is not in the cache, unless it `decides` the result.
+    """
+    try:
+        return read_optional_json(folder, CONFIG)
+    except FileError as error:
+        if isinstance(error, FetchError) and (decides or not isinstance(error, NotCachedError)):
+            raise
+        return {}
 
 
 # The rules, in the order of docs/sources.md.
@@ -181,13 +171,10 @@ def _adapter_and_its_base(folder: Folder, formats: Collection[Format]) -> list[s
 def _named_by_config(folder: Folder, formats: Collection[Format]) -> list[str]:
     """config.json can send transformers to another file than the usual one."""
     models = _models(folder.listing.files, {Format.SAFETENSORS}.intersection(formats))
-    if not (models and folder.has(CONFIG)):
+    if not models:
         return []
-    folder.fetch(CONFIG)  # a download that fails is not passed over
-    try:
-        name = read_json(folder.open(CONFIG)).get("transformers_weights")
-    except FileError:  # whoever needs the config reports that
-        return []
+    has_a_choice = sum(not is_index_name(model) for model in models) > 1
+    name = peek_at_config(folder, decides=has_a_choice).get("transformers_weights")
     if name is None:
         return []
     if name not in folder.listing.files or _format_of(name) != Format.SAFETENSORS:
@@ -244,7 +231,10 @@ def choose_model(folder: Folder, formats: Collection[Format]) -> str:
         parts = _subfolders_with(folder, formats) + _models(folder.listing.files, formats)
         if parts:
             raise _name_one(folder, "is a diffusers pipeline of several models", parts)
-    return _choose(folder, formats, [_adapter_and_its_base, *_FOR_WHOLE_MODELS, _arrays])
+    name = _choose(folder, formats, [_adapter_and_its_base, *_FOR_WHOLE_MODELS, _arrays])
+    if _format_of(name) == Format.SAFETENSORS and _variant(name) != "" and name != ADAPTER:
+        folder.expects("model.safetensors")  # which would outrank it, so we must be able to tell
+    return name
 
 
 def choose_base(folder: Folder) -> str:
@@ -267,7 +257,10 @@ def choose_tagged(folder: Folder, tag: str) -> str:
 
 def refuse_layers_apart(folder: Folder, name: str) -> None:
     """Sentence Transformers keeps a model's later layers in sub-folders, such as 2_Dense."""
-    if not folder.has("modules.json"):
+    if not folder.expects("modules.json"):
+        return
+    weights = [path for path in _nested_files(folder, depth=2) if path.endswith(_MODULE_WEIGHTS)]
+    if not (weights or folder.expects("2_Dense/model.safetensors")):
         return
     file = folder.open("modules.json")
     with naming(file.path):
@@ -275,7 +268,6 @@ def refuse_layers_apart(folder: Folder, name: str) -> None:
     listed = (
         [m.get("path") for m in modules if isinstance(m, dict)] if isinstance(modules, list) else []
     )
-    weights = (path for path in _nested_files(folder, depth=2) if path.endswith(_MODULE_WEIGHTS))
     if layers := [path for path in weights if path.partition("/")[0] in listed]:
         situation = "is a model in several parts, which only `q8 convert` joins"
         raise _name_one(folder, situation, [name, *layers])

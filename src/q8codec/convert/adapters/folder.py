@@ -18,7 +18,7 @@ from q8codec.storage.folders import Folder, Listing
 from q8codec.storage.identify import Format
 from q8codec.storage.json_files import read_json, read_utf8_text
 from q8codec.storage.locating import Location, locate
-from q8codec.storage.stores import PathLike
+from q8codec.storage.stores import InputFile, PathLike
 from q8codec.storage.weights import ADAPTER, ADAPTER_CONFIG, CONFIG, has_adapter, is_usual_name
 
 GIVE_BASE = "with --base (in Python, base=)"
@@ -67,7 +67,7 @@ class LayeredFolder(Folder):
         return next(holders, self._layers[0]).child(name) if name else self
 
     def has(self, name: str) -> bool:
-        return self._holder(name).has(name)
+        return any(layer.has(name) for layer in self._layers) and self.expects(name)
 
     def expects(self, name: str) -> bool:
         return self._holder(name).expects(name)
@@ -75,8 +75,8 @@ class LayeredFolder(Folder):
     def fetch(self, name: str) -> Path:
         return self._holder(name).fetch(name)
 
-    def uncached_files(self) -> list[str]:
-        return [name for layer in self._layers for name in layer.uncached_files()]
+    def open(self, name: str) -> InputFile:
+        return self._holder(name).open(name)
 
     def _list(self) -> Listing:
         files = {name for layer in self._layers for name in layer.listing.files}

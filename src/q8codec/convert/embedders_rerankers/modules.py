@@ -79,9 +79,10 @@ def _read_module(folder: Folder, entry: Config, text: Config) -> Module:
         return Module(kind, "", text)
     # These two may have no settings, and git keeps no empty folder.
     is_optional = kind in ("Normalize", "Dropout")
-    if path not in folder.listing.folders and not is_optional:
-        entry.refuse("path", "the model has no such folder")
     place = f"{path}/config.json"
+    if path not in folder.listing.folders and not is_optional:
+        folder.expects(place)  # which raises if only the cache lacks it
+        entry.refuse("path", "the model has no such folder")
     values = read_optional_json(folder, place) if path in folder.listing.folders else {}
     if not (values or is_optional):
         raise FileError(f"{folder.place(place)} is missing or empty, and the model needs it")

@@ -54,8 +54,11 @@ def _is_named_qwen3_reranker(folder: Folder, config: Config) -> bool:
     """Its config.json is that of any Qwen3."""
     if any(map(_QWEN3_RERANKER.search, _names(folder, config))):
         return True
+    if not folder.expects(CARD):
+        return False
+    folder.fetch(CARD)  # the card decides, so it must be within reach
     with suppress(FileError):  # no fault in a card stops a conversion
-        return folder.has(CARD) and bool(_QWEN3_HEADING.search(read_utf8_text(folder.open(CARD))))
+        return bool(_QWEN3_HEADING.search(read_utf8_text(folder.open(CARD))))
     return False
 
 

@@ -31,7 +31,7 @@ def _find(folder: Folder, config: TokenizerConfig) -> dict[str, str]:
     paths = {DEFAULT: _OWN_FILE} if folder.expects(_OWN_FILE) else {}
     more = folder.child(_MORE)
     listed = more.listing.files if _MORE in folder.listing.folders else []
-    for name in [*listed, *more.uncached_files()]:
+    for name in listed:
         if name.endswith(".jinja"):
             paths[name.removesuffix(".jinja")] = f"{_MORE}/{name}"
     if paths:
