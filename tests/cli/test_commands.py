@@ -58,7 +58,7 @@ def test_decode_from_inside_a_gguf(q8, shape, name, dtype):
         ("decode blocks out", "block 1"),
         ("decode odd.npy out", "is npy, not bare blocks"),
         ("decode empty.safetensors out", "is safetensors, not bare blocks"),
-        ("quantize tiny out Q8_0 99999999", "from 1 to 256"),
+        ("quantize tiny out Q8_0 99999999", "from 1 to 65,536"),
         ("quantize tiny tiny --dry-run", "is the input"),
         ("quantize tiny absent/out --dry-run", "No such file"),
         ("quantize tiny out/", "names a folder"),

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+import llama_cpp
 import mixes
 from q8codec import DataError, FileError, convert_model, edit_model, open_gguf, quantize_model
 from q8codec.files.tensor import PIECE_VALUES
@@ -172,9 +173,57 @@ def test_two_runs_do_not_name_their_shards_at_once(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("command", "source"), [WRITERS[0], WRITERS[-1]])
-def test_a_file_named_after_a_mix_needs_its_type(q8, command, source):
-    assert "would be Q8_0, the default" in q8(command, source, "m-q4_k_m.gguf").err
-    assert q8(command, source, "m-Q4_K_M-to-q8.gguf").status == 0
+@pytest.mark.parametrize(
+    "name", ["m-q4_k_m", "m-f16", "m.BF16", "fp16", "m-IQ2_XS", "m-UD-Q4_K_XL", "m_mxfp4"]
+)
+def test_a_file_named_after_another_type_needs_its_type(q8, command, source, name):
+    assert "but would be Q8_0, the default" in q8(command, source, f"{name}.gguf").err
+    assert q8(command, source, f"{name}-to-q8.gguf", "--dry-run").status == 0
+
+
+def test_so_does_one_from_python_or_of_bare_blocks(q8):
+    for call, source in [(quantize_model, TINY), (convert_model, TINY_LLAMA)]:
+        with pytest.raises(DataError, match="named as F16, but would be Q8_0"):
+            call(source, "m-f16.gguf")
+    assert quantize_model(TINY, "from-f16.gguf", type="Q8_0", dry_run=True)
+    assert quantize_model(TINY, "sales-q1_2026-f160.gguf", dry_run=True)
+    assert "named as BF16, but would be F32" in q8("dequantize", TINY_Q8, "m-bf16.gguf").err
+    assert q8("dequantize", TINY_Q8, "from-Q8_0.safetensors").status == 0
+    np.save("x.npy", normal(2, 32))
+    assert "named as Q4_0" in q8("encode", "x.npy", "x.q4_0").err
+    assert q8("encode", "x.npy", "x.q4_0", "--type", "q4_0").status == 0
+
+
+@pytest.mark.parametrize("command", [command for command, _ in WRITERS])
+def test_an_output_that_cannot_be_written_is_refused_before_the_source_is_looked_for(q8, command):
+    Path("o.gguf").touch()
+    assert "o.gguf exists" in q8(command, "absent", "o.gguf").err
+    for more in ([], ["--split-size", "1G"]):
+        assert "cannot write" in q8(command, "absent", "nowhere/o.gguf", *more).err
+
+
+@pytest.mark.parametrize("words", ["Q8_0 384", "Q8_0 -1", "Q8_0 0", "--max-buffer-size 64 Q8_0"])
+def test_llama_quantizes_thread_counts_and_buffer_size_change_nothing(q8, words):
+    assert q8("quantize", TINY, "o.gguf", *words.split()).status == 0
+    assert Path("o.gguf").read_bytes() == TINY_Q8.read_bytes()
+
+
+@pytest.mark.parametrize("source", [TINY, TINY_Q8])
+def test_copy_keeps_every_tensor_and_the_file_type(q8, source):
+    assert (ran := q8("quantize", source, "o.gguf", "copy")).status == 0
+    assert ran.err == ""
+    with open_gguf(source) as before, open_gguf("o.gguf") as after:
+        assert after.metadata["general.file_type"] == before.metadata["general.file_type"]
+        for name, tensor in before.tensors.items():
+            assert after.tensors[name].raw.tobytes() == tensor.raw.tobytes()
+
+
+@pytest.mark.llama
+@pytest.mark.parametrize("source", [TINY, TINY_Q8])
+def test_copy_gives_llama_quantizes_file(q8, source):
+    llama_cpp.run("llama-quantize", source, "theirs.gguf", "COPY")
+    q8("quantize", source, "ours.gguf", "COPY")
+    assert Path("ours.gguf").read_bytes() == Path("theirs.gguf").read_bytes()
 
 
 def test_tensors_that_are_read_in_order_still_share_the_threads():

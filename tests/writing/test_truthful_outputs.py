@@ -263,7 +263,7 @@ def test_a_safetensors_header_that_could_not_be_read_is_not_written(monkeypatch)
         dequantize_model(TINY, "out.safetensors")
 
 
-@pytest.mark.parametrize("word", ["MXFP4_MOE", "19", "copy", "iq2_xxs", "Q4_0_4_4"])
+@pytest.mark.parametrize("word", ["MXFP4_MOE", "19", "iq2_xxs", "Q4_0_4_4"])
 def test_llama_quantizes_other_types_are_not_file_names(q8, word):
     for words in ([word], [word, "4"], ["out.gguf", word]):
         ran = q8("quantize", TINY, *words)

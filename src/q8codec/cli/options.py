@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -47,14 +46,6 @@ def _tensor_types(_context: object, _parameter: object, words: tuple[str, ...]) 
     for word in words:
         types.setdefault(*split_tensor_type(word))
     return types
-
-
-def require_type_for(dest: str, how: str) -> None:
-    """For a command that was given no type, and so would write Q8_0."""
-    from q8codec.llama_cpp.mixes import mix_in_name
-
-    if mix := mix_in_name(os.path.basename(dest)):
-        raise click.UsageError(f"{dest} would be Q8_0, the default. Give {how} {mix}, or Q8_0.")
 
 
 force = click.option("--force", "-f", is_flag=True, help="Replace an existing output.")

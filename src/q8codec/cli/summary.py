@@ -44,11 +44,37 @@ def show_tensors(summary: "Summary") -> None:
     show(*table([["tensor", "shape", "from", "to", "kept because"], *rows], "<><<<"), "")
 
 
+def _files(summary: "Summary") -> str:
+    first, *others = summary.outputs
+    return f"{first} and {counted(len(others), 'more shard')}" if others else str(first)
+
+
+def _show_notes(summary: "Summary") -> None:
+    for note in summary.notes:
+        tell(f"note: {note}")
+
+
+def _show_types(summary: "Summary", dry_run: bool, everything: bool) -> None:
+    rows = [["type", "size", "bits a weight", "file"]]
+    for name, each in summary.by_type.items():
+        if everything:
+            show(f"{name}:")
+            show_tensors(each)
+        rows.append([name, size_text(each.bytes), f"{bits_per_weight(each):.2f}", _files(each)])
+    show(*table(rows, "<>><"))
+    files = counted(len(summary.outputs), "file")
+    show(f"{'would write' if dry_run else 'wrote'} {files}: {size_text(summary.bytes)}")
+    _show_notes(summary)
+
+
 def show_summary(
     summary: "Summary", verb: str, as_json: bool, dry_run: bool = False, everything: bool = False
 ) -> None:
     if as_json:
         show_json(summary)
+        return
+    if summary.by_type:
+        _show_types(summary, dry_run, everything)
         return
     if everything:
         show_tensors(summary)
@@ -58,14 +84,11 @@ def show_summary(
 
 
 def show_outputs(summary: "Summary", dry_run: bool) -> None:
-    first, *others = summary.outputs
-    files = f"{first} and {counted(len(others), 'more shard')}" if others else first
     show(
-        f"{'would write' if dry_run else 'wrote'} {files}: {size_text(summary.bytes)},"
+        f"{'would write' if dry_run else 'wrote'} {_files(summary)}: {size_text(summary.bytes)},"
         f" {summary.bytes / summary.source_bytes:.0%} of the source",
     )
-    for note in summary.notes:
-        tell(f"note: {note}")
+    _show_notes(summary)
 
 
 def show_array(dest: str, shape: tuple[int, ...], as_json: bool, dry_run: bool, text: str) -> None:

@@ -25,7 +25,8 @@ Result = TypeVar("Result")
 VALUES_PER_THREAD = 16 << 20
 MEMORY_BOUND = 8  # the greatest cost at which memory or a disk, and not the cores, is the limit
 _MOST_FOR_MEMORY = 8  # enough to fill a memory bus or a disk, and it bounds the buffers
-_MOST = 256
+_MOST = 256  # more would only queue for the GIL
+_MOST_ASKED = 1 << 16  # no machine has more cores, so a larger count is a mistake
 _INTEGERS = (int, np.integer)
 
 
@@ -42,9 +43,9 @@ def thread_count(threads: int | None, values: int, cost: int = 1) -> int:
         if wanted < 2:
             return 1
         return min(wanted, available_cores(), _MOST if cost > MEMORY_BOUND else _MOST_FOR_MEMORY)
-    if not isinstance(threads, _INTEGERS) or not 1 <= threads <= _MOST:
-        raise DataError(f"threads must be None or from 1 to {_MOST}, not {threads!r}")
-    return int(threads)
+    if not isinstance(threads, _INTEGERS) or not 1 <= threads <= _MOST_ASKED:
+        raise DataError(f"threads must be None or from 1 to {_MOST_ASKED:,}, not {threads!r}")
+    return min(int(threads), _MOST)
 
 
 def run_tasks(

@@ -5,8 +5,10 @@ from typing import Unpack
 from q8codec.convert.adapters.folder import with_base
 from q8codec.convert.adapters.separate import open_separate, require_plain_file
 from q8codec.convert.conversion import open_converted
-from q8codec.recipes.order import Options, order_of
-from q8codec.recipes.planning import write_by_recipe
+from q8codec.errors import DataError
+from q8codec.recipes.order import Options, Types, order_of
+from q8codec.recipes.planning import write_order
+from q8codec.recipes.recipe import COPY
 from q8codec.storage.locating import locate
 from q8codec.storage.stores import PathLike
 from q8codec.writing.summary import Summary
@@ -16,7 +18,7 @@ def convert_model(
     source: PathLike,
     dest: PathLike,
     *,
-    dtype: str = "q8_0",
+    dtype: Types = None,
     base: PathLike | None = None,
     as_adapter: bool = False,
     draft: bool = True,
@@ -30,8 +32,8 @@ def convert_model(
         source: A folder as transformers saves it, with safetensors weights, or `hf://owner/name`.
             A LoRA adapter as PEFT saves it is merged into its base; see docs/adapters.md.
         dest: The file to write. It appears only when it is complete.
-        dtype: The type of the matrices: q8_0, bf16, f16, f32, or a mix such as q4_k_m, as for
-            `quantize_model`.
+        dtype: The type of the matrices: q8_0, the default, bf16, f16, f32, or a mix such as
+            q4_k_m. Several need `{FTYPE}` in `dest`, as for `quantize_model`.
         base: The model that an adapter was trained on, in place of the one that it names.
         as_adapter: Do not merge an adapter, but write the small file for llama.cpp's --lora.
         draft: Keep Qwen3.5's layer for speculative decoding, which older llama.cpp cannot load.
@@ -50,9 +52,12 @@ def convert_model(
         >>> q8codec.convert_model("fixtures/convert/tiny-llama", "tiny.gguf")
         <Summary of tiny.gguf: ... bytes; tensors: 15 Q8_0, 6 F32>
     """
-    recipe, keys, destination = order_of(dtype, dest, options)
-    if as_adapter:
-        require_plain_file(recipe, destination)
+    order = order_of(source, dest, dtype, options, how="--dtype (in Python, dtype=)")
+    for recipe, destination in order.outputs:
+        if recipe.mix is COPY:
+            raise DataError("COPY is for quantize. To convert without loss, give bf16, f16 or f32")
+        if as_adapter:
+            require_plain_file(recipe, destination)
     location = with_base(locate(source), base)
     with open_separate(location) if as_adapter else open_converted(location, draft=draft) as model:
-        return write_by_recipe(model, recipe, keys, destination)
+        return write_order(model, order)

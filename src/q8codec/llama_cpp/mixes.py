@@ -74,15 +74,7 @@ def mix_named(name: object) -> Mix:
                 " `q8 convert SOURCE bf16.gguf --dtype bf16` makes of a Hugging Face model:"
                 f" `llama-quantize [--imatrix FILE] bf16.gguf DEST {other}`"
             )
-    hint = "; `q8 edit SOURCE DEST` copies a model" if word == "COPY" else ""
-    raise DataError(f"the type must be one of {', '.join(MIXES)}, not {name!r}{hint}")
-
-
-def mix_in_name(file_name: str) -> str | None:
-    """The quantized mix that a file is named after, unless it is also named after Q8_0."""
-    smaller = "|".join(name for name in (*MIXES, "Q3_K", "Q4_K", "Q5_K") if "Q" in name)
-    found = re.findall(rf"(?<![A-Z0-9])(Q8|{smaller})(?![A-Z0-9])", file_name.upper())
-    return found[0] if found and "Q8" not in found else None
+    raise DataError(f"the type must be one of {', '.join(MIXES)}, not {name!r}")
 
 
 class Role(Enum):

@@ -127,4 +127,4 @@ def write_gguf(
     destination = Destination(path, force=True)
     file = PlannedFile(destination.path, planned, gguf_layout(planned, entries, big_endian))
     _require_findable(file.path, entries.get(SPLIT_COUNT))
-    write_files([file], {t.store.file for t in named.values() if t.store.file}, destination)
+    write_files([[file]], {t.store.file for t in named.values() if t.store.file}, destination)

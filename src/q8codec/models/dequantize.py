@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-import numpy as np
-
 from q8codec.codec.array_types import FloatType
 from q8codec.codec.arrays import output_form
 from q8codec.errors import DamagedFileError, DataError
@@ -26,6 +24,7 @@ from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX, SAFETENSORS_PREFIX, sta
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import PathLike
 from q8codec.writing.destination import Destination
+from q8codec.writing.names import require_named_as
 from q8codec.writing.plan import PlannedFile, PlannedTensor
 from q8codec.writing.summary import Summary
 from q8codec.writing.write import write_as_gguf, write_model
@@ -81,7 +80,7 @@ def dequantize_model(
     source: PathLike,
     dest: PathLike,
     *,
-    dtype: FloatType = np.float32,
+    dtype: FloatType | None = None,
     tensors: str | Iterable[str] | None = None,
     format: Literal["safetensors", "gguf", "npy"] | None = None,
     split_size: int | str | None = None,
@@ -95,8 +94,8 @@ def dequantize_model(
     Args:
         source: A GGUF file, any shard of a split model, a folder, or an `hf://` address.
         dest: The file to write.
-        dtype: float32, float16 or bfloat16. F32, F16 and BF16 tensors get it too, except in
-            GGUF, because llama.cpp needs its norms in F32.
+        dtype: float32, the default, float16 or bfloat16. F32, F16 and BF16 tensors get it too,
+            except in GGUF, because llama.cpp needs its norms in F32.
         tensors: Shell patterns of the tensors to write. By default, all are written.
         format: "safetensors", "gguf", or "npy" for one tensor. By default, the ending of `dest`.
         split_size: Write a GGUF as shards of at most this size, in bytes or as "45G".
@@ -117,8 +116,10 @@ def dequantize_model(
         >>> q8codec.dequantize_model("fixtures/models/tiny-q8.gguf", "x.safetensors", dtype="bf16")
         <Summary of x.safetensors: ... bytes; tensors: 19 BF16>
     """
-    destination = Destination(dest, split_size, dry_run, force, threads, progress)
-    kind = BY_FORM[output_form(dtype)]
+    destination = Destination(dest, split_size, dry_run, force, threads, progress, source=source)
+    if dtype is None:
+        require_named_as(F32, dest, "--dtype (in Python, dtype=)", among=(F32, F16, BF16))
+    kind = F32 if dtype is None else BY_FORM[output_form(dtype)]
     container = format or destination.path.suffix.lower().removeprefix(".")
     if container not in _FORMATS:
         cause = f"there is no format {format!r}" if format else f"{dest} has no known ending"

@@ -58,7 +58,7 @@ def edit_model(
         ...     model.metadata["llama.context_length"]
         8192
     """
-    destination = Destination(dest, split_size, dry_run, force, threads, progress)
+    destination = Destination(dest, split_size, dry_run, force, threads, progress, source=source)
     destination.require_gguf_name()
     with open_model(source, Format.GGUF) as model:
         notes = [

@@ -7,8 +7,8 @@ from q8codec.errors import DataError
 from q8codec.files.gguf.schema import EMBEDDING
 from q8codec.files.opening import closing_on_error
 from q8codec.files.source import Source, patterns
-from q8codec.recipes.order import Options, order_of
-from q8codec.recipes.planning import write_by_recipe
+from q8codec.recipes.order import Options, Types, order_of
+from q8codec.recipes.planning import write_order
 from q8codec.storage.identify import Format
 from q8codec.storage.locating import locate
 from q8codec.storage.stores import PathLike
@@ -44,7 +44,7 @@ def quantize_model(
     source: PathLike,
     dest: PathLike,
     *,
-    type: str = "Q8_0",
+    type: Types = None,
     pack: str | Iterable[str] = (),
     allow_requantize: bool = False,
     keep_split: bool = False,
@@ -57,10 +57,10 @@ def quantize_model(
 
     Args:
         source: GGUF, safetensors, npy or npz, as a file, a folder or an `hf://` address.
-        dest: The file to write.
-        type: Q8_0, or one of llama-quantize's mixes: Q6_K, Q5_K_M, Q5_K_S, Q5_1, Q5_0, Q4_K_M,
-            Q4_K_S, Q4_1, Q4_0, IQ4_NL, IQ4_XS, Q3_K_L, Q3_K_M, Q3_K_S, Q2_K or Q2_K_S. BF16, F16
-            and F32 are taken too.
+        dest: The file to write. `{FTYPE}` in it stands for the type, and `{ftype}` for the same
+            in small letters.
+        type: Q8_0, the default, or any other that llama-quantize takes, such as Q4_K_M, IQ2_M or
+            BF16. Several, as a list or with commas between, are written in one pass, all or none.
         pack: Shell patterns of tensors to pack although llama.cpp would leave their names alone.
         allow_requantize: Also pack tensors of other quantized types. Their error stays in them.
         keep_split: Write one shard for each shard of a GGUF source.
@@ -102,10 +102,13 @@ def quantize_model(
         >>> q8codec.quantize_model("fixtures/models/tiny-f16.gguf", "q8.gguf", keep="output.*")
         <Summary of q8.gguf: 122,496 bytes; tensors: 13 Q8_0, 5 F32, 1 F16>
     """
-    recipe, keys, destination = order_of(
-        type,
+    order = order_of(
+        source,
         dest,
+        type,
         options,
+        how="the argument after it (in Python, type=)",
+        keep_split=keep_split,
         pack=patterns(pack),
         leave_output_tensor=leave_output_tensor,
         allow_requantize=allow_requantize,
@@ -113,6 +116,6 @@ def quantize_model(
     with _open(source) as model:
         if keep_split and not model.headers:
             raise DataError(f"only a GGUF model's split can be kept, and this is {model.format}")
-        if recipe.imatrix is not None:
+        if options.get("imatrix") is not None:
             _require_llama_names(model)
-        return write_by_recipe(model, recipe, keys, destination, keep_split=keep_split)
+        return write_order(model, order)

@@ -71,7 +71,7 @@ def encode_file(
             packer = packer._replace(importance=found)
         whole_blocks = padded(tensor, packer.format)
         planned = PlannedTensor(tensor.name, block_type(type), whole_blocks, packer=packer)
-        write_files([_file_of(destination, b"", planned)], model.inputs, destination)
+        write_files([[_file_of(destination, b"", planned)]], model.inputs, destination)
     return tensor.shape
 
 
@@ -119,5 +119,5 @@ def decode_file(
             planned = Trimming(
                 stored.name, kind, stored, rows=Rows(shape[-1], stored.shape[-1], form.size)
             )
-        write_files([_file_of(destination, header, planned)], [file], destination)
+        write_files([[_file_of(destination, header, planned)]], [file], destination)
     return shape

@@ -11,7 +11,7 @@ from q8codec.llama_cpp.exemptions import NEEDS_F32, Exemptions, file_order, need
 from q8codec.llama_cpp.mixes import FALLBACKS, Mixer, Role, role_of
 from q8codec.recipes.choice import ALREADY_QUANTIZED, ASKED_TO_KEEP, UNDECODABLE, TypeChoice
 from q8codec.recipes.overrides import AskedTypes, writable_type
-from q8codec.recipes.recipe import Recipe
+from q8codec.recipes.recipe import COPY, Recipe
 from q8codec.storage.identify import Format
 
 
@@ -64,7 +64,7 @@ class _Chooser:
         return self._fitted(name, tensor, wanted)
 
     def _exemption(self, name: str, tensor: StoredTensor) -> str | None:
-        if name in self._kept:
+        if name in self._kept or self._recipe.mix is COPY:
             return ASKED_TO_KEEP
         if tensor.type.dtype is not None and not tensor.type.form:
             return "not floating-point"

@@ -1,17 +1,20 @@
 """What a caller of `quantize_model` or `convert_model` asks for, checked before any is done."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypedDict
 
+from q8codec.errors import DataError
 from q8codec.files.source import patterns
+from q8codec.files.types import Q8_0, type_named
 from q8codec.files.walk import Progress
 from q8codec.formats.encoder import Method
-from q8codec.llama_cpp.mixes import mix_named
+from q8codec.llama_cpp.mixes import Mix, mix_named
 from q8codec.recipes.overrides import Overrides
-from q8codec.recipes.recipe import Recipe
+from q8codec.recipes.recipe import COPY, Recipe
 from q8codec.storage.stores import PathLike
 from q8codec.transforms.keys import KeyChanges
 from q8codec.writing.destination import Destination
+from q8codec.writing.names import has_place_for_type, require_named_as, with_type
 
 
 class Options(TypedDict, total=False):
@@ -37,24 +40,44 @@ class Options(TypedDict, total=False):
 
 
 class Order(NamedTuple):
-    recipe: Recipe
+    outputs: list[tuple[Recipe, Destination]]  # one for each type
     keys: KeyChanges
-    destination: Destination
 
 
-def order_of(type: str, dest: PathLike, options: Options, **of_recipe: Any) -> Order:
-    """`of_recipe` are fields of the `Recipe` that only one of the two calls has."""
+Types: TypeAlias = str | Sequence[str] | None
+
+
+def _mixes(types: Types, dest: PathLike, has_example: bool, how: str) -> list[Mix]:
+    if has_example and has_place_for_type(dest):
+        raise DataError(f"--like (in Python, like=) gives no type to put into the name {dest}")
+    if types is None:
+        if not has_example:
+            require_named_as(Q8_0, dest, how)
+        types = Q8_0
+    words = types if isinstance(types, list | tuple) else str(types).split(",")
+    names = [str(word).strip().upper() for word in words] or [""]
+    mixes = list(dict.fromkeys(COPY if name == COPY.name else mix_named(name) for name in names))
+    if len(mixes) > 1 and not has_place_for_type(dest):
+        raise DataError(
+            f"several types need several files: put {{FTYPE}} into the name {dest},"
+            " as in 'model-{FTYPE}.gguf'"
+        )
+    return mixes
+
+
+def order_of(
+    source: PathLike,
+    dest: PathLike,
+    types: Types,
+    options: Options,
+    *,
+    how: str,
+    keep_split: bool = False,
+    **of_recipe: Any,
+) -> Order:
+    """`how` tells a user how to give a type. `of_recipe` are further fields of each `Recipe`."""
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
-    destination = Destination(
-        dest,
-        options.get("split_size"),
-        options.get("dry_run", False),
-        options.get("force", False),
-        options.get("threads"),
-        options.get("progress"),
-    )
-    destination.require_gguf_name()
     overrides = Overrides.of(
         options.get("output_tensor_type"),
         options.get("token_embedding_type"),
@@ -67,13 +90,34 @@ def order_of(type: str, dest: PathLike, options: Options, **of_recipe: Any) -> O
         options.get("set_file"),
         overrides=patterns(options.get("override_kv", ())),
     )
-    recipe = Recipe(
-        mix_named(type),
-        method=options.get("method"),
-        imatrix=options.get("imatrix"),
-        keep=patterns(options.get("keep", ())),
-        pure=options.get("pure", False),
-        overrides=overrides,
-        **of_recipe,
-    )
-    return Order(recipe, keys, destination)
+    mixes, keep = _mixes(types, dest, bool(overrides.like), how), patterns(options.get("keep", ()))
+    packs_some = any(type_named(mix.main_type).format for mix in mixes)
+
+    def recipe_for(mix: Mix) -> Recipe:
+        # A release has a float file beside the quantized ones, to which these do not apply.
+        is_spared = packs_some and not (type_named(mix.main_type).format or overrides)
+        return Recipe(
+            mix,
+            method=None if is_spared else options.get("method"),
+            imatrix=None if is_spared else options.get("imatrix"),
+            keep=keep,
+            pure=options.get("pure", False),
+            overrides=overrides,
+            **of_recipe,
+        )
+
+    def destination_for(mix: Mix) -> Destination:
+        destination = Destination(
+            with_type(dest, mix.name),
+            options.get("split_size"),
+            options.get("dry_run", False),
+            options.get("force", False),
+            options.get("threads"),
+            options.get("progress"),
+            source=source,
+            keep_split=keep_split,
+        )
+        destination.require_gguf_name()
+        return destination
+
+    return Order([(recipe_for(mix), destination_for(mix)) for mix in mixes], keys)

@@ -1,9 +1,10 @@
 """From a source and a recipe to a written GGUF: what `quantize` and `convert` have in common."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 from q8codec.codec.packer import Packer, packer_for
-from q8codec.errors import DataError
+from q8codec.errors import DataError, naming
 from q8codec.files.imatrix import open_imatrix
 from q8codec.files.source import Source
 from q8codec.files.types import Q8_0
@@ -12,14 +13,20 @@ from q8codec.phrases import some_of
 from q8codec.recipes.choice import TypeChoice
 from q8codec.recipes.choosing import choose_types
 from q8codec.recipes.importance import Weighing
-from q8codec.recipes.recipe import Recipe
+from q8codec.recipes.order import Order
+from q8codec.recipes.recipe import COPY, Recipe
 from q8codec.recipes.refusals import require_effect, shortfall_notes
-from q8codec.recipes.stamp import stamped, true_file_type
+from q8codec.recipes.stamp import (
+    claimed_file_type,
+    copies_weighted_tensors,
+    stamped,
+    true_file_type,
+)
 from q8codec.transforms.keys import KeyChanges
 from q8codec.writing.destination import Destination
-from q8codec.writing.plan import PlannedTensor
+from q8codec.writing.plan import PlannedModel, PlannedTensor
 from q8codec.writing.summary import Summary
-from q8codec.writing.write import write_as_gguf
+from q8codec.writing.write import planned_gguf, write_types
 
 
 def _require_importances(packers: Mapping[str, Packer]) -> None:
@@ -57,18 +64,14 @@ def _packers(
     return packers, weighing
 
 
-def write_by_recipe(
-    source: Source,
-    recipe: Recipe,
-    keys: KeyChanges,
-    destination: Destination,
-    *,
-    keep_split: bool = False,
-) -> Summary:
-    """Choose each tensor's type and importances, say so in the keys, and write."""
+def _planned(
+    source: Source, recipe: Recipe, keys: KeyChanges, destination: Destination
+) -> PlannedModel:
+    """Choose each tensor's type and importances, and say so in the keys."""
     asked = recipe.overrides.read(source)
     # A mix reads the number of layers and heads, so it too must see any keys that are changed.
-    choices = choose_types(recipe, keys.applied_to(source), asked, keep_order=keep_split)
+    changed = keys.applied_to(source)
+    choices = choose_types(recipe, changed, asked, keep_order=destination.keep_split)
     if not source.is_converted:  # a conversion is worth making even if it packs nothing
         require_effect(recipe, source, choices)
     packers, weighing = _packers(recipe, source, choices)
@@ -85,10 +88,23 @@ def write_by_recipe(
     ]
     if recipe.method == "refined" and all(p.format.name != Q8_0 for p in packers.values()):
         notes.append("only Q8_0 has a refined method, and no tensor is packed as Q8_0")
-    own_number = asked.example.file_type if asked.example else recipe.mix.file_type
-    file_type = true_file_type(source, choices, own_number)
-    output = stamped(source.changed(notes=notes), file_type, drop_imatrix=weighing is not None)
+    if recipe.mix is COPY:
+        file_type = claimed_file_type(source)
+    else:
+        own_number = asked.example.file_type if asked.example else recipe.mix.file_type
+        file_type = true_file_type(source, choices, own_number)
+    keep_imatrix = not weighing and copies_weighted_tensors(source, choices)
+    output = stamped(source.changed(notes=notes), file_type, keep_imatrix=keep_imatrix)
     output = keys.applied_to(output)  # after the stamp, as in llama-quantize
     if weighing:
         output = weighing.recorded_in(output)
-    return write_as_gguf(output, tensors, destination, keep_split=keep_split)
+    return planned_gguf(output, tensors, destination)
+
+
+def write_order(source: Source, order: Order) -> Summary:
+    """Every type is planned before any is written, so that none is refused after hours."""
+    models = {}
+    for recipe, destination in order.outputs:
+        with naming(recipe.mix.name) if len(order.outputs) > 1 else nullcontext():
+            models[recipe.mix.name] = _planned(source, recipe, order.keys, destination)
+    return write_types(models, destination)

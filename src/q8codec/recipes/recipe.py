@@ -11,6 +11,9 @@ from q8codec.llama_cpp.mixes import Mix
 from q8codec.recipes.overrides import Overrides
 from q8codec.storage.stores import PathLike
 
+# llama-quantize's name for writing every tensor as it is. The file keeps the source's number.
+COPY = Mix("COPY", -1, "F32")
+
 
 @dataclass(frozen=True)
 class Recipe:

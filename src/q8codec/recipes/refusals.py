@@ -8,7 +8,7 @@ from q8codec.llama_cpp.exemptions import NAME_LEFT_ALONE, NAME_NOT_WEIGHT
 from q8codec.llama_cpp.mixes import Role, role_of
 from q8codec.phrases import counted
 from q8codec.recipes.choice import ALREADY_QUANTIZED, UNDECODABLE, TypeChoice
-from q8codec.recipes.recipe import Recipe
+from q8codec.recipes.recipe import COPY, Recipe
 
 _PACK_BY_NAME = "; --pack PATTERN (in Python, pack=) packs tensors whatever their names"
 _ADVICE = {
@@ -27,6 +27,8 @@ def _why_kept(source: Source, choices: Mapping[str, TypeChoice], names: list[str
 
 def require_effect(recipe: Recipe, source: Source, choices: Mapping[str, TypeChoice]) -> None:
     """Refuse a run, or a pattern to pack, whose output would not be what its name says."""
+    if recipe.mix is COPY:
+        return
     asked = "as asked" if recipe.overrides.like else recipe.mix.name
     for pattern in recipe.pack:
         names = sorted(matching(pattern, choices, "tensor"))
@@ -54,7 +56,7 @@ def shortfall_notes(
     kept = [name for name, choice in choices.items() if not choice.is_followed]
     total = sum(tensor.size for tensor in source.tensors.values())
     followed = total - sum(source.tensors[name].size for name in kept)
-    if 2 * followed < total and not source.is_converted:
+    if 2 * followed < total and not (source.is_converted or recipe.mix is COPY):
         why = _why_kept(source, choices, kept)
         yield f"only {followed / total:.0%} of the values are {recipe.mix.name}: {why}"
     is_mixed = recipe.has_rows and not recipe.pure

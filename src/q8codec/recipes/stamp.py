@@ -12,7 +12,8 @@ from q8codec.files.gguf.metadata import Metadata, Stored, entries_of
 from q8codec.files.gguf.schema import FILE_TYPE_KEY, IMATRIX_PREFIX, SPLIT_KEYS, ValueType
 from q8codec.files.gguf.writer import stored_entries
 from q8codec.files.source import Source
-from q8codec.files.types import TensorType, type_named
+from q8codec.files.types import Q8_0, TensorType, type_named
+from q8codec.formats.registry import encoders_of
 from q8codec.llama_cpp.exemptions import NAME_LEFT_ALONE, NEEDS_F32, SINGLE_ROW
 from q8codec.llama_cpp.mixes import MIXES
 from q8codec.recipes.choice import TypeChoice
@@ -85,14 +86,27 @@ def true_file_type(
     return None if claimed in _WHOLE_FILES.values() else claimed
 
 
-def stamped(source: Source, file_type: int | None, *, drop_imatrix: bool = False) -> Source:
-    """As llama-quantize leaves the keys: those of a split gone, and its own two at the end."""
+def copies_weighted_tensors(source: Source, choices: Mapping[str, TypeChoice]) -> bool:
+    """Whether any tensor stays that the source's importance matrix may have made."""
+    if not claims_imatrix(source):
+        return False
+    copied = {kind for name, (kind, *_) in choices.items() if kind == source.tensors[name].type}
+    if claimed_file_type(source) != _WHOLE_FILES["Q8_0"]:
+        copied.discard(Q8_0)  # in a mix it is the reference's
+    return any(encoder.weights for kind in copied if kind.format for encoder in encoders_of(kind))
+
+
+def stamped(source: Source, file_type: int | None, *, keep_imatrix: bool = False) -> Source:
+    """As llama-quantize leaves the keys: those of a split gone, and its own two at the end.
+
+    It would also keep those that name an importance matrix, whether or not they are still true.
+    """
     if source.format == Format.GGUF or source.is_converted:
         dropped = {_VERSION_KEY, FILE_TYPE_KEY, *SPLIT_KEYS}
         entries = {
             key: _with_plain_bools(value)
             for key, value in entries_of(source.metadata).items()
-            if key not in dropped and not (drop_imatrix and key.startswith(IMATRIX_PREFIX))
+            if key not in dropped and (keep_imatrix or not key.startswith(IMATRIX_PREFIX))
         }
     else:
         entries = {SAFETENSORS_PREFIX + key: value for key, value in source.metadata.items()}

@@ -6,7 +6,7 @@ import stat
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from q8codec.errors import FileError
@@ -216,9 +216,9 @@ class Output:
 
 
 @contextmanager
-def _opened_folder(path: Path) -> Iterator[int | None]:
+def _opened_folder(path: str) -> Iterator[int | None]:
     try:
-        folder = os.open(path.parent, os.O_RDONLY)
+        folder = os.open(path, os.O_RDONLY)
     except OSError:  # Windows cannot open a folder
         yield None
         return
@@ -228,10 +228,11 @@ def _opened_folder(path: Path) -> Iterator[int | None]:
         os.close(folder)
 
 
-def _sync(folder: int | None) -> None:
-    if folder is not None:
-        with suppress(OSError):
-            os.fsync(folder)
+def _sync(folders: Iterable[int | None]) -> None:
+    for folder in folders:
+        if folder is not None:
+            with suppress(OSError):
+                os.fsync(folder)
 
 
 def _lock(folder: int | None) -> None:
@@ -243,40 +244,49 @@ def _lock(folder: int | None) -> None:
             fcntl.flock(folder, fcntl.LOCK_EX)
 
 
-def _publish_shards(first: Output, others: Sequence[Output], folder: int | None) -> None:
-    """No model opens without its first shard, so that one goes first and comes back last.
+def _publish_together(
+    firsts: Sequence[Output], others: Sequence[Output], folders: Sequence[int | None]
+) -> None:
+    """No model opens without its first shard, so those go first and come back last.
 
     What a kill or a power cut leaves in between can then not be taken for a model.
     """
-    _lock(folder)
+    for folder in folders:
+        _lock(folder)
     try:
-        first.set_earlier_aside()
-        _sync(folder)
+        for first in firsts:
+            first.set_earlier_aside()
+        _sync(folders)
         for output in others:
             output.set_earlier_aside()
             output.take_name()
-        _sync(folder)
-        first.take_name()
+        _sync(folders)
+        for first in firsts:
+            first.take_name()
     except BaseException:
-        with suppress(OSError):  # then the first shard stays aside, and nothing is lost
-            first.withdraw()
-            for output in [*others, first]:
+        with suppress(OSError):  # then the first shards stay aside, and nothing is lost
+            for first in firsts:
+                first.withdraw()
+            for output in [*others, *firsts]:
                 output.withdraw()
                 output.restore_earlier()
         raise
     try:
-        _sync(folder)
+        _sync(folders)
     finally:
-        for output in [first, *others]:
+        for output in [*firsts, *others]:
             output.drop_earlier()
 
 
-def publish(outputs: Sequence[Output]) -> None:
-    """Give finished files of one folder their names: all of them or, after an error, none."""
-    first, *others = outputs
-    with _opened_folder(first.path) as folder:
-        if others:
-            _publish_shards(first, others, folder)
+def publish(models: Sequence[Sequence[Output]]) -> None:
+    """Give the finished files of each model their names: all of them or, after an error, none."""
+    firsts, others = [model[0] for model in models], [o for model in models for o in model[1:]]
+    with ExitStack() as stack:
+        # Each once and in one order, since they are locked.
+        paths = sorted({os.path.realpath(first.path.parent) for first in firsts})
+        folders = [stack.enter_context(_opened_folder(path)) for path in paths]
+        if others or len(firsts) > 1:
+            _publish_together(firsts, others, folders)
         else:
-            first.take_name()
-            _sync(folder)
+            firsts[0].take_name()
+            _sync(folders)

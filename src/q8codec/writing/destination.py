@@ -1,5 +1,6 @@
 """Where and how a command writes. It is checked first, before any long work or download."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -22,6 +23,13 @@ def byte_count(size: int | str) -> int:
     raise DataError(f"the split size must be a size such as 45G or 500M, not {size!r}")
 
 
+def _is_same_file(one: PathLike, other: PathLike) -> bool:
+    try:
+        return os.path.samefile(one, other)
+    except (OSError, ValueError):
+        return False
+
+
 class Destination:
     """The options that every call that writes has, as `quantize_model` describes them."""
 
@@ -33,11 +41,22 @@ class Destination:
         force: bool = False,
         threads: int | None = None,
         progress: Progress | None = None,
+        *,
+        source: PathLike = "",
+        keep_split: bool = False,
     ) -> None:
         thread_count(threads, 0)  # refuses a count that cannot be used
         self.path = output_path(dest)
         self.split_bytes = None if split_size is None else byte_count(split_size)
         self.dry_run, self.force, self.threads, self.progress = dry_run, force, threads, progress
+        self.keep_split = keep_split
+        if keep_split and self.split_bytes:
+            raise DataError("the source's split cannot be kept if a split size is given too")
+        # Shards have no names yet, and what may be an input is refused later with that reason.
+        may_be_input = _is_same_file(source, self.path) or (force and os.path.islink(self.path))
+        must_wait = keep_split or self.split_bytes or may_be_input
+        if not (must_wait and os.path.isdir(self.path.parent)):
+            self.require_free(self.path, ())
 
     def require_gguf_name(self) -> None:
         if (suffix := self.path.suffix).lower() in (".safetensors", ".npy", ".npz"):

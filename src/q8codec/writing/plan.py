@@ -13,6 +13,7 @@ from q8codec.codec.arrays import Array, Shape
 from q8codec.codec.packer import Packer, packer_for
 from q8codec.codec.threads import MEMORY_BOUND
 from q8codec.files.layout import Layout
+from q8codec.files.source import Source
 from q8codec.files.tensor import Piece, StoredTensor, Take, swap_bytes
 from q8codec.files.types import TensorType
 from q8codec.transforms.padding import Rows
@@ -47,17 +48,27 @@ class PlannedTensor:
         """Every piece must be a multiple of this many values."""
         return self.packer.unit(self.shape) if self.packer else 1
 
+    def has_bytes_of(self, other: "PlannedTensor") -> bool:
+        """Given that they have one source."""
+        return self.type == other.type and self.packer == other.packer
+
     def offset_of(self, position: int) -> int:
         return self.type.bytes_in(position)
 
-    def produce(self, piece: Piece, take: Take, big_endian: bool) -> Array:
-        """A piece's bytes in the planned type and byte order."""
+    def produce(
+        self, piece: Piece, take: Take, big_endian: bool, stored: Array | None = None
+    ) -> Array:
+        """A piece's bytes in the planned type and byte order.
+
+        `stored` are its bytes in the source, if they have been read. They are left as they are.
+        """
         source, kind = self.source, self.type
-        data, is_big = source.read(piece, take), source.big_endian
+        stored = source.read(piece, take) if stored is None else stored
+        data, is_big = stored, source.big_endian
         if self.finite_only and not self.packer:  # encoders refuse such values themselves
             source.require_finite(data, piece.first)
         if kind != source.type:
-            stored, data, is_big = data, take(kind.bytes_in(piece.size)), False
+            data, is_big = take(kind.bytes_in(piece.size)), False
             if self.packer:
                 run, form = source.encodable(stored, piece.first, take)
                 self.packer.pack(run, form, data, piece.first, source.shape)
@@ -66,6 +77,7 @@ class PlannedTensor:
             else:
                 data.view(f"i{kind.block_bytes}")[:] = source.items(stored)
         if is_big != big_endian:
+            data = data.copy() if data is stored else data
             swap_bytes(data, kind)
         return data
 
@@ -82,8 +94,10 @@ class Trimming(PlannedTensor):
     def offset_of(self, position: int) -> int:
         return self.rows.bytes_before(position)
 
-    def produce(self, piece: Piece, take: Take, big_endian: bool) -> Array:
-        data = PlannedTensor.produce(self, piece, take, big_endian)
+    def produce(
+        self, piece: Piece, take: Take, big_endian: bool, stored: Array | None = None
+    ) -> Array:
+        data = PlannedTensor.produce(self, piece, take, big_endian, stored)
         bare = take(self.rows.bytes_in(piece))
         for source, target in self.rows.pairs(piece.first, data, bare):
             target[...] = source
@@ -94,3 +108,8 @@ class PlannedFile(NamedTuple):
     path: Path
     tensors: Sequence[PlannedTensor]
     layout: Layout
+
+
+class PlannedModel(NamedTuple):
+    source: Source  # with the keys and the notes of this output
+    files: Sequence[PlannedFile]  # one, or its shards in order

@@ -1,8 +1,8 @@
 """What a conversion did, or in a dry run would do."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +37,8 @@ class Summary:
         bytes: The size of the outputs.
         tensors: A `TensorSummary` for each tensor, in the order of the output.
         notes: What else you should know of the output, as sentences.
+        by_type: If several types were asked for, the summary of each. The fields above then
+            cover them all.
 
     Example:
         >>> summary = q8codec.quantize_model("fixtures/models/tiny-f16.gguf", "q8.gguf")
@@ -51,6 +53,7 @@ class Summary:
     bytes: int
     tensors: list[TensorSummary]
     notes: list[str]
+    by_type: dict[str, "Summary"] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         files = some_of(self.outputs, spell=str)
@@ -70,6 +73,25 @@ def _row(tensor: PlannedTensor) -> TensorSummary:
         source.nbytes,
         tensor.nbytes,
         tensor.kept,
+    )
+
+
+def together(by_type: Mapping[str, Summary]) -> Summary:
+    """A note that holds for only some of the types names them."""
+    first, *others = summaries = list(by_type.values())
+    if not others:
+        return first
+    notes = []
+    for note in dict.fromkeys(note for summary in summaries for note in summary.notes):
+        types = [name for name, summary in by_type.items() if note in summary.notes]
+        notes.append(note if len(types) == len(by_type) else f"{', '.join(types)}: {note}")
+    return Summary(
+        outputs=[path for summary in summaries for path in summary.outputs],
+        source_bytes=first.source_bytes,
+        bytes=sum(summary.bytes for summary in summaries),
+        tensors=[tensor for summary in summaries for tensor in summary.tensors],
+        notes=notes,
+        by_type=dict(by_type),
     )
 
 

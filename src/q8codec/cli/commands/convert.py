@@ -1,5 +1,6 @@
 """`q8 convert`."""
 
+import re
 from typing import Any
 
 import click
@@ -16,7 +17,8 @@ from q8codec.cli.terminal import progress_bar
     "--dtype",
     "--type",
     metavar="TYPE",
-    help="The type of the matrices: q8_0 (the default), a mix such as q4_k_m, bf16, f16 or f32.",
+    help="q8_0 (the default), a mix such as q4_k_m, bf16, f16 or f32. Several, with commas"
+    " between, need {FTYPE} in DEST.",
 )
 @options.base
 @click.option(
@@ -45,13 +47,11 @@ def convert(
     if dest is None:
         if not settings["dry_run"]:
             raise click.UsageError("Name the file to write, such as model.gguf, after SOURCE.")
-        dest, settings["force"] = "model.gguf", True  # a dry run that names no output replaces none
-    if not (settings["dtype"] or settings["like"]):
-        options.require_type_for(dest, "--dtype")
-    settings["dtype"] = settings["dtype"] or "q8_0"
+        dest = "model-{FTYPE}.gguf" if "," in (settings["dtype"] or "") else "model.gguf"
+        settings["force"] = True  # a dry run that names no output replaces none
     from q8codec.convert.model import convert_model
 
     with progress_bar("converting") as progress:
         summary = convert_model(source, dest, progress=progress, **settings)
-    verb = "stored" if "q" not in settings["dtype"].lower() else "packed"
+    verb = "stored" if re.fullmatch(r"(?i)b?f(loat)?\d+", settings["dtype"] or "") else "packed"
     show_summary(summary, verb, as_json, settings["dry_run"], everything)

@@ -46,6 +46,6 @@ def decode(
     from q8codec.writing.destination import Destination
 
     with progress_bar("decoding") as progress:
-        output = Destination(dest, dry_run=dry_run, force=force, threads=threads, progress=progress)
+        output = Destination(dest, None, dry_run, force, threads, progress, source=source)
         shape = decode_file(source, output, **settings)
     show_array(dest, shape, as_json, dry_run, f"{settings['dtype']} values of shape {{}}")

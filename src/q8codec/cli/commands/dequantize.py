@@ -3,6 +3,7 @@
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from q8codec.cli import options
 from q8codec.cli.summary import show_summary
@@ -38,6 +39,8 @@ def dequantize(
     """Decode a GGUF model to safetensors or an unquantized GGUF, or one tensor to npy."""
     from q8codec.models.dequantize import dequantize_model
 
+    if click.get_current_context().get_parameter_source("dtype") is ParameterSource.DEFAULT:
+        settings["dtype"] = None
     with progress_bar("dequantizing") as progress:
         summary = dequantize_model(
             source, dest, tensors=tensors or None, progress=progress, **settings

@@ -12,7 +12,7 @@ from q8codec.cli.terminal import progress_bar
 @click.command()
 @click.argument("source")
 @click.argument("dest")
-@click.option("--type", default="Q8_0", show_default=True, help="The GGML type of the blocks.")
+@click.option("--type", help="The GGML type of the blocks. By default, Q8_0.")
 @click.option("--pad", is_flag=True, help="Zero-fill each row to whole blocks.")
 @options.method
 @click.option("--importance", metavar="NPY", help="How much an error costs in each column.")
@@ -29,9 +29,13 @@ def encode(
     """Encode an npy file as bare blocks of Q8_0 or another type."""
     from q8codec.models.raw import encode_file
     from q8codec.writing.destination import Destination
+    from q8codec.writing.names import require_named_as
 
+    if settings["type"] is None:
+        settings["type"] = "Q8_0"
+        require_named_as("Q8_0", dest, "--type")
     with progress_bar("encoding") as progress:
-        output = Destination(dest, dry_run=dry_run, force=force, threads=threads, progress=progress)
+        output = Destination(dest, None, dry_run, force, threads, progress, source=source)
         shape = encode_file(source, output, **settings)
     kind = settings["type"].upper()
     flags = "--shape {}" + f" --type {kind}" * (kind != "Q8_0")

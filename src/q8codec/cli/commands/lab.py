@@ -170,7 +170,7 @@ def lab(
     chosen = Choices(**choices)
     if trace is not None:
         exactly(trace, "the value to trace")  # a bad one is refused before any long work
-    page = None if output is None else Destination(output, force=force)
+    page = None if output is None else Destination(output, force=force, source=source or "")
 
     if source is not None:
         asks_for_more = bool(page or trace or collisions or _any_given(choices))
