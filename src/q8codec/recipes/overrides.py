@@ -9,6 +9,7 @@ from q8codec.files.source import Source
 from q8codec.files.types import TensorType, type_named
 from q8codec.formats.registry import ENCODED_FORMATS
 from q8codec.llama_cpp.mixes import Role
+from q8codec.llama_cpp.patterns import as_in_llama_quantize
 from q8codec.phrases import some_of
 from q8codec.recipes.example import Example, read_example
 from q8codec.storage.json_files import read_utf8_text
@@ -27,11 +28,9 @@ def writable_type(type: str, asker: str) -> TensorType:
 
 
 def _pattern(text: str, type: str) -> _Pattern:
-    try:
-        # llama-quantize lowers the case of the whole pattern. That would turn \D into \d.
-        return re.compile(text, re.IGNORECASE), writable_type(type, f"the pattern {text!r}")
-    except re.error as error:
-        raise DataError(f"the pattern {text!r} is no regular expression: {error}") from None
+    with naming(f"the pattern {text!r}"):
+        compiled = as_in_llama_quantize(text)
+    return compiled, writable_type(type, f"the pattern {text!r}")
 
 
 def split_tensor_type(word: str) -> tuple[str, str]:
