@@ -15,6 +15,7 @@ from q8codec import (
     DataError,
     FileError,
     convert_model,
+    dequantize_model,
     encode,
     open_gguf,
     quantize_model,
@@ -217,6 +218,38 @@ def test_seeded_mutations(tmp_path):
         data[chance.randrange(len(data))] = chance.choice([0, 1, 0x7F, 0x80, 0xFF])
         accepted.append(fuzz_imatrix.exercise(bytes(data), tmp_path))
     assert 0 < sum(accepted) < len(accepted)
+
+
+@pytest.mark.parametrize(
+    ("measured", "stored"), [(["gate_up"], ["gate", "up"]), (["gate", "up"], ["gate_up"])]
+)
+def test_entries_serve_experts_that_are_joined_or_apart(tmp_path, quantize, measured, stored):
+    values, sums = normal(3, 8, 96), np.exp(2 * normal(3, 96))
+    tensors = {f"blk.0.ffn_{part}_exps.weight": values for part in stored}
+    entries = {f"blk.0.ffn_{part}_exps.weight": sums for part in measured}
+    notes, packed, _ = quantize(write_imatrix(tmp_path / "i", entries), tensors)
+    assert notes == []
+    assert all(packed[name] == encode(values, importance=sums).tobytes() for name in tensors)
+
+
+def test_entries_for_a_draft_layer_that_the_model_lacks_are_passed_over(tmp_path, quantize):
+    draft = {"blk.2.ffn_up.weight": SUMS[UP], "blk.2.nextn.eh_proj.weight": SUMS[UP]}
+    with_draft = quantize(write_imatrix(tmp_path / "i", SUMS | draft))
+    assert with_draft[:2] == quantize(write_imatrix(tmp_path / "i", SUMS))[:2]
+
+
+def test_the_keys_of_a_matrix_go_with_the_last_tensor_that_it_made(tmp_path, quantize):
+    def names_one(call, **options):
+        call(tmp_path / "q8.gguf", tmp_path / "next.gguf", force=True, **options)
+        with open_gguf(tmp_path / "next.gguf") as model:
+            return "quantize.imatrix.file" in model.metadata
+
+    quantize(write_imatrix(tmp_path / "i", SUMS))
+    again = {"type": "Q4_0", "pure": True, "allow_requantize": True}
+    assert not names_one(dequantize_model)
+    assert not names_one(quantize_model, **again)
+    assert names_one(quantize_model, keep=UP, **again)
+    assert names_one(quantize_model, type="COPY")
 
 
 def test_a_matrix_that_would_change_nothing_is_refused(tmp_path, quantize):

@@ -159,15 +159,15 @@ def encode(
         out: A C-contiguous uint8 array, tensor or buffer of the result's size, to fill. It may
             not overlap `x`. After an error it is partly filled.
         pad: Fill each row with zeros to whole blocks. Without it, other widths are refused.
-        threads: The number of threads, at most 256. By default, one for a small array, up to 8
-            for a large one, and every core where scales are searched. The bytes never depend
-            on it.
+        threads: The number of threads. By default, one for a small array, up to 8 for a large
+            one, and every core where scales are searched. The bytes never depend on it.
         method: "reference", the default, gives llama.cpp's bytes. "refined" gives ordinary Q8_0
             with less error, more slowly.
         importance: How much an error costs in each column: n numbers that are not negative, such
             as the mean squares of the inputs that the columns will multiply. For a stack of
             matrices of shape (e, m, n) it may be (e, n). For Q8_0 it selects the refined method.
-            For the other types it gives the bytes of llama.cpp with an importance matrix.
+            For the other types it gives the bytes of llama.cpp with an importance matrix,
+            except that a group of columns whose importances are all zero keeps its values.
 
     Returns:
         `out`, or for values of shape (..., n) a new uint8 array of shape (..., n / 32 * 34).

@@ -12,6 +12,8 @@ from q8codec.codec.runs import widened
 from q8codec.errors import DataError
 from q8codec.formats.encoder import MakeWeights
 
+_AS_GOOD_AS_ZERO = 1e-20  # ggml multiplies two sums of importances, which then underflows
+
 
 class Importance(NamedTuple):
     """Those of an array that is a stack of equal matrices, each with a row of its own."""
@@ -30,6 +32,26 @@ def require_importance(importance: Array, first: int = 0) -> None:
             f"an importance must be finite and not negative, but number {first + position:,}"
             f" is {importance.flat[position]}"
         )
+
+
+def idle_columns(row: Array, group: int | None) -> Array:
+    """Which columns are in a group without any importance. With no size, the row is one group."""
+    size = group or row.size
+    is_zero = np.append(row < np.float32(_AS_GOOD_AS_ZERO), np.ones(-row.size % size, bool))
+    return np.repeat(is_zero.reshape(-1, size).all(axis=1), size)[: row.size]
+
+
+@functools.cache
+def keeping_idle_columns(make_weights: MakeWeights, group: int | None) -> MakeWeights:
+    """Idle columns get the median of the row's importances, where ggml would lose their values."""
+
+    def weights_of(row: Array) -> Array:
+        if (idle := idle_columns(row, group)).any():
+            others = row[row >= np.float32(_AS_GOOD_AS_ZERO)].astype(np.float64)
+            row = np.where(idle, np.median(others) if others.size else 1.0, row.astype(np.float64))
+        return make_weights(row)
+
+    return weights_of
 
 
 def importance_for(shape: Shape, given: object, block_values: int) -> Importance:

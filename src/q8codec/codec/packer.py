@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array, Shape
-from q8codec.codec.importance import Importance
+from q8codec.codec.importance import Importance, keeping_idle_columns
 from q8codec.codec.runs import index_text, name_of, padded_shape, require_buffers, widened
 from q8codec.codec.threads import MEMORY_BOUND
 from q8codec.errors import DataError
@@ -65,9 +65,12 @@ class Packer(NamedTuple):
             raise ValueError(f"importances need a weighted encoder, and runs of {unit} values")
         row_blocks = padded[-1] // format.block_values
         matrix_size = math.prod(padded) // importance.matrices
+        make_weights = encoder.weights
+        if encoder.method == "reference":  # our own search gives every column some weight
+            make_weights = keeping_idle_columns(make_weights, format.lost_group)
         while run.size:
             matrix, offset = divmod(first, matrix_size)
-            weights = importance.weights_of(encoder.weights, matrix)
+            weights = importance.weights_of(make_weights, matrix)
             if weights.size != padded[-1] or not weights.flags.c_contiguous:
                 raise ValueError(f"a row's weights must be {padded[-1]} contiguous numbers")
             size = min(run.size, matrix_size - offset)

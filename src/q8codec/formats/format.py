@@ -26,7 +26,8 @@ class BlockFormat:
     """A GGML type that stores `block_values` values in each record of `schema`.
 
     `decode` builds the part of the decode kernel that turns one block into values. A type whose
-    blocks are too small to fill a vector is handed `blocks_at_once` of them.
+    blocks are too small to fill a vector is handed `blocks_at_once` of them. If so many importances
+    as `lost_group` are zero side by side, ggml's search loses the values under them.
     """
 
     def __init__(
@@ -37,7 +38,9 @@ class BlockFormat:
         decode: Callable[[BlockReader], None],
         blocks_at_once: int = 1,
         levels: Levels | None = None,
+        lost_group: int | None = None,
     ) -> None:
+        self.lost_group = lost_group
         self.name, self.block_values, self.levels = name, block_values, levels
         self.schema, self.decode, self.blocks_at_once = schema, decode, blocks_at_once
         self.dtype = dtype_of(schema)
@@ -57,9 +60,14 @@ class BlockFormat:
 
 
 def block_format(
-    *, values: int, schema: Any, blocks_at_once: int = 1, levels: Levels | None = None
+    *,
+    values: int,
+    schema: Any,
+    blocks_at_once: int = 1,
+    levels: Levels | None = None,
+    lost_group: int | None = None,
 ) -> Callable[[Callable[[BlockReader], None]], BlockFormat]:
     """Makes a format of its decode steps. The function's name, in capitals, is the type's."""
     return lambda decode: BlockFormat(
-        decode.__name__.upper(), values, schema, decode, blocks_at_once, levels
+        decode.__name__.upper(), values, schema, decode, blocks_at_once, levels, lost_group
     )

@@ -31,14 +31,14 @@ def _put_shifted_rows(block: BlockReader, high_bits: Vec, downward: Vec, scales:
             block.put(row * _ROW, (levels.to(F32) + shift) * scale)
 
 
-@block_format(values=256, schema=IQ1_S)
+@block_format(values=256, schema=IQ1_S, lost_group=32)
 def iq1_s(block: BlockReader) -> None:
     scale, groups = block.scale(), block.load("groups")
     scales = odd_multiples(groups >> 12 & 7, scale)
     _put_shifted_rows(block, split_words(groups, bits=3, count=4), groups < 0, scales)
 
 
-@block_format(values=256, schema=IQ1_M)
+@block_format(values=256, schema=IQ1_M, lost_group=16)
 def iq1_m(block: BlockReader) -> None:
     words = block.load("scales")
     # The block's fp16 scale is scattered over the top nibbles of the four words.

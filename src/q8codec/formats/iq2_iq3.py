@@ -66,7 +66,7 @@ def _nibble_factors(block: BlockReader) -> Vec:
     return unpack(block.load("group_scales"), bits=4, span=1)
 
 
-@block_format(values=256, schema=IQ2_XXS)
+@block_format(values=256, schema=IQ2_XXS, lost_group=32)
 def iq2_xxs(block: BlockReader) -> None:
     scale, groups = block.scale(), block.load("groups", I32)
     indices, words = groups.shuffle(range(0, 16, 2)).view(I8), groups.shuffle(range(1, 16, 2))
@@ -74,14 +74,14 @@ def iq2_xxs(block: BlockReader) -> None:
     _put_signed_rows(block, "iq2_xxs", indices, signs, _SEVEN_SIGNS.tobytes(), scales)
 
 
-@block_format(values=256, schema=IQ2_XS)
+@block_format(values=256, schema=IQ2_XS, lost_group=16)
 def iq2_xs(block: BlockReader) -> None:
     scale, words = block.scale(), block.load("indices_and_signs")
     scales = odd_multiples(_nibble_factors(block), scale / 8)
     _put_signed_rows(block, "iq2_xs", words & 511, words >> 9, _SEVEN_SIGNS.tobytes(), scales)
 
 
-@block_format(values=256, schema=IQ2_S)
+@block_format(values=256, schema=IQ2_S, lost_group=16)
 def iq2_s(block: BlockReader) -> None:
     scale = block.scale()
     indices = block.load("indices").zero_extend(I16)
@@ -90,7 +90,7 @@ def iq2_s(block: BlockReader) -> None:
     _put_signed_rows(block, "iq2_s", indices, block.load("signs"), _EIGHT_SIGNS.tobytes(), scales)
 
 
-@block_format(values=256, schema=IQ3_XXS)
+@block_format(values=256, schema=IQ3_XXS, lost_group=32)
 def iq3_xxs(block: BlockReader) -> None:
     scale, words = block.scale(), block.load("signs_and_scales")
     signs, scales = split_words(words, bits=7, count=4), odd_multiples(words >> 28, scale / 4)

@@ -20,13 +20,13 @@ def _levels(block: BlockReader) -> Vec:
     return look_up_bytes(block.program, codebook("iq4_nl").tobytes(), codes)
 
 
-@block_format(values=32, schema=IQ4_NL, levels=Levels(bits=4))
+@block_format(values=32, schema=IQ4_NL, levels=Levels(bits=4), lost_group=32)
 def iq4_nl(block: BlockReader) -> None:
     scale = block.scale()
     put_scaled(block, _levels(block), scale)
 
 
-@block_format(values=256, schema=IQ4_XS, levels=Levels(bits=4))
+@block_format(values=256, schema=IQ4_XS, levels=Levels(bits=4), lost_group=32)
 def iq4_xs(block: BlockReader) -> None:
     scale = block.scale()
     factors = split_words(block.load("group_scales", I32), bits=4, count=8)

@@ -45,14 +45,19 @@ def _six_bit_factors(block: BlockReader) -> Vec:
     )
 
 
-@block_format(values=256, schema=Q2_K, levels=Levels(bits=2, group_values=16, minimum_bytes=10))
+@block_format(
+    values=256,
+    schema=Q2_K,
+    levels=Levels(bits=2, group_values=16, minimum_bytes=10),
+    lost_group=256,
+)
 def q2_k(block: BlockReader) -> None:
     factors = unpack(block.load("group_scales"), bits=4, span=16)
     scales, offsets = _scales_and_offsets(block, factors)
     put_scaled(block, unpack(block.load("codes"), bits=2, span=32), scales, offsets)
 
 
-@block_format(values=256, schema=Q3_K, levels=Levels(bits=3, group_values=16))
+@block_format(values=256, schema=Q3_K, levels=Levels(bits=3, group_values=16), lost_group=16)
 def q3_k(block: BlockReader) -> None:
     scale = block.scale()
     first, second, high = block.load("group_scales").parts(3)
@@ -63,13 +68,13 @@ def q3_k(block: BlockReader) -> None:
     put_scaled(block, codes - 4, factors.to(F32) * scale)
 
 
-@block_format(values=256, schema=Q4_K, levels=Levels(bits=4, minimum_bytes=8))
+@block_format(values=256, schema=Q4_K, levels=Levels(bits=4, minimum_bytes=8), lost_group=256)
 def q4_k(block: BlockReader) -> None:
     scales, offsets = _scales_and_offsets(block, _six_bit_factors(block))
     put_scaled(block, unpack(block.load("codes"), bits=4, span=32), scales, offsets)
 
 
-@block_format(values=256, schema=Q5_K, levels=Levels(bits=5, minimum_bytes=8))
+@block_format(values=256, schema=Q5_K, levels=Levels(bits=5, minimum_bytes=8), lost_group=256)
 def q5_k(block: BlockReader) -> None:
     scales, offsets = _scales_and_offsets(block, _six_bit_factors(block))
     codes = unpack(block.load("codes"), bits=4, span=32)
@@ -77,7 +82,7 @@ def q5_k(block: BlockReader) -> None:
     put_scaled(block, codes, scales, offsets)
 
 
-@block_format(values=256, schema=Q6_K, levels=Levels(bits=6, group_values=16))
+@block_format(values=256, schema=Q6_K, levels=Levels(bits=6, group_values=16), lost_group=16)
 def q6_k(block: BlockReader) -> None:
     scale = block.scale()
     codes = unpack(block.load("codes"), bits=4, span=64)

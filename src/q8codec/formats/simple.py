@@ -36,7 +36,7 @@ def q2_0(block: BlockReader) -> None:
     put_scaled(block, unpack(block.load("codes"), bits=2, span=1) - 1, scale)
 
 
-@block_format(values=32, schema=Q4_0, levels=Levels(bits=4))
+@block_format(values=32, schema=Q4_0, levels=Levels(bits=4), lost_group=32)
 def q4_0(block: BlockReader) -> None:
     scale = block.scale()
     put_scaled(block, _four_bit_codes(block) - 8, scale)
@@ -48,7 +48,7 @@ def q4_1(block: BlockReader) -> None:
     put_scaled(block, _four_bit_codes(block), scale, minimum)
 
 
-@block_format(values=32, schema=Q5_0, levels=Levels(bits=5))
+@block_format(values=32, schema=Q5_0, levels=Levels(bits=5), lost_group=32)
 def q5_0(block: BlockReader) -> None:
     scale = block.scale()
     put_scaled(block, _five_bit_codes(block) - 16, scale)

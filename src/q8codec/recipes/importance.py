@@ -2,18 +2,25 @@
 
 import functools
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
 
 from q8codec.codec.arrays import Array
-from q8codec.codec.importance import Importance, importance_for, require_importance
+from q8codec.codec.importance import Importance, idle_columns, importance_for, require_importance
 from q8codec.codec.packer import Packer, packer_for
 from q8codec.errors import DataError, naming
 from q8codec.files.gguf.metadata import entries_of
-from q8codec.files.gguf.schema import EMBEDDING, IMATRIX_PREFIX, JOINED_TENSORS, OUTPUT, bytes_of
+from q8codec.files.gguf.schema import (
+    EMBEDDING,
+    IMATRIX_PREFIX,
+    JOINED_EXPERTS,
+    JOINED_TENSORS,
+    OUTPUT,
+    bytes_of,
+)
 from q8codec.files.imatrix import Entry, ImportanceMatrix
 from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
@@ -61,12 +68,21 @@ def _fits(entry: Entry, tensor: StoredTensor) -> bool:
     return sums.size == math.prod(shape[:-2] + shape[-1:]) and has_rows
 
 
+def _draft_layers(names: Iterable[str]) -> set[int]:
+    """Those that predict further tokens."""
+    return {layer_of(name) for name in names if ".nextn." in name}
+
+
 def _in_models_layout(entries: Mapping[str, Entry], tensors: _Tensors) -> dict[str, Entry]:
-    """Tensors that some files join have one input, so an entry serves them joined or apart."""
-    laid_out = dict(entries)
-    for name in [name for name in entries if name not in tensors]:
+    """Tensors that some files join have one input, so an entry serves them joined or apart.
+
+    A draft layer's entries are dropped if the model comes without that layer.
+    """
+    lacking = _draft_layers(entries) - set(map(layer_of, tensors))
+    laid_out = {name: entry for name, entry in entries.items() if layer_of(name) not in lacking}
+    for name in [name for name in laid_out if name not in tensors]:
         layer = f"blk.{layer_of(name)}."
-        for whole, parts in JOINED_TENSORS.items():
+        for whole, parts in (JOINED_TENSORS | JOINED_EXPERTS).items():
             group = [layer + end for end in (whole, *parts)]
             if name in group and (present := [other for other in group if other in tensors]):
                 laid_out |= dict.fromkeys(present, laid_out.pop(name))
@@ -103,8 +119,7 @@ def _matched_entries(
 def _require_same_depth(entries: Mapping[str, Entry], tensors: _Tensors, packed: Set[str]) -> None:
     """A shallower model of the same width has entries that all fit, for the first layers only."""
     last = max(map(layer_of, entries))
-    # Layers that predict further tokens do not run during calibration.
-    idle = {layer_of(name) for name in tensors if ".nextn." in name}
+    idle = _draft_layers(tensors)  # calibration need not run them
     layers = {name: layer_of(name) for name in packed}
     deepest = max(set(layers.values()) - idle, default=-1)
     covered = [name in entries for name, layer in layers.items() if 0 <= layer <= last]
@@ -175,6 +190,7 @@ class Weighing:
                 )
         self._estimated: list[str] = []
         self._unweighted: list[str] = []
+        self._with_idle_columns: list[str] = []
         self._is_used = False
         # A large model's matrix is a gigabyte, so each row is read when its tensor's turn comes.
         self._weights_of = functools.lru_cache(_CACHED_ROWS)(_weights_of)
@@ -189,7 +205,14 @@ class Weighing:
         if importance is None:
             self._unweighted.append(name)
             return packer
+        if method == "reference" and self._has_idle_columns(name, packer.format.lost_group):
+            self._with_idle_columns.append(name)
         return packer_for(kind, method, weighted=True)._replace(importance=importance)
+
+    def _has_idle_columns(self, name: str, group: int | None) -> bool:
+        entry, width = self._entries[name], self._tensors[name].shape[-1]
+        rows = (entry.importances(row, width) for row in range(entry.sums.size // width))
+        return any(idle_columns(row, group).any() for row in rows)
 
     def _from(self, entry: Entry, name: str) -> Importance:
         width = self._tensors[name].shape[-1]
@@ -218,6 +241,11 @@ class Weighing:
         notes = [f"{absent} weighted from the final norm: {name}" for name in self._estimated]
         if self._unweighted:
             notes.append(f"{absent} packed without weights: {some_of(self._unweighted, 8, str)}")
+        if self._with_idle_columns:
+            notes.append(
+                "whole groups of columns have no importance, and their weights are kept where"
+                f" llama-quantize may lose them: {some_of(self._with_idle_columns, 8, str)}"
+            )
         if not self._is_used:
             notes.append(
                 "the importances changed nothing: give --method refined for Q8_0 to use them"

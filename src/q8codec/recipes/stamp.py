@@ -13,7 +13,7 @@ from q8codec.files.gguf.schema import FILE_TYPE_KEY, IMATRIX_PREFIX, SPLIT_KEYS,
 from q8codec.files.gguf.writer import stored_entries
 from q8codec.files.source import Source
 from q8codec.files.types import Q8_0, TensorType, type_named
-from q8codec.formats.registry import encoders_of
+from q8codec.formats.registry import takes_importances
 from q8codec.llama_cpp.exemptions import NAME_LEFT_ALONE, NEEDS_F32, SINGLE_ROW
 from q8codec.llama_cpp.mixes import MIXES
 from q8codec.recipes.choice import TypeChoice
@@ -93,7 +93,7 @@ def copies_weighted_tensors(source: Source, choices: Mapping[str, TypeChoice]) -
     copied = {kind for name, (kind, *_) in choices.items() if kind == source.tensors[name].type}
     if claimed_file_type(source) != _WHOLE_FILES["Q8_0"]:
         copied.discard(Q8_0)  # in a mix it is the reference's
-    return any(encoder.weights for kind in copied if kind.format for encoder in encoders_of(kind))
+    return any(map(takes_importances, copied))
 
 
 def stamped(source: Source, file_type: int | None, *, keep_imatrix: bool = False) -> Source:
