@@ -54,7 +54,9 @@ def beside_the_converter(label, source, out, rounds):
 
     commands = ([Q8, command, source, out] for command in ("convert", "quantize"))
     (time, memory), (quantizing, _) = race_processes(*commands, outputs=[out], rounds=3)
-    (tokenizer,) = race(read_description(locate(source)).tokenizer_keys, rounds=3)
+    (tokenizer,) = race(
+        lambda: read_description(locate(source).folder, str(source)).tokenizer, rounds=3
+    )
     memories = f"{memory:,.0f} against {its_memory:,.0f}"
     versus(f"convert, {label}", time, "convert_hf_to_gguf.py", other, memories)
     versus(f"convert, {label}", time, "q8 quantize + the tokenizer", quantizing + tokenizer, "")

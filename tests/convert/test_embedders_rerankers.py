@@ -68,7 +68,6 @@ def refusal(folder, error=DataError):
         ("bert", TEXT, calls(name="sentence_embedding"), "module_output_name"),
         ("bert", TEXT, calls(method="embeddings"), "message.method"),
         ("bert", TEXT, {"config_kwargs": 3}, "must be an object"),
-        ("bert", TEXT, {"max_seq_length": "long"}, "max_seq_length"),
         ("bert", "sentence_roberta_config.json", {"new": 1}, '"new"'),
         ("bert", MODEL, {"new": 1}, '"new"'),
         ("bert", MODEL, {"model_type": "SparseEncoder"}, "SparseEncoder"),
@@ -165,7 +164,7 @@ def test_the_caller_is_told_what_lies_outside_the_network(model, file, settings,
 def test_a_model_that_takes_messages(model):
     folder = model("bert")
     add(folder, TEXT, calls(format="flat"))
-    assert "no chat template" in refusal(folder)
+    assert "no chat template" in notes(folder)[0]
     add(folder, MODEL, {"prompts": {"a": "find"}, "default_prompt_name": "a"})
     (folder / "chat_template.jinja").write_text(CHAT)
     pattern, special = notes(folder)
@@ -173,6 +172,22 @@ def test_a_model_that_takes_messages(model):
     assert "/tokenize" in special
     (folder / "chat_template.jinja").write_text("{{ messages[-1].content | trim }}")
     assert "through the chat template" in notes(folder)[0]
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "words"),
+    [
+        (TEXT, {"max_seq_length": "long"}, "max_seq_length"),
+        (MODEL, {"truncate_dim": 0}, "truncate_dim"),
+        (MODEL, {"prompts": {"query": ["a"]}}, "prompts"),
+        (TEXT, calls(format="flat"), "no system role"),
+    ],
+)
+def test_advice_that_cannot_be_worked_out_stops_nothing(model, file, settings, words):
+    folder = model("bert")
+    add(folder, file, settings)
+    (folder / "chat_template.jinja").write_text("{{ raise_exception('no system role') }}")
+    assert any("is missing here" in note and words in note for note in notes(folder))
 
 
 @pytest.mark.parametrize("name", ["roberta", CLASSIFIER, GEMMA, QWEN3])

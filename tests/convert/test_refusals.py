@@ -39,16 +39,21 @@ def config_of(case):
     return config | settings.get("text_config", settings)
 
 
+def hyperparameters_in(folder):
+    described = read_description(locate(folder).folder, str(folder))
+    return hyperparameters(described.family, described.config)
+
+
 def keys_of(config, folder):
     (folder / "config.json").write_text(json.dumps(config))
-    _, family, config, _ = read_description(locate(folder))
-    return stored_entries(hyperparameters(family, config), False)
+    return stored_entries(hyperparameters_in(folder), False)
 
 
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"model_type": "t5"}, ['"t5"', "convert_hf_to_gguf.py", "qwen3"]),
+        ({"model_type": "t5"}, ['"t5"', "If llama.cpp runs", "qwen3", "`q8 quantize`"]),
+        ({"model_type": "whisper"}, ["whisper.cpp"]),
         ({"model_type": REMOVE}, ["model type null", "LlamaForCausalLM"]),
         ({"architectures": ["LlamaForSequenceClassification"]}, ["SequenceClassification"]),
         ({"rope_scaling": {"type": "ntk"}}, ['rope_type is "ntk"', "llama3"]),
@@ -142,7 +147,7 @@ def test_gemma_3_caps_its_logits_only_without_vision(tmp_path):
     config, key = config_of("gemma3"), "gemma3.final_logit_softcapping"
     for model_type, is_capped in [("gemma3_text", True), ("gemma3", False)]:
         (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": model_type}))
-        assert (key in hyperparameters(*read_description(locate(tmp_path))[1:3])) == is_capped
+        assert (key in hyperparameters_in(tmp_path)) == is_capped
 
 
 def test_yarn_added_the_old_way_to_a_new_config_would_lose_the_base(tmp_path):

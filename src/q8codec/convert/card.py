@@ -5,7 +5,7 @@ llama.cpp computes nothing from these keys, so no fault in a card stops a conver
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
@@ -13,12 +13,10 @@ from q8codec.errors import DamagedFileError, FetchError, FileError
 from q8codec.storage.folders import Folder
 
 CARD = "README.md"
-# The largest real headers list an embedder's benchmark results, in some hundred kilobytes.
-_MOST_BYTES, _MOST_ITEMS, _MOST_DEPTH = 1 << 20, 200_000, 50
-_MOST_LISTED, _MOST_CHARACTERS = 10_000, 100_000  # in one field, with its aliases written out
-_MOST_ORIGINS = 500
+_BYTES_READ = 1 << 20  # enough for a header with an embedder's benchmark results
 
-_OPENING, _CLOSING = re.compile(r"\s*---[ \t]*\n"), re.compile(r"^---[ \t]*$", re.M)
+_HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.M | re.S)
+_RESULTS = re.compile(r"^model-index:.*\n([ -].*\n|\n)*", re.M)  # unused, and slow to parse
 _NOTHING = ("", "~", "null")
 _HUB = "https://huggingface.co/"
 _REPOSITORY = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)")
@@ -54,64 +52,39 @@ _ORIGIN_KEYS = (
 
 class Card(NamedTuple):
     keys: dict[str, Any]
-    notes: list[str]
+    notes: list[str]  # of what could not be read
+    text: str = ""
 
 
-def _header(folder: Folder) -> str:
-    """The YAML between the two lines of dashes that a card starts with, if it does."""
+def _text(folder: Folder) -> str:
     file = folder.open(CARD)
-    start = file.read(0, min(file.size, _MOST_BYTES)).tobytes()
-    text = start.decode(json.detect_encoding(start), "replace").replace("\r\n", "\n")
-    if not (opening := _OPENING.match(text)):
-        return ""
-    if not (closing := _CLOSING.search(text, opening.end())):
-        raise DamagedFileError(f"its header does not end with --- within {_MOST_BYTES:,} bytes")
-    header = text[: closing.start()]
-    if "\N{REPLACEMENT CHARACTER}" in header:
-        raise DamagedFileError("its header is not UTF-8")
-    return header.replace("\t", "  ")  # YAML forbids tabs as indents, but real cards have them
+    start = file.read(0, min(file.size, _BYTES_READ)).tobytes()
+    return start.decode(json.detect_encoding(start), "replace").replace("\r\n", "\n")
 
 
-def _parse(header: str) -> dict[str, Any]:
+def _fields(text: str) -> dict[str, Any]:
+    """The YAML between the two lines of dashes that a card starts with, if it does."""
+    if not text.lstrip().startswith("---"):
+        return {}
     import yaml  # only here, since it takes a while to import
 
-    # This loader leaves every value as text, so the language `no` is not false, nor 1.10 a number.
-    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    if not (found := _HEADER.match(text)):
+        raise DamagedFileError("its header does not end with ---")
+    if "\N{REPLACEMENT CHARACTER}" in found[1]:
+        raise DamagedFileError("its header is not UTF-8")
+    # YAML forbids tabs as indents, but real cards have them. Each line keeps its number.
+    header = text[: found.end(1)].replace("\t", "  ")
+    header = _RESULTS.sub(lambda results: "\n" * results[0].count("\n"), header)
     try:
-        depth = 0  # loading recurses, in C
-        for count, event in enumerate(yaml.parse(header, loader)):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > _MOST_DEPTH or count > _MOST_ITEMS:
-                raise DamagedFileError(
-                    f"its header has over {_MOST_ITEMS:,} items or {_MOST_DEPTH} levels"
-                )
-        fields = yaml.load(header, loader) or {}
-    except yaml.MarkedYAMLError as error:
-        line = f" in line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise DamagedFileError(f"its YAML is damaged{line}: {error.problem!s:.80}") from None
-    except yaml.YAMLError:
-        raise DamagedFileError("its header has characters that YAML does not allow") from None
+        # This loader leaves each value as text: the language `no` is not false, nor 1.10 a number.
+        fields = yaml.load(header, yaml.BaseLoader) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f" in line {mark.line + 1}" if mark else ""
+        raise DamagedFileError(f"its YAML is damaged{line}") from None
     if not isinstance(fields, dict):
         raise DamagedFileError("its header is not a list of fields")
     return fields
-
-
-def _entries(fields: Mapping[str, Any], name: str, *, described: bool = False) -> list[Any]:
-    """A field's texts or, if they may be `described`, also its objects of texts."""
-    value = fields.get(name, [])
-    entries = value if isinstance(value, list) else [value]
-    if len(entries) > (most := _MOST_ORIGINS if described else _MOST_LISTED):
-        raise DamagedFileError(f"{name} has over {most:,} entries")
-    texts = []
-    for entry in entries:
-        is_object = described and isinstance(entry, dict)
-        texts += [entry.get(key, "") for key in _ORIGIN_KEYS] if is_object else [entry]
-    if not all(isinstance(text, str) for text in texts):
-        raise DamagedFileError(f"{name} is neither text nor a list of texts")
-    if sum(map(len, texts)) > _MOST_CHARACTERS:
-        raise DamagedFileError(f"{name} has over {_MOST_CHARACTERS:,} characters")
-    return [entry for entry in entries if entry not in _NOTHING]
 
 
 def _title(name: str) -> str:
@@ -142,43 +115,54 @@ def _origin(entry: str | dict[str, str], hub: str) -> dict[str, str]:
     return {"name": _title(PureWindowsPath(entry).name)}
 
 
-def _keys(fields: Mapping[str, Any]) -> Card:
-    keys: dict[str, Any] = {}
-    notes = []
+def _is_text(entry: object) -> bool:
+    return isinstance(entry, str)
 
-    def read(names: tuple[str, ...], *, described: bool = False) -> list[list[Any]]:
+
+def _is_origin(entry: object) -> bool:
+    described = [entry.get(key, "") for key in _ORIGIN_KEYS] if isinstance(entry, dict) else [entry]
+    return all(map(_is_text, described))
+
+
+def _card(text: str) -> Card:
+    fields, notes = _fields(text), []
+    keys: dict[str, Any] = {}
+
+    def read(names: tuple[str, ...], fits: Callable[[object], bool] = _is_text) -> list[list[Any]]:
         """The entries of each of these fields that has some."""
         found = []
-        for name in names:
-            try:
-                found.append(_entries(fields, name, described=described))
-            except DamagedFileError as error:
-                notes.append(f"left out a field of {CARD}: {error}")
+        for name in filter(fields.__contains__, names):
+            entries = fields[name] if isinstance(fields[name], list) else [fields[name]]
+            if all(map(fits, entries)):
+                found.append([entry for entry in entries if entry not in _NOTHING])
+            else:
+                notes.append(f"left out the field {name} of {CARD}, which is not text")
         return list(filter(None, found))
 
     for key, names in _TEXTS.items():
         if found := read(names):
             keys[key] = ",".join(found[0])
     for key, (names, hub) in _ORIGINS.items():
-        if found := read(names, described=True):
+        if found := read(names, _is_origin):
             keys[f"{key}.count"] = len(found[0])
             for number, entry in enumerate(found[0]):
                 keys |= {f"{key}.{number}.{k}": text for k, text in _origin(entry, hub).items()}
     for key, names in _LISTS.items():
         if found := read(names):
             keys[key] = list(dict.fromkeys(text for texts in found for text in texts))
-    return Card({f"general.{key}": value for key, value in keys.items()}, notes)
+    return Card({f"general.{key}": value for key, value in keys.items()}, notes, text)
 
 
 def _read(folder: Folder) -> Card:
+    text = ""
     try:
-        header = _header(folder) if folder.expects(CARD) else ""
-        return _keys(_parse(header)) if header else Card({}, [])
+        text = _text(folder) if folder.expects(CARD) else ""
+        return _card(text)
     except FileError as error:
         if type(error) is FetchError:  # offline, a note is enough for a card that is not cached
             raise
-        advice = "the file has no licence or tags; add them with --set"
-        return Card({}, [f"{CARD} was not read, so {advice} ({error})"])
+        loss = "the file has no licence or tags; add them with --set"
+        return Card({}, [f"{CARD} was not read, so {loss} ({error})"], text)
 
 
 def read_card(folder: Folder) -> Card:
@@ -186,9 +170,10 @@ def read_card(folder: Folder) -> Card:
 
     An adapter that states no licence or no languages has those of its base.
     """
-    (keys, notes), *bases = map(_read, folder.layers)
+    (keys, notes, text), *bases = map(_read, folder.layers)
     for base in bases:
+        text = text or base.text
         for subject in ("general.license", "general.languages"):
             if subject not in keys:
                 keys |= {key: base.keys[key] for key in base.keys if key.startswith(subject)}
-    return Card(keys, notes)
+    return Card(keys, notes, text)

@@ -1,8 +1,10 @@
 """A Hugging Face model apart from its weights: its family, its settings and its tokenizer."""
 
-from typing import NamedTuple, NoReturn
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NoReturn
 
-from q8codec.convert.adapters.folder import AdaptedFolder
+from q8codec.convert.card import Card, read_card
 from q8codec.convert.config import OTHER_CONVERTER, Config, shown
 from q8codec.convert.embedders_rerankers.head import Head, read_head, refuse_unrunnable
 from q8codec.convert.families import BY_MODEL_TYPE
@@ -12,27 +14,29 @@ from q8codec.errors import DataError, FileError
 from q8codec.files.quantized import refuse_quantized_config
 from q8codec.storage.folders import Folder
 from q8codec.storage.json_files import read_json
-from q8codec.storage.locating import Location
 from q8codec.storage.weights import ADAPTER, ADAPTER_CONFIG, CONFIG
 
 
-class Description(NamedTuple):
-    location: Location
+@dataclass(frozen=True)
+class Description:
+    folder: Folder
     family: Family
     config: Config
     head: Head
+    card: Card
 
-    def tokenizer_keys(self) -> TokenizerKeys:
+    @cached_property
+    def tokenizer(self) -> TokenizerKeys:
         """With `general.name`, which bears on how llama.cpp tokenizes."""
         keys = tokenizer_metadata(
-            self.location.folder,
+            self.folder,
             vocabulary_size=self.config.count("vocab_size"),
             config=self.config.values,
             architecture=self.family.architecture,
-            name=self.location.folder.title,
+            name=self.folder.title,
             ranks_pairs=self.head.is_classifier,
         )
-        metadata = self.head.tokenizer_keys(self.location.folder, self.config, keys.metadata)
+        metadata = self.head.tokenizer_keys(self.folder, self.config, keys.metadata)
         return keys._replace(metadata=metadata)
 
 
@@ -45,7 +49,11 @@ def refuse_adapter(place: object) -> NoReturn:
 
 def _read_settings(folder: Folder, place: object) -> Config:
     if folder.expects(CONFIG):
-        return Config(read_json(folder.open(CONFIG)))
+        settings = read_json(folder.open(CONFIG))
+        if isinstance(classes := settings.get("architectures"), list):
+            # Training on several GPUs wraps the class, and transformers 4 saved that name.
+            settings["architectures"] = [str(name).removeprefix("FSDP") for name in classes]
+        return Config(settings)
     if folder.expects(ADAPTER_CONFIG) or folder.expects(ADAPTER):
         refuse_adapter(place)
     raise FileError(
@@ -62,8 +70,10 @@ def _family_of(config: Config) -> Family:
     if not family:
         named = f" ({shown(classes[0])})" if classes else ""
         raise DataError(
-            f"q8codec does not convert the model type {shown(model_type)}{named}; try"
-            f" {OTHER_CONVERTER}. It converts {', '.join(BY_MODEL_TYPE)}"
+            f"q8codec does not convert the model type {shown(model_type)}{named}, only"
+            f" {', '.join(BY_MODEL_TYPE)}. If llama.cpp runs this model, make a GGUF file with its"
+            " convert_hf_to_gguf.py, and give that to `q8 quantize`. To pack the bare weights for a"
+            " program of your own, give `q8 quantize` this model"
         )
     if classes and classes[0] not in family.classes:
         known = ", ".join(family.classes)
@@ -71,15 +81,12 @@ def _family_of(config: Config) -> Family:
     return family
 
 
-def read_description(location: Location) -> Description:
+def read_description(folder: Folder, place: str) -> Description:
     """Refuses what llama.cpp would run wrongly. No weights are downloaded."""
-    folder = location.folder
-    refuse_quantized_config(folder, location.place)
-    settings = _read_settings(folder, location.place)
-    family = _family_of(settings)
-    head = read_head(folder, settings)
+    refuse_quantized_config(folder, place)
+    settings = _read_settings(folder, place)
+    family, card = _family_of(settings), read_card(folder)
+    head = read_head(folder, settings, card)
     family = head.variant_of(family, settings)
     config = family.settings(settings)
-    if isinstance(folder, AdaptedFolder):
-        config = folder.resized(family, config)
-    return Description(location, family, config.changed(head.settings(family, config)), head)
+    return Description(folder, family, config.changed(head.settings(family, config)), head, card)

@@ -4,10 +4,10 @@ The GGUF may come from llama.cpp's converter, which spells a few things in its o
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 
+from q8codec.convert.adapters.folder import description_of
 from q8codec.convert.conversion import converted
-from q8codec.convert.description import Description, read_description
+from q8codec.convert.description import Description
 from q8codec.convert.family import Family
 from q8codec.convert.metadata import shortened_context
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY, EMBEDDING
@@ -15,7 +15,6 @@ from q8codec.files.source import Source, Tensors
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import F16
 from q8codec.llama_cpp.vocabulary import KIND, TOKENS, TYPES, TokenType
-from q8codec.storage.locating import Location
 from q8codec.storage.weights import CONFIG
 from q8codec.transforms import derived
 
@@ -86,15 +85,12 @@ def as_converted(
     Raises:
         Q8Error: `convert_model` would refuse the checkpoint.
     """
-    described = read_description(Location(checkpoint.folder, None, checkpoint.place))
+    described = description_of(checkpoint.folder, checkpoint.place)
     family = described.family
     has_draft = any(".nextn." in name for name in gguf.tensors)
-    model = converted(described, lambda: checkpoint, draft=has_draft, with_tokenizer=with_tokenizer)
+    model = converted(described, checkpoint, draft=has_draft, with_tokenizer=with_tokenizer)
     tensors = Tensors(model.tensors)
     tolerances = _tolerances(tensors, checkpoint)
     _join_as_in(gguf, family, tensors)
-
-    # The other notes are advice for whoever runs the model.
-    notes = [note for note in model.notes if note.startswith(("left out", "merged"))]
-    expected = replace(model, tensors=tensors, notes=notes)
+    expected = model.changed(tensors=tensors)
     return _with_mask_as_in(gguf, _with_context_as_in(gguf, expected, described)), tolerances

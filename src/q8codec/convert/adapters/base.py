@@ -11,7 +11,6 @@ from q8codec.convert.adapters.changes import TensorChange
 from q8codec.convert.adapters.folder import GIVE_BASE, AdaptedFolder, unusable_base
 from q8codec.convert.adapters.settings import MERGE_WITH_PEFT
 from q8codec.convert.config import Config
-from q8codec.convert.description import Description
 from q8codec.convert.family import Family
 from q8codec.convert.metadata import hyperparameters
 from q8codec.convert.rope import rope_of
@@ -46,9 +45,9 @@ def _network(family: Family, config: Config) -> dict[str, Any]:
     return {key: np.asarray(value).tolist() for key, value in decided.items()}
 
 
-def require_same_network(folder: AdaptedFolder, described: Description) -> None:
+def require_same_network(folder: AdaptedFolder) -> None:
     """That the adapter was trained on the network that its base's config describes."""
-    _, family, config, head = described
+    family, config, head = folder.described.family, folder.described.config, folder.described.head
     if folder.settings.get("task_type") == "SEQ_CLS" and not head.is_classifier:
         folder.settings.refuse("task_type", f"its base is no classifier; {MERGE_WITH_PEFT}")
     # Without a task_type, PEFT records the class of the model that was trained.

@@ -2,14 +2,15 @@
 
 import os
 import re
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
 from q8codec.convert.adapters.changes import Changes, read_changes, vocabulary_size
 from q8codec.convert.adapters.settings import Settings
-from q8codec.convert.config import Config, shown
-from q8codec.convert.family import Family
+from q8codec.convert.config import shown
+from q8codec.convert.description import Description, read_description
 from q8codec.errors import DataError, FileError, Q8Error
 from q8codec.files.opening import closing_on_error, open_model
 from q8codec.files.quantized import refuse_quantized_config
@@ -113,13 +114,28 @@ class AdaptedFolder(LayeredFolder):
     def adapter(self) -> Source:
         return open_model(Location(self.own, ADAPTER, self.own.place()), Format.SAFETENSORS)
 
-    def changes(self, family: Family, config: Config) -> Changes:
-        return read_changes(self.adapter, self.settings, family, config)
+    @cached_property
+    def _with_bases_size(self) -> Description:
+        return read_description(self, self.own.place())
 
-    def resized(self, family: Family, config: Config) -> Config:
+    @cached_property
+    def changes(self) -> Changes:
+        model = self._with_bases_size
+        return read_changes(self.adapter, self.settings, model.family, model.config)
+
+    @cached_property
+    def described(self) -> Description:
         """The base's settings, with the vocabulary that the adapter was trained with."""
-        size = vocabulary_size(self.changes(family, config), family, config.count("vocab_size"))
-        return config.changed({"vocab_size": size})
+        model = self._with_bases_size
+        size = vocabulary_size(self.changes, model.family, model.config.count("vocab_size"))
+        return replace(model, config=model.config.changed({"vocab_size": size}))
+
+
+def description_of(folder: Folder, place: str) -> Description:
+    """Of a model, or of the one that merging an adapter gives."""
+    return (
+        folder.described if isinstance(folder, AdaptedFolder) else read_description(folder, place)
+    )
 
 
 def stated_base(folder: Folder, settings: Settings) -> str:

@@ -14,7 +14,7 @@ from q8codec.convert.adapters.changes import HEAD, TensorChange, is_tied
 from q8codec.convert.adapters.experts import match_experts
 from q8codec.convert.adapters.folder import AdaptedFolder
 from q8codec.convert.adapters.settings import Settings
-from q8codec.convert.description import Description, read_description
+from q8codec.convert.description import Description
 from q8codec.convert.tensors import tables
 from q8codec.errors import DataError
 from q8codec.files.opening import closing_on_error
@@ -119,16 +119,16 @@ def _require_saved_modules(
                 settings.refuse("modules_to_save", f"the adapter has no tensor for {name!r}")
 
 
-def _merged(folder: AdaptedFolder, described: Description) -> Source:
+def _merged(folder: AdaptedFolder, place: str) -> Source:
     """The tensors keep the base's names, and are F32 wherever they are computed."""
-    location, family, config, _ = described
-    require_same_network(folder, described)
-    found, base = folder.changes(family, config), open_base(folder)
+    family, config = folder.described.family, folder.described.config
+    require_same_network(folder)
+    found, base = folder.changes, open_base(folder)
     weights, changes = by_table_name(base, family), dict(found.by_name)
     embedding = family.weights[0].source
     twin = _untie(embedding, weights, changes, folder.settings) if is_tied(family, config) else None
     match_experts(weights, changes)
-    _require_saved_modules(described, folder.settings, changes, weights.keys())
+    _require_saved_modules(folder.described, folder.settings, changes, weights.keys())
 
     by_token = [row.source for row in family.weights if row.shape[0] == "vocab_size"]
     changes = {name: TensorChange() for name in by_token if name in weights} | changes
@@ -148,7 +148,7 @@ def _merged(folder: AdaptedFolder, described: Description) -> Source:
             notes.append(_UNTIED)
     return base.changed(
         folder=folder,
-        place=location.place,
+        place=place,
         tensors=Tensors({tensor.name: tensor for tensor in weights.values()}),
         files=[*base.files, *folder.adapter.files],
         notes=notes,
@@ -160,4 +160,4 @@ def open_merged(location: Location) -> Source:
     if not isinstance(location.folder, AdaptedFolder):
         return open_weights(location)
     with closing_on_error(location):
-        return _merged(location.folder, read_description(location))
+        return _merged(location.folder, location.place)

@@ -19,7 +19,6 @@ from q8codec.convert.adapters.base import (
 )
 from q8codec.convert.adapters.changes import HEAD, Changes, TensorChange, is_tied
 from q8codec.convert.adapters.folder import AdaptedFolder, no_adapter
-from q8codec.convert.card import read_card
 from q8codec.convert.config import Config
 from q8codec.convert.description import Description, read_description
 from q8codec.convert.embedders_rerankers.modules import with_dense_layers
@@ -59,11 +58,11 @@ def _require_bases_keys(folder: AdaptedFolder, described: Description) -> None:
     """llama.cpp takes the tokenizer and the settings from the base's file."""
 
     def deciding(model: Description) -> Mapping[str, Any]:
-        keys = model.tokenizer_keys().metadata
+        keys = model.tokenizer.metadata
         keys = {key: keys[key] for key in filter(_DECIDES_TEXT.fullmatch, keys)}
         return stored_entries(keys | hyperparameters(model.family, model.config), False)
 
-    base = read_description(folder.base)
+    base = read_description(folder.base.folder, folder.base.place)
     if (size := described.config.count("vocab_size")) != base.config.count("vocab_size"):
         _refuse(f"a vocabulary that was resized, as this one was to {size:,} tokens")
     own, bases = deciding(described), deciding(base)
@@ -154,7 +153,7 @@ def _update_of(row: Weight, config: Config, changes: Changes) -> Update | None:
 
 
 def _updates(described: Description, changes: Changes) -> Iterator[tuple[str, Update]]:
-    _, family, config, _ = described
+    family, config = described.family, described.config
     unused = {name: change for name, change in changes.by_name.items() if change.update}
     if is_tied(family, config):
         for name in sorted({HEAD, family.weights[0].source} & unused.keys()):
@@ -198,9 +197,8 @@ def open_separate(location: Location) -> Source:
     with closing_on_error(location):
         if not isinstance(folder, AdaptedFolder):
             raise no_adapter("--as-adapter (in Python, as_adapter=)", location)
-        described = read_description(location)
-        require_same_network(folder, described)
-        changes = folder.changes(described.family, described.config)
+        described, changes = folder.described, folder.changes
+        require_same_network(folder)
         _require_bases_keys(folder, described)
         _require_bases_dense_layers(folder, described)
         alpha, tensors = folder.settings.number("lora_alpha", least=0), Tensors()
@@ -209,12 +207,11 @@ def open_separate(location: Location) -> Source:
         _require_only_updates(folder, described.family, changes)
         if not tensors:
             raise DataError(f"{location.place} changes no weight of its base")
-        card = read_card(folder)
     keys = {
         ARCHITECTURE_KEY: described.family.architecture,
         "general.type": "adapter",
         "general.name": folder.title,
-        **card.keys,
+        **described.card.keys,
         "adapter.type": "lora",
         "adapter.lora.alpha": np.float32(alpha),
     }
@@ -223,6 +220,6 @@ def open_separate(location: Location) -> Source:
         place=location.place,
         metadata=keys,
         tensors=tensors,
-        notes=[note, *changes.notes, *card.notes],
+        notes=[note, *changes.notes, *described.card.notes],
         is_converted=True,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from q8codec.convert.card import Card
 from q8codec.convert.config import Config
 from q8codec.convert.embedders_rerankers import ranking
 from q8codec.convert.embedders_rerankers.modules import (
@@ -24,6 +25,12 @@ from q8codec.storage.folders import Folder
 
 # Settings with which no converter gives a file that llama.cpp runs as transformers does.
 _UNRUNNABLE = [
+    (
+        "model_type",
+        "whisper",
+        "llama.cpp does not run Whisper. whisper.cpp does, from a format that is not GGUF: use its"
+        " models/convert-h5-to-ggml.py",
+    ),
     (
         "model_type",
         "mpnet",
@@ -88,7 +95,7 @@ def refuse_unrunnable(config: Config) -> None:
             config.refuse(key, reason)
 
 
-def read_head(folder: Folder, config: Config) -> Head:
+def read_head(folder: Folder, config: Config, card: Card) -> Head:
     modules = read_modules(folder)
     pooling = pooling_type(modules)
     if is_classifier(config):
@@ -97,6 +104,6 @@ def read_head(folder: Folder, config: Config) -> Head:
         require_task(modules, "sequence-classification")
         require(modules.text, "modality_config.message")  # it would use the chat template
         return Head(modules, None, None, is_classifier=True)
-    question = ranking.find_question(folder, modules, config)
+    question = ranking.find_question(folder, modules, config, card)
     require_task(modules, "text-generation" if question else "feature-extraction")
     return Head(modules, ranking.RANK if question else pooling, question, is_classifier=False)

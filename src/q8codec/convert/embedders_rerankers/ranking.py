@@ -1,10 +1,9 @@
 """Rerankers: language models that answer yes or no, and classifiers with one score."""
 
 import re
-from contextlib import suppress
 from typing import NamedTuple
 
-from q8codec.convert.card import CARD, read_card
+from q8codec.convert.card import CARD, Card
 from q8codec.convert.config import Config
 from q8codec.convert.embedders_rerankers.messages import pattern_of
 from q8codec.convert.embedders_rerankers.modules import Modules
@@ -13,9 +12,8 @@ from q8codec.convert.tokenizer.gathering import Tokenizer, read_tokenizer
 from q8codec.convert.tokenizer.reading import read_settings
 from q8codec.convert.tokenizer.schema import PostProcessor, TokenizerConfig
 from q8codec.convert.tokenizer.templates import DEFAULT, KEY, read_templates
-from q8codec.errors import DataError, FileError
+from q8codec.errors import DataError
 from q8codec.storage.folders import Folder
-from q8codec.storage.json_files import read_utf8_text
 
 RANK = 4  # llama_pooling_type
 TEMPLATE = "rerank"  # the name under which llama-server looks for its prompt
@@ -42,29 +40,25 @@ class Question(NamedTuple):
     no: int
 
 
-def _names(folder: Folder, config: Config) -> list[str]:
+def _names(folder: Folder, config: Config, card: Card) -> list[str]:
     """Of the model, and of those that it was made from."""
-    card = read_card(folder).keys
-    bases = [name for key, name in card.items() if re.fullmatch(r".*base_model.*name", key)]
+    bases = [name for key, name in card.keys.items() if re.fullmatch(r".*base_model.*name", key)]
     saved_from = str(config.get("_name_or_path")).rpartition("/")[2]
     return [*(layer.title for layer in folder.layers), saved_from, *bases]
 
 
-def _is_named_qwen3_reranker(folder: Folder, config: Config) -> bool:
+def _is_named_qwen3_reranker(folder: Folder, config: Config, card: Card) -> bool:
     """Its config.json is that of any Qwen3."""
-    if any(map(_QWEN3_RERANKER.search, _names(folder, config))):
+    if any(map(_QWEN3_RERANKER.search, _names(folder, config, card))):
         return True
-    if not folder.expects(CARD):
-        return False
-    folder.fetch(CARD)  # the card decides, so it must be within reach
-    with suppress(FileError):  # no fault in a card stops a conversion
-        return bool(_QWEN3_HEADING.search(read_utf8_text(folder.open(CARD))))
-    return False
+    if folder.expects(CARD):
+        folder.fetch(CARD)  # the card decides, so it must be within reach
+    return bool(_QWEN3_HEADING.search(card.text))
 
 
-def looks_like_reranker(folder: Folder, config: Config) -> bool:
-    is_tagged = "text-ranking" in read_card(folder).keys.get("general.tags", ())
-    return is_tagged or any("rerank" in name.lower() for name in _names(folder, config))
+def looks_like_reranker(folder: Folder, config: Config, card: Card) -> bool:
+    is_tagged = "text-ranking" in card.keys.get("general.tags", ())
+    return is_tagged or any("rerank" in name.lower() for name in _names(folder, config, card))
 
 
 def _has_template_for_pairs(folder: Folder) -> bool:
@@ -109,14 +103,14 @@ def _stated_question(folder: Folder, modules: Modules, config: Config, score: Co
     return Question(_own_prompt(read_tokenizer(folder), modules), yes, no)
 
 
-def find_question(folder: Folder, modules: Modules, config: Config) -> Question | None:
+def find_question(folder: Folder, modules: Modules, config: Config, card: Card) -> Question | None:
     """None unless the model is a reranker that answers yes or no."""
     if scores := modules.of_kind("LogitScore"):
         return _stated_question(folder, modules, config, scores[0].settings)
     if config.get("model_type") != "qwen3" or modules.of_kind("Pooling"):
         return None
     has_own_prompt = _has_template_for_pairs(folder)
-    if not (has_own_prompt or _is_named_qwen3_reranker(folder, config)):
+    if not (has_own_prompt or _is_named_qwen3_reranker(folder, config, card)):
         return None
     tokenizer = read_tokenizer(folder)
     usual = _QWEN3_PROMPT.replace(_QWEN3_INSTRUCTION, modules.default_prompt or _QWEN3_INSTRUCTION)

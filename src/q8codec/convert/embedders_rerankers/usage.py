@@ -81,8 +81,8 @@ def _on_length(folder: Folder, head: Head, context: int) -> Iterator[str]:
     has_prompt = head.question or modules.takes_messages or modules.prompts
     around = "the special tokens and the prompt" if has_prompt else "the special tokens"
     yield (
-        f"cut each {what} to {int(stated[0]):,} tokens, as Sentence Transformers does: drop tokens"
-        f" from {where}, and count and keep {around} around it"
+        f"cut each {what} to {int(stated[0]):,} tokens, as Sentence Transformers does. Drop tokens"
+        f" from {where}, but keep {around}, which count too"
     )
 
 
@@ -91,7 +91,7 @@ def _on_vectors(modules: Modules) -> Iterator[str]:
         size = modules.model.count("truncate_dim")
         yield (
             f"keep only the first {size:,} values of each vector, as Sentence Transformers does,"
-            " and normalize it again before you take a product as a cosine"
+            " and normalize it again"
         )
     similarity = modules.model.get("similarity_fn_name")
     if similarity in _NEED_LENGTHS and not modules.of_kind("Normalize"):
@@ -117,30 +117,32 @@ def _on_classifier(modules: Modules, config: Config) -> Iterator[str]:
         yield f"put {modules.default_prompt!r} before each query, as Sentence Transformers does"
 
 
-def usage_notes(described: Description, keys: Mapping[str, Any]) -> Iterator[str]:
-    """`keys` are those of the converted model."""
-    location, family, config, head = described
-    folder, modules = location.folder, head.modules
-    context = keys[f"{family.architecture}.context_length"]
+def _on_ranking(described: Description) -> Iterator[str]:
+    config, head = described.config, described.head
     if head.question:
         yield (
-            "this is a reranker, for llama-server --reranking. Its score is the sigmoid of the"
-            f" logit of yes less that of no. Its instruction is in the key {TEMPLATE_KEY}"
+            "this is a reranker, for llama-server --reranking. Its score is the probability of yes"
+            f" rather than no. Its instruction is in the key {TEMPLATE_KEY}"
         )
     elif head.is_classifier:
-        yield from _on_classifier(modules, config)
-    elif not head.pooling_type and looks_like_reranker(folder, config):
+        yield from _on_classifier(head.modules, config)
+    elif not head.pooling_type and looks_like_reranker(described.folder, config, described.card):
         yield (
             "its name or card says that this is a reranker, but the file has no ranking head, so"
             " the scores of llama-server --reranking would mean nothing. q8codec writes one for"
             " XLM-RoBERTa and RoBERTa classifiers and for Qwen3-Reranker"
         )
+
+
+def usage_advice(described: Description, keys: Mapping[str, Any]) -> Iterator[Iterator[str]]:
+    """The advice on each subject, so that a bad setting costs only its own."""
+    folder, head, modules = described.folder, described.head, described.head.modules
+    yield _on_ranking(described)
     if not modules.chain:
         return
     if not (head.question or head.is_classifier):
-        if modules.takes_messages:
-            yield from _on_messages(folder, modules, keys)
-        else:
-            yield from _on_prompts(modules)
-        yield from _on_vectors(modules)
-    yield from _on_length(folder, head, context)
+        yield (
+            _on_messages(folder, modules, keys) if modules.takes_messages else _on_prompts(modules)
+        )
+        yield _on_vectors(modules)
+    yield _on_length(folder, head, keys[f"{described.family.architecture}.context_length"])
