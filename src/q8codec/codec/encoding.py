@@ -20,7 +20,7 @@ from q8codec.codec.arrays import (
     packed_shape,
 )
 from q8codec.codec.importance import importance_for
-from q8codec.codec.labels import byte_dtype
+from q8codec.codec.labels import LabelledBytes, byte_dtype
 from q8codec.codec.packer import Packer, packer_for
 from q8codec.codec.pieces import STAGED_COST, Box, Flat, column_boxes, rows_as_stored
 from q8codec.codec.runs import padded_shape, worth_streaming
@@ -194,7 +194,7 @@ def encode(
         packed = as_output(out, None, size, values, labelled)
         stream = worth_streaming(packed)
     if labelled is not BYTE:
-        out, packed = packed.view(labelled).reshape(shape), packed.view(BYTE)
+        out, packed = packed.view(labelled, LabelledBytes).reshape(shape), packed.view(BYTE)
     direct, workers = form and values.flags.c_contiguous, 1
     if threads is not None or size > _ONE_THREAD_BYTES:
         cost = packer.encoder.cost
