@@ -15,8 +15,8 @@ import q8codec
 from awkward_text import mixtures
 from llama_runtime import BUILDS, OLDER, opened
 from q8codec.convert.tokenizer.special import KNOWN_ENDS
-from q8codec.files.gguf.metadata import Metadata
 from q8codec.files.gguf.writer import stored_entries
+from q8codec.llama_cpp.loaded import Loaded
 from q8codec.verify.keys.differences import key_changes
 from q8codec.verify.keys.rules import sort_changes
 from support import ROOT
@@ -351,8 +351,8 @@ def as_llama_cpp_reads(keys):
 
 
 def harmful_keys(ours, theirs):
-    ours, theirs = (Metadata(stored_entries(keys, big_endian=False)) for keys in (ours, theirs))
-    differences, _ = sort_changes(key_changes(ours.stored, theirs.stored), ours, theirs)
+    ours, theirs = (Loaded(stored_entries(keys, big_endian=False), {}) for keys in (ours, theirs))
+    differences, _ = sort_changes(key_changes(ours.keys.stored, theirs.keys.stored), ours, theirs)
     return {change.key.rpartition(".")[2] for each in differences for change in each.changes}
 
 

@@ -1,5 +1,6 @@
 import struct
 
+import numpy as np
 import pytest
 
 import llama_cpp
@@ -126,7 +127,15 @@ NO_TOKENIZER = {"tokenizer.ggml.model": None}
         ({"general.architecture": ""}, "no architecture"),
         ({"general.architecture": 1}, "no architecture"),
         ({"general.architecture": "olmoo"}, "lacks a size ('olmoo.context_length' and 2 more)"),
-        ({"tokenizer.ggml.eos_token_id": 1.0}, "not a U32 ('tokenizer.ggml.eos_token_id')"),
+        (
+            {"tokenizer.ggml.eos_token_id": 1.0},
+            "'tokenizer.ggml.eos_token_id' is F32 in place of U32",
+        ),
+        ({"olmo.block_count": np.int32(2)}, "is I32 in place of U32"),
+        ({"tokenizer.ggml.add_bos_token": 1}, "is U32 in place of BOOL"),
+        ({"olmo.attention.sliding_window": [1, 2], "general.sampling.top_k": 5}, None),
+        ({"tokenizer.chat_template": "{% if x %}\n{% endfo %}"}, "template is broken"),
+        ({"tokenizer.chat_template.rerank": "{query}{{document}"}, None),
         ({"general.name": "distilled-from-phi-3"}, "whose tokens it lacks ('<unk>' and 3 more)"),
         (NO_TOKENIZER, "no tokenizer"),
         (NO_TOKENIZER | {"general.type": "adapter"}, None),

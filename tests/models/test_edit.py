@@ -1,14 +1,13 @@
 import struct
 from pathlib import Path
 
-import gguf
 import numpy as np
 import pytest
 
 import llama_cpp
+from checkpoints import rewritten
 from q8codec import DataError, FileError, edit_model, open_gguf, write_gguf
-from q8codec.llama_cpp.standard_keys import standard_keys
-from support import MODELS, TINY_LLAMA, TINY_Q8, raw_gguf, u32
+from support import MODELS, TINY, TINY_LLAMA, TINY_Q8, raw_gguf, u32
 
 KEYS = {
     "general.name": "old",
@@ -244,13 +243,6 @@ def test_only_an_unknown_key_is_remarked_on(q8):
     assert note.endswith("'general.licence' is new, and is STRING; did you mean 'general.license'?")
 
 
-def test_the_usual_keys_are_those_of_gguf_py():
-    groups = [group for group in vars(gguf.Keys).values() if isinstance(group, type)]
-    keys = [key for group in groups for key in vars(group).values() if isinstance(key, str)]
-    theirs = {key.replace("{arch}", "llama").replace("{id}", "0") for key in keys}
-    assert set(standard_keys("llama")) - theirs == set()
-
-
 @pytest.mark.parametrize("command", ["edit", "quantize", "convert"])
 def test_a_token_that_the_model_lacks_is_refused(q8, command):
     q8("convert", TINY_LLAMA, "in.gguf", "--dtype", "f16")
@@ -273,3 +265,61 @@ def test_a_template_goes_out_to_a_file_and_back(q8, tmp_path):
     assert "but JSON" in q8("edit", "in.gguf", "x", "--set-file", f"{key}=quoted.jinja").err
     assert "a file's name" in q8("edit", "in.gguf", "x", "--set", f"{key}.tool_use=raw.jinja").err
     assert q8("edit", "in.gguf", "x", "--set", f"{key}=chatml").status == 0  # built into llama.cpp
+
+
+@pytest.mark.parametrize("command", ["edit", "quantize", "convert"])
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("llama.block_count=9", "the tensors are those of 2 layers"),
+        ("llama.attention.head_count_kv=4", "other shapes than its keys call for"),
+        ("llama.expert_used_count=2", "the model has 0 experts"),
+        ('tokenizer.ggml.tokens=["a"]', "the vocabulary has 1 token"),
+        ("tokenizer.chat_template={% for m in messages %}{% endfo %}", "line 1: Encountered"),
+    ],
+)
+def test_keys_that_verify_would_fail_are_not_written(q8, command, setting, words):
+    q8("convert", TINY_LLAMA, "in.gguf", "--dtype", "f16")
+    ran = q8(
+        command, TINY_LLAMA if command == "convert" else "in.gguf", "out.gguf", "--set", setting
+    )
+    assert (ran.status, words in ran.err, Path("out.gguf").exists()) == (2, True, False)
+
+
+def test_deletions_overrides_and_stamps_are_held_to_that_too(q8):
+    q8("convert", TINY_LLAMA, "in.gguf", "--dtype", "f16")
+    for arguments in [
+        "edit in.gguf out.gguf --delete llama.attention.head_count",
+        "quantize in.gguf out.gguf --override-kv llama.block_count=int:1",
+        "quantize in.gguf out.gguf Q4_0 --pure --set general.file_type=1",
+    ]:
+        assert "would contradict itself" in q8(*arguments.split()).err
+    ran = q8("edit", "in.gguf", "out.gguf", "--set", "tokenizer.ggml.pre=mine")
+    assert (ran.status, "llama.cpp will not run the file" in ran.err) == (0, True)
+
+
+def test_a_file_with_two_faults_is_mended_one_key_at_a_time(q8):
+    q8("convert", TINY_LLAMA, "in.gguf")
+    faulty = rewritten(Path("in.gguf"), {"llama.block_count": 3, "llama.embedding_length": 32})
+    assert q8("edit", faulty, "a.gguf", "--set", "llama.block_count=4").status == 2
+    assert q8("edit", faulty, "a.gguf", "--set", "llama.block_count=2").status == 0
+    assert q8("edit", "a.gguf", "b.gguf", "--set", "llama.embedding_length=64").status == 0
+    assert q8("verify", "b.gguf").status == 0
+
+
+@pytest.mark.parametrize(
+    ("override", "entry"),
+    [
+        ("general.x=bool:true", ("BOOL", True)),
+        ("general.version=int:2", ("U32", 2)),
+        ("general.sampling.top_k=int:20", ("U32", 20)),
+        ("myorg.scale=int:3", ("U32", 3)),
+        ("general.name=bool:true", None),
+        ("llama.rope.scaling.factor=int:4", None),
+        ("llama.expert_weights_scale=int:4", None),
+    ],
+)
+def test_an_override_has_its_own_type_unless_llama_cpp_needs_another(q8, override, entry):
+    ran = q8("quantize", TINY, "out.gguf", "--override-kv", override)
+    assert ran.status == (0 if entry else 2)
+    assert entry is None or entries(q8)[override.partition("=")[0]] == entry

@@ -39,7 +39,7 @@ def llama(tmp_path_factory):
         ({"tokenizer.ggml.scores": [0.0] * 321}, "has 321 items"),
         (
             {
-                "tokenizer.ggml.tokens": ["a"] * 300,
+                "tokenizer.ggml.tokens": [str(id) for id in range(300)],
                 "tokenizer.ggml.token_type": None,
             },
             "'token_embd.weight' is (320, 64) in place of (300, 64)",
@@ -48,7 +48,7 @@ def llama(tmp_path_factory):
         ({"llama.attention.head_count": None}, "head_count' is missing"),
         ({"llama.attention.head_count": "four"}, "head_count' is 'four'"),
         ({"llama.attention.layer_norm_rms_epsilon": None}, "epsilon' is missing"),
-        ({"llama.feed_forward_length": [96] * 3}, "has 3 items, for 2 layers"),
+        ({"llama.feed_forward_length": [96] * 3}, "has 3 items, but the model has 2 layers"),
         ({"llama.expert_used_count": 2}, "the model has 0 experts"),
     ],
 )

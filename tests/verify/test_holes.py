@@ -79,26 +79,9 @@ def test_a_hole_in_a_later_shard_fails(tmp_path, q8, tensors):
     assert last.name in verify_model("m-00001-of-00002.gguf").failures[0]
 
 
-def real_zeros():
-    dense = normal(1200, 512)
-    padded_columns = np.where(np.arange(512) < 300, dense, 0)
-    padded_both_ends = np.where(np.abs(np.arange(512) - 256) < 100, dense, 0)
-    ends_in_zeros = dense.copy()
-    ends_in_zeros[:, -3:] = dense[:, -3:] * (np.arange(1200) != 49)[:, None]
-    pruned = np.where(normal(1200, 512, seed=1) > 1.5, dense, 0)
-    return [
-        dense,
-        padded_columns,
-        padded_both_ends,
-        ends_in_zeros,
-        pruned,
-        np.eye(1200, 512, 0, "f4"),
-    ]
-
-
-@pytest.mark.parametrize("x", real_zeros())
 @pytest.mark.parametrize("packed", [False, True])
-def test_whole_rows_of_zeros_pass_and_are_listed(tmp_path, x, packed):
+def test_whole_rows_of_zeros_pass_and_are_listed(tmp_path, packed):
+    x = normal(1200, 512)
     x = np.vstack([x[:50], np.zeros((2000, 512), "f4"), x[50:]])
     write_gguf(tmp_path / "m", {"t": encode(x) if packed else x})
     report = verify_model(tmp_path / "m")
@@ -109,15 +92,12 @@ def test_whole_rows_of_zeros_pass_and_are_listed(tmp_path, x, packed):
 def test_zero_tensors_pass_and_are_listed(tmp_path):
     embedding = normal(300, 1000)
     embedding[200:] = 0
-    almost = np.zeros(50, "f4")
-    almost[-1] = 2.0
     tensors = {
         "first": np.zeros(3, "f2"),
         "embedding": embedding,
         "lora_b": encode(np.zeros((1100, 1024))),
         "empty": np.zeros(0, "f4"),
         "ones": np.ones(5, "i1"),
-        "almost": almost,
         "last": np.zeros(7, "i4"),
     }
     write_gguf(tmp_path / "m", tensors)
@@ -131,34 +111,14 @@ def test_a_source_settles_what_looks_like_a_hole(tmp_path, tensors):
     assert verify_model(tmp_path / "m", tmp_path / "m").ok
 
 
-@pytest.mark.parametrize(("covered", "ok"), [(2, True), (3, False)])
-def test_a_run_over_many_tensors_must_end_on_a_tensors_edge(tmp_path, covered, ok):
-    tensors = {f"t{n}": normal(150, 1000, seed=n) for n in range(covered + 2)}
-    zeroed(tmp_path / "m", tensors, 100 * 4000, (covered + 1) * 600_000)
-    assert verify_model(tmp_path / "m").ok == ok
-    zeroed(tmp_path / "m", tensors, 600_000, (covered + 1) * 600_000)
-    assert verify_model(tmp_path / "m").ok
-
-
 @pytest.mark.parametrize("at_start", [True, False])
-@pytest.mark.parametrize(("width", "by_chance"), [(16, 4), (80, 10), (1000, 16)])
-@pytest.mark.parametrize("usual", [0, 4])
-def test_how_far_a_run_may_pass_a_rows_edge(tmp_path, at_start, width, by_chance, usual):
-    """By as many zeros as the next row has, wherever they are, and a few bytes more."""
-    x = np.ones((2 * MIB // width, width), "i1")
-    start, end = 100 * width, (100 + MIB // width + 1) * width
-    x[[98, end // width + 1], 4 : 4 + usual] = 0
-    for beyond, ok in [(usual + by_chance, True), (usual + by_chance + 1, False)]:
+def test_a_run_may_pass_a_rows_edge_by_a_few_bytes(tmp_path, at_start):
+    x = np.ones((2 * MIB // 100, 100), "i1")
+    start, end = 10_000, (102 + MIB // 100) * 100
+    for beyond, ok in [(16, True), (17, False)]:
         x.ravel()[start - beyond * at_start : end + beyond * (not at_start)] = 0
         write_gguf(tmp_path / "m", {"t": x})
         assert verify_model(tmp_path / "m").ok == ok
-
-
-def test_padded_columns_explain_a_run_in_very_long_rows(tmp_path):
-    x = np.ones((20, 100_000), "i1")
-    x[:, 20_000:], x[4:16] = 0, 0
-    write_gguf(tmp_path / "m", {"t": x})
-    assert verify_model(tmp_path / "m")
 
 
 def test_a_zero_tensor_of_one_byte_is_listed(tmp_path):

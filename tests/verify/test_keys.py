@@ -64,17 +64,13 @@ def changed(path, changes):
 
 
 def run_mending(q8, failure, path):
-    for command in failure.partition(" To mend it: ")[2].split(" && "):
-        program, *words = shlex.split(command)
-        target = words[-1] if words[-2] == ">" else None
-        ran = q8(*(words[:-2] if target else words))
-        assert (program, ran.status) == ("q8", 0), ran.err
-        if target:
-            Path(target).write_bytes(ran.out.encode())
-    Path("converted.gguf").unlink(missing_ok=True)
+    program, *words = shlex.split(failure.partition(" To mend it: ")[2])
+    ran = q8(*words)
+    assert (program, ran.status) == ("q8", 0), ran.err
     shutil.move("mended.gguf", path)
 
 
+LONG = (".tokens", ".token_type", ".scores", "chat_template", ".tool_use")
 HARMFUL = {
     "byte-level": [
         ({".eom_token_id": None}, "a reply would not stop at '<done>'"),
@@ -117,6 +113,11 @@ HARMFUL = {
         ({"llama.attention.causal": False}, "compute something else"),
         ({"llama.context_length": 7}, "texts of another length"),
         ({"llama.block_count": np.uint64(2)}, "not load"),
+        ({".pre": "mellum2"}, "b9222 would not load"),
+        ({"llama.classifier.output_labels": [0.5]}, "would not load"),
+        ({"llama.rope.scaling.finetuned": 1}, "would not load"),
+        ({"llama.rope.scaling.type": "mine"}, "positions"),
+        ({"general.sampling.temp": "0.7"}, "sampled with other settings"),
     ],
     "always": [
         ({"general.name": "distilled-from-phi-3"}, "white space beside special tokens"),
@@ -151,6 +152,13 @@ HARMLESS = {
         {"general.sampling.top_p": 0.95, "tokenizer.chat_templates": None},
         {"llama.attention.key_length": None, "llama.vocab_size": None, "llama.expert_count": 0},
         {"llama.attention.head_count_kv": [2, 2], "llama.rope.scaling.yarn_beta_fast": 32.0},
+        {".padding_token_id": 2**32 - 1, ".unknown_token_id": 320, ".mask_token_id": 999},
+        {"general.sampling.top_k": np.uint32(40), "general.sampling.temp": np.float64(0.6)},
+        {"general.sampling.mirostat": 0, "general.sampling.penalty_repeat": "1"},
+        {"llama.attention.sliding_window": 4, "llama.logit_scale": 2.0, "llama.vocab_size": 7},
+        {"llama.rope.scaling.type": "none", "llama.rope.scaling.factor": 4.0},
+        {"llama.rope.scaling.factor": 0.0, "llama.rope.scaling.original_context_length": 9},
+        {"llama.classifier.output_labels": ["LABEL_0"], "llama.rope.scaling.finetuned": True},
     ],
     "always": [
         {".bos_token_id": None, ".eos_token_id": None, ".add_bos_token": None, ".pre": "any"},
@@ -178,8 +186,11 @@ def test_a_harmful_change_fails_and_its_command_mends_it(q8, models, kind, case)
         (failure,) = [each for each in report.failures if "' was " in each]
         assert effect in failure
         assert diff_models(source, path).metadata
-        run_mending(q8, failure, path)
-        assert verify_model(path, source).failures == []
+        if any(key.endswith(LONG) for key in changes):
+            assert "Make the file again" in failure
+        else:
+            run_mending(q8, failure, path)
+            assert verify_model(path, source).failures == []
 
 
 @pytest.mark.parametrize(("kind", "changes"), rows(HARMLESS))
@@ -192,7 +203,7 @@ def test_a_harmless_change_passes_either_way(models, kind, changes):
     assert not diff_models(sound, path).same
 
 
-def test_each_of_several_faults_is_mended_by_its_own_command(q8, models):
+def test_a_wrong_key_is_not_blamed_on_those_that_follow_from_it(models):
     folder, sound = models["always"]
     path = changed(
         sound, {".model": "gpt2", ".merges": ["x y"], ".scores": None, ".eos_token_id": None}
@@ -202,9 +213,6 @@ def test_each_of_several_faults_is_mended_by_its_own_command(q8, models):
         "tokenizer.ggml.model",
         "tokenizer.ggml.scores",
     ]
-    for failure in failures:
-        run_mending(q8, failure, path)
-    assert verify_model(path, folder).ok
 
 
 def test_another_architecture_has_no_defaults(tmp_path):
@@ -249,6 +257,39 @@ def test_a_rerankers_pair_is_judged(tmp_path):
     ):
         assert not verify_model(changed(sound, change), folder)
     assert not verify_model(changed(sound, {"bert.classifier.output_labels": None}), folder)
+    # llama-server --reranking ranks with a file that names neither a pooling nor labels.
+    bare = changed(sound, {"bert.pooling_type": None, "bert.classifier.output_labels": None})
+    bare = bare.replace(tmp_path / "bare.gguf")
+    assert not verify_model(changed(bare, {".add_sep_token": False}), bare)
+
+
+def test_no_scaling_in_place_of_linear_scaling_fails(models, tmp_path):
+    _, sound = models["always"]
+    scaled = changed(sound, {"llama.rope.scaling.factor": 2.0}).replace(tmp_path / "scaled.gguf")
+    (failure,) = verify_model(changed(scaled, {"llama.rope.scaling.type": "none"}), scaled).failures
+    assert "positions" in failure
+
+
+def test_two_rows_of_padding_may_not_have_one_name(models):
+    folder, sound = models["byte-level"]
+    for source in (None, folder):
+        (failure,) = verify_model(
+            changed(sound, {".tokens": item("[PAD319]", "[PAD318]")}), source
+        ).failures
+        assert (failure.kind, "one text" in failure) == ("contradiction", True)
+
+
+def test_of_two_names_for_a_splitting_rule_only_the_one_that_b9222_lacks_fails(models, tmp_path):
+    _, sound = models["byte-level"]
+    old, new = (changed(sound, {".pre": n}).replace(tmp_path / n) for n in ("smollm", "mellum2"))
+    assert (verify_model(old, new).ok, verify_model(new, old).ok) == (True, False)
+
+
+def test_an_end_that_only_later_builds_find_by_its_text_needs_its_key(models, tmp_path):
+    _, sound = models["byte-level"]
+    named = changed(sound, {".tokens": item("<done>", "[e~[")}).replace(tmp_path / "named.gguf")
+    (failure,) = verify_model(changed(named, {".eom_token_id": None}), named).failures
+    assert "would not stop at '[e~[' in llama.cpp b9222" in failure
 
 
 @pytest.mark.parametrize("fault", ["absent", "refused"])

@@ -18,9 +18,7 @@ import llama_runtime
 import q8codec
 from checkpoints import configure, editing_weights, rewritten
 from family_goldens import GOLDENS, small_model
-from q8codec.llama_cpp.key_types import standard_type
-from q8codec.llama_cpp.readings import HYPERPARAMETER_DEFAULTS
-from q8codec.llama_cpp.standard_keys import standard_keys
+from q8codec.llama_cpp.keys import listed_keys, standard_type
 from q8codec.llama_cpp.vocabulary import KINDS, SPLITTERS
 from tokenizer_folders import tiny
 
@@ -35,12 +33,6 @@ TOKENIZERS = [
 ]
 TEXTS = ["Hello hello, it's 12345 é!\n\n  two  spaces .", " hello", "你好 ", ""]
 IDS = list(range(4, 24))
-FURTHER_KEYS = [
-    *(f"tokenizer.ggml.normalizer.{name}" for name in ("lowercase", "strip_accents", "nfc")),
-    *(f"tokenizer.ggml.{name}" for name in ("clean_spaces", "cls_token_id")),
-    "tokenizer.chat_template.tool_use",
-]
-FURTHER_HYPERPARAMETERS = ["rope.scaling.yarn_attn_factor", "rope.scaling.yarn_beta_fast"]
 VALUES = {
     "U32": [0, 1, 2, 4, 6, 16],
     "I32": [np.int32(1), np.int32(40)],
@@ -131,13 +123,13 @@ def changes_of_keys(keys, chance):
     architecture = keys["general.architecture"]
     for key, value in keys.items():
         yield from ({key: other} for other in other_values(key, value, chance))
-    names = [*HYPERPARAMETER_DEFAULTS, *FURTHER_HYPERPARAMETERS]
-    known = [*standard_keys(architecture), *FURTHER_KEYS, *(f"{architecture}.{n}" for n in names)]
-    for key in dict.fromkeys(known):
+    for key in [*listed_keys(architecture), "tokenizer.chat_template.tool_use"]:
         is_read = not key.startswith("general.") or key.endswith(("name", "type", "license"))
         if key not in keys and is_read:
             kind = standard_type(key)
-            yield from ({key: value} for value in VALUES[kind.item.name if kind else "U32"])
+            values = VALUES.get(kind.item.name, [])
+            yield from ({key: [value] if kind.is_array else value} for value in values)
+            yield from ({key: value} for value in ("text", [0.5]))
 
 
 def sampled(changes, chance, most):

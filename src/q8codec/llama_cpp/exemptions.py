@@ -6,7 +6,7 @@ from collections.abc import Container, Set
 
 from q8codec.files.gguf.schema import EMBEDDING, OUTPUT, bytes_of
 from q8codec.files.tensor import StoredTensor
-from q8codec.llama_cpp.objections import runs_only_as_f32
+from q8codec.llama_cpp.tensors import runs_only_as_f32
 
 _TIME_MIXES = "first w0 w1 w2 v0 v1 v2 a0 a1 a2 g1 g2 decay_w1 decay_w2 lerp_fused"
 _KIMI_INDEXER = "indexer.attn_q_b indexer.attn_k indexer.proj"

@@ -32,29 +32,6 @@ class KeyType(NamedTuple):
 
 _SCALARS = "|".join(kind.name for kind in ValueType if kind != ValueType.ARRAY)
 _TYPED_KEY = re.compile(rf"(.+):({_SCALARS})(\[\])?", re.IGNORECASE | re.DOTALL)
-# GGUF's standard keys whose type the look of a value would get wrong. The first match wins.
-_STANDARD_TYPES = {
-    r"general\.(tags|languages)": KeyType(ValueType.STRING, is_array=True),
-    r"general\.(.*\.count|file_type|quantization_version|alignment)": KeyType(ValueType.U32),
-    r"general\.sampling\.(top_k|penalty_last_n|mirostat)": KeyType(ValueType.I32),
-    r"general\.sampling\.(?!sequence).*": KeyType(ValueType.F32),
-    r"general\.(datasets|tensor_extra\.name)": KeyType(ValueType.STRING, is_array=True),
-    r"general\..*|tokenizer\.chat_template(\..*)?": KeyType(ValueType.STRING),
-    r"tokenizer\.ggml\.(model|pre|.*_scheme)|.*\.rope\.scaling\.type": KeyType(ValueType.STRING),
-    r"tokenizer\.ggml\.(tokens|merges)": KeyType(ValueType.STRING, is_array=True),
-    r"tokenizer\.ggml\.scores": KeyType(ValueType.F32, is_array=True),
-    r"tokenizer\.ggml\.(add_.*|remove_extra_whitespaces|clean_spaces|normalizer\..*)": KeyType(
-        ValueType.BOOL
-    ),
-    r".*\.(causal|finetuned|use_parallel_residual|expert_weights_norm)": KeyType(ValueType.BOOL),
-    r".*(_token_id|context_length|\.sliding_window|\.pooling_type)": KeyType(ValueType.U32),
-    r".*(\.max_alibi_bias|\.clamp_kqv|\.scaling\.(alpha|yarn_log_multiplier))": KeyType(
-        ValueType.F32
-    ),
-    r".*(\.freq_base.*|[._](factor|scale|epsilon|softcapping)|yarn_beta_.*)": KeyType(
-        ValueType.F32
-    ),
-}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 
 
@@ -63,10 +40,6 @@ def split_type(key: str) -> tuple[str, KeyType | None]:
     if match := _TYPED_KEY.fullmatch(key):
         return match[1], KeyType(ValueType[match[2].upper()], is_array=bool(match[3]))
     return key, None
-
-
-def standard_type(key: str) -> KeyType | None:
-    return next((kind for keys, kind in _STANDARD_TYPES.items() if re.fullmatch(keys, key)), None)
 
 
 def _read(text: str) -> object:

@@ -4,16 +4,14 @@ It reads a container with ggml's gguf.cpp and its own llama-model-loader.cpp. Ru
 takes much more, of which only what every model needs is known here.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from q8codec.files.gguf.header import Header
-from q8codec.files.gguf.metadata import Stored, stored
+from q8codec.files.gguf.metadata import Stored
 from q8codec.files.gguf.schema import (
     ALIGNMENT_KEY,
     ARCHITECTURE_KEY,
-    LITTLE,
     SPLIT_COUNT,
     SPLIT_NUMBER,
     SPLIT_TENSORS,
@@ -23,7 +21,11 @@ from q8codec.files.gguf.schema import (
 )
 from q8codec.files.layout import Listed
 from q8codec.files.source import Source
-from q8codec.files.types import F32, F64
+from q8codec.files.types import F64
+from q8codec.llama_cpp.key_types import KeyType
+from q8codec.llama_cpp.keys import U32, standard_type
+from q8codec.llama_cpp.loaded import Loaded
+from q8codec.llama_cpp.tensors import runs_as
 from q8codec.llama_cpp.vocabulary import (
     KIND,
     KINDS,
@@ -33,19 +35,14 @@ from q8codec.llama_cpp.vocabulary import (
     PHI3_TOKENS,
     SPLITTER,
     SPLITTERS,
-    TOKEN_ID_KEY,
+    TEMPLATE_KEY,
     TOKENS,
 )
 from q8codec.phrases import some_of
 
 _NAME_BYTES, _RANK, _LAST_TYPE = 63, 4, 41
-_NEEDED_SIZES = ("context_length", "embedding_length", "block_count")
-# On a CPU, ggml adds, scales, rotates and convolves with F32 alone. Vectors are named too, since
-# one that serves as a matrix of one row, such as a reranker's last layer, may have any type.
-_ONLY_F32 = re.compile(
-    r"(.+_norm(_\d)?|rope_\w+|blk\.\d+\.(ssm_conv1d|layer_output_scale)|token_types)\.weight"
-    r"|.+\.(bias|scale|ssm_a)"
-)
+_NEEDED_SIZES = (".context_length", ".embedding_length", ".block_count")  # in any architecture
+_ROPE_SCALINGS = ("none", "linear", "yarn", "longrope")
 
 
 def _objection(what: str, names: list[str]) -> Iterator[str]:
@@ -119,41 +116,55 @@ def loading_objections(model: Source) -> list[str]:
     return list(dict.fromkeys([*objections, *_split_objections(model.headers)]))
 
 
-def is_companion(model: Source) -> bool:
+def is_companion(keys: Mapping[str, Any]) -> bool:
     """A projector or an adapter is loaded beside a model, and uses that model's tokenizer."""
-    keys = model.metadata
     return bool(keys.get(ARCHITECTURE_KEY) == "clip" or keys.get("general.type") == "adapter")
 
 
-def _tokenizer_objections(keys: Mapping[str, Any]) -> Iterator[str]:
-    kind, splitter = keys.get(KIND), keys.get(SPLITTER) or "default"
-    if kind is None:
+def _tokenizer_objections(model: Loaded) -> Iterator[str]:
+    keys, kind, splitter = model.keys, model.kind, model.text(SPLITTER) or "default"
+    if KIND not in keys:
         yield f"it has no tokenizer ({KIND})"
     elif kind not in KINDS:
-        yield f"llama.cpp knows no kind of tokenizer named {kind!r:.40} ({KIND})"
+        yield f"llama.cpp knows no kind of tokenizer named {keys[KIND]!r:.40} ({KIND})"
     elif kind not in NO_TOKENIZER and TOKENS not in keys:
         yield f"its tokenizer has no tokens ({TOKENS})"
-    elif kind == "gpt2" and str(splitter) not in SPLITTERS:
+    elif kind == "gpt2" and splitter not in SPLITTERS:
         yield f"llama.cpp knows no rule for splitting text named {splitter!r:.40} ({SPLITTER})"
     elif kind in ("gpt2", "gemma4") and MERGES not in keys and splitter != "kimi-k2":
         yield f"its tokenizer has no merges ({MERGES})"
-    elif PHI3_NAME.search(str(keys.get("general.name"))) and isinstance(keys.get(TOKENS), list):
-        lacking = [token for token in PHI3_TOKENS if token not in keys[TOKENS]]
+    elif PHI3_NAME.search(model.text("general.name")):
+        lacking = [token for token in PHI3_TOKENS if token not in model.items(TOKENS)]
         yield from _objection("general.name makes it a Phi-3, whose tokens it lacks", lacking)
 
 
-def runs_only_as_f32(name: str) -> bool:
-    return bool(_ONLY_F32.fullmatch(name))
+def broken_template(model: Loaded, key: str) -> str | None:
+    """What is wrong with a key, if it holds a chat template that cannot run."""
+    if not TEMPLATE_KEY.fullmatch(key) or key.endswith(".rerank"):  # that one is not Jinja
+        return None
+    from q8codec.llama_cpp.templates import template_fault  # Jinja is slow to import
+
+    return template_fault(model.text(key))
 
 
-def runs_as(name: str, kind: str) -> bool:
-    """False if llama.cpp is known to crash on a language model's tensor of this type."""
-    return kind == F32 if runs_only_as_f32(name) else kind != F64
+def key_objections(model: Loaded) -> Iterator[str]:
+    """Of a language model's keys."""
+    yield from _tokenizer_objections(model)
+    sizes = [model.key(name) for name in _NEEDED_SIZES]
+    yield from _objection("it lacks a size", [key for key in sizes if key not in model.keys])
+    for key, entry in model.keys.stored.items():
+        kind = KeyType.of(entry)
+        if model.is_mistyped(key) or (key in sizes and kind != U32):
+            yield f"key {key!r} is {kind} in place of {standard_type(key)}"
+        if fault := broken_template(model, key):
+            yield f"its chat template is broken ({key}, {fault})"
+    if (scaling := model.reading(".rope.scaling.type")) not in (None, *_ROPE_SCALINGS):
+        yield f"llama.cpp knows no kind of rope scaling named {scaling!r:.40}"
 
 
 def mistyped_tensors(model: Source) -> list[str]:
     """Those that crash llama.cpp. Projectors, adapters and other programs' files are not judged."""
-    if is_companion(model) or KIND not in model.metadata:
+    if is_companion(model.metadata) or KIND not in model.metadata:
         return []
     return [name for name, tensor in model.tensors.items() if not runs_as(name, tensor.type)]
 
@@ -167,17 +178,9 @@ def type_objections(model: Source, mistyped: list[str]) -> Iterator[str]:
 
 def running_objections(model: Source) -> list[str]:
     """What shows that llama.cpp will not run a GGUF model. Finding nothing proves nothing."""
-    keys = model.metadata
-    architecture = keys.get(ARCHITECTURE_KEY)
-    if not (architecture and isinstance(architecture, str)):
+    loaded = Loaded.of(model)
+    if not loaded.architecture:
         return ["it names no architecture (general.architecture)"]
-    objections: list[str] = []
-    if not is_companion(model):
-        objections += _tokenizer_objections(keys)
-        sizes = [f"{architecture}.{name}" for name in _NEEDED_SIZES]
-        objections += _objection("it lacks a size", [key for key in sizes if key not in keys])
-        numbers = [key for key in keys if key in sizes or TOKEN_ID_KEY.fullmatch(key)]
-        retyped = [key for key in numbers if stored(keys[key], LITTLE).type != ValueType.U32]
-        objections += _objection("it has a size or a token id that is not a U32", retyped)
+    objections = [] if is_companion(loaded.keys) else list(key_objections(loaded))
     objections += type_objections(model, mistyped_tensors(model))
     return objections + ([] if model.tensors else ["it has no tensors"])

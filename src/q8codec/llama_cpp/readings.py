@@ -1,251 +1,183 @@
-"""What llama.cpp makes of a model's keys: with its defaults, and without what it does not use.
+"""What the table of keys works out, where a default, a reading or an effect takes a few lines."""
 
-Two files with the same reading of a key behave alike, however each spells it. A file can hold any
-type under any key, so nothing here relies on a value's type without checking it.
-"""
+from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
-from q8codec.files.gguf.metadata import Metadata
-from q8codec.files.gguf.schema import ARCHITECTURE_KEY
 from q8codec.llama_cpp import vocabulary
-from q8codec.llama_cpp.vocabulary import (
-    KIND,
-    PREFIX,
-    SCORES,
-    SPLITTER,
-    TOKENS,
-    TYPES,
-    TokenType,
-)
+from q8codec.llama_cpp.vocabulary import PREFIX, SCORES, SPLITTER, TOKENS, TYPES, TokenType
+from q8codec.phrases import some_of
 
-Reading: TypeAlias = Callable[[Metadata], object]
+if TYPE_CHECKING:
+    from q8codec.llama_cpp.loaded import Loaded
 
+NOT_LOADED = "llama.cpp would not load the file"
 _PADDING = re.compile(r"▁?\[PAD\d+\]")
 _RANK = 4  # the pooling of a reranker
-PER_LAYER = ("feed_forward_length", "attention.head_count", "attention.head_count_kv")
-
-# For each kind of tokenizer, the value of a key that is absent.
-_TOKENIZER_DEFAULTS: Mapping[str, Mapping[str, object]] = {
-    "llama": {
-        "bos_token_id": 1,
-        "eos_token_id": 2,
-        "add_bos_token": True,
-        "add_space_prefix": True,
-    },
-    "gpt2": {"bos_token_id": 11, "eos_token_id": 11},
-    "bert": {
-        "bos_token_id": 101,
-        "unknown_token_id": 100,
-        "seperator_token_id": 102,
-        "add_bos_token": True,
-        "add_sep_token": True,
-        "normalizer.lowercase": True,
-    },
-    "t5": {"eos_token_id": 1, "unknown_token_id": 2, "add_eos_token": True},
+_EOS = f"{PREFIX}eos_token_id"
+_DIGITS = {
+    "as whole numbers": ("gpt-2",),
+    "one by one": ("smollm", "qwen2", "qwen35", "tekken"),
+    "in threes": ("llama-bpe", "dbrx", "gpt-4o", "inkling2"),
 }
-# The keys that only some of the usual kinds use.
-_USUAL_KINDS = ("llama", "gpt2", "gemma4", "bert", "t5")
-_USED_BY = {
-    "pre": ("gpt2",),
-    "merges": ("gpt2", "gemma4"),
-    "scores": ("llama", "t5"),
-    "unknown_token_id": ("bert", "t5"),
-    "normalizer.lowercase": ("bert",),
-    "normalizer.strip_accents": ("bert",),
-    "normalizer.nfc": ("t5",),
-    "remove_extra_whitespaces": ("t5",),
-    "precompiled_charsmap": ("t5",),
-    "metaspace.prepend_scheme": ("gpt2", "gemma4"),
-}
-SAMPLING_DEFAULTS = {"top_k": 40, "top_p": 0.95, "min_p": 0.05, "temp": 0.8, "penalty_repeat": 1.0}
 
 
-def text(keys: Metadata, key: str) -> str:
-    value = keys.get(key)
-    return value if isinstance(value, str) else ""
+def sampling(model: Loaded, key: str, default: float) -> float:
+    """llama.cpp prints such a key, with six decimals, and takes any number that it reads back."""
+    value = model[key]
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, bool):
+            return type(default)(round(float(value), 6))
+    return default
 
 
-def items(keys: Metadata, key: str) -> list[Any]:
-    value = keys.get(key)
-    return value if isinstance(value, list) else []
+def head_size(model: Loaded) -> int | None:
+    heads = model.count(".attention.head_count")
+    return model.count(".embedding_length") // heads if heads else None
 
 
-def length(keys: Metadata, key: str) -> int | None:
-    """Of a list, which is not decoded for this."""
-    entry = keys.stored.get(key)
-    if entry is None or entry.item_type is None:
-        return None
-    return int(entry.decode(most_items=0).stored_length)
+def all_but_each(model: Loaded, period: int) -> list[bool]:
+    """For each layer. A draft layer at the end counts as one of those that are left out."""
+    layers = min(model.count(".block_count"), 1 << 16)
+    trunk = layers - model.count(".nextn_predict_layers")
+    return [n < trunk and (n + 1) % max(period, 1) != 0 for n in range(layers)]
 
 
-def is_used(keys: Metadata, name: str) -> bool:
-    """Whether the model's kind of tokenizer uses a key under `tokenizer.ggml.`."""
-    kind = text(keys, KIND)
-    return kind not in _USUAL_KINDS or kind in _USED_BY.get(name, _USUAL_KINDS)
+def recurrent_layers(model: Loaded) -> list[bool]:
+    return all_but_each(model, model.count(".full_attention_interval"))
 
 
-def setting(keys: Metadata, name: str, otherwise: object = None) -> Any:
-    """A key under `tokenizer.ggml.`, or None if the model's kind of tokenizer does not use it."""
-    default = _TOKENIZER_DEFAULTS.get(text(keys, KIND), {}).get(name, otherwise)
-    return keys.get(PREFIX + name, default) if is_used(keys, name) else None
+def rope_scaling(model: Loaded) -> object:
+    """No scaling is linear scaling by 1."""
+    kind = model[".rope.scaling.type"]
+    return "linear" if kind == "none" else kind
 
 
-def splitter(keys: Metadata) -> str | None:
-    name = text(keys, SPLITTER) or "default"
-    return vocabulary.SPLITTERS.get(name, name) if is_used(keys, "pre") else None
+def rope_factor(model: Loaded) -> object:
+    return 1 if model[".rope.scaling.type"] == "none" else model[".rope.scaling.factor"] or 1
 
 
-def tokens(keys: Metadata) -> list[object]:
+def extends_context(model: Loaded) -> bool:
+    return rope_scaling(model) != "linear" or "rope_factors_long.weight" in model.tensors
+
+
+def is_reranker(model: Loaded) -> bool:
+    """llama-server --reranking ranks with any file that has a classifier, whatever its pooling."""
+    has_classifier = "cls.weight" in model.tensors or "cls.output.weight" in model.tensors
+    return has_classifier or model.keys.get(model.key(".pooling_type")) == _RANK
+
+
+def _splitter(model: Loaded) -> str | None:
+    name = model.text(SPLITTER) or "default"
+    return vocabulary.SPLITTERS.get(name, name) if model.is_used(SPLITTER) else None
+
+
+def other_splitting(expected: Loaded, actual: Loaded) -> str | None:
+    right, found = _splitter(expected), _splitter(actual)
+    if found not in (right, *vocabulary.SPLITTERS):
+        return f"{NOT_LOADED}, as it knows no such rule for splitting text"
+    if actual.text(SPLITTER) in vocabulary.SPLITTERS_AFTER_B9222:
+        return (
+            "llama.cpp b9222 would not load the file, as it knows no such rule for splitting text"
+        )
+    ways = [way for name in (right, found) for way in _DIGITS if name in _DIGITS[way]]
+    if len(set(ways)) == 2:
+        return f"digits would split differently: {ways[1]}, and not {ways[0]}"
+    return None if right == found else "a text would be split into other words, and so other tokens"
+
+
+def other_cleaning(expected: Loaded, actual: Loaded) -> str | None:
+    """llama.cpp's converter leaves this key out. It bears on `llama_detokenize`, not on replies."""
+    right, found = (model[f"{PREFIX}clean_spaces"] for model in (expected, actual))
+    is_other = found is not None and found != bool(right)
+    return "spaces before punctuation would differ in decoded text" if is_other else None
+
+
+def tokens(model: Loaded) -> list[object]:
     """Converters name the rows that pad an embedding in their own ways."""
-    return [None if _PADDING.fullmatch(str(token)) else token for token in items(keys, TOKENS)]
+    return [None if _PADDING.fullmatch(str(token)) else token for token in model.items(TOKENS)]
 
 
-def _stored_types(keys: Metadata) -> list[Any]:
-    return items(keys, TYPES) or [TokenType.NORMAL] * len(items(keys, TOKENS))
+def _stored_types(model: Loaded) -> list[Any]:
+    return model.items(TYPES) or [TokenType.NORMAL] * len(model.items(TOKENS))
 
 
-def token_types(keys: Metadata) -> list[object]:
+def token_types(model: Loaded) -> list[object]:
     """The unknown token is treated as a control token, and so is an added one that ends a reply."""
-    types = [
-        TokenType.CONTROL if kind == TokenType.UNKNOWN else kind for kind in _stored_types(keys)
-    ]
-    for id in _named_ends(keys):
+    types = [TokenType.CONTROL if t == TokenType.UNKNOWN else t for t in _stored_types(model)]
+    for id in _ids_of(model, vocabulary.END_TEXTS):
         if types[id : id + 1] == [TokenType.USER_DEFINED]:
             types[id] = TokenType.CONTROL
     return types
 
 
-def scores(keys: Metadata) -> list[object] | None:
+def scores(model: Loaded) -> list[object]:
     """Those of ordinary tokens. Unigram adds them up, and "llama" only merges in their order."""
-    if not is_used(keys, "scores"):
-        return None
-    rows = zip(items(keys, TOKENS), _stored_types(keys), items(keys, SCORES), strict=False)
+    rows = zip(model.items(TOKENS), _stored_types(model), model.items(SCORES), strict=False)
     ordinary = [(token, score) for token, kind, score in rows if kind == TokenType.NORMAL]
-    if text(keys, KIND) != "llama":
+    if model.kind != "llama":
         return [score for _, score in ordinary]
     merged = [s for token, s in ordinary if len(str(token)) > 1 and isinstance(s, int | float)]
     ranks = {score: rank for rank, score in enumerate(sorted(set(merged)))}
     return [ranks[score] for score in merged]
 
 
-def _named_ends(keys: Metadata) -> set[int]:
-    listed = enumerate(items(keys, TOKENS))
-    return {id for id, token in listed if isinstance(token, str) and token in vocabulary.END_TEXTS}
+def adds_bos_unless_told(model: Loaded) -> bool:
+    return model.kind in ("llama", "bert") or _splitter(model) in vocabulary.SPLITTERS_THAT_ADD_BOS
 
 
-def ends(keys: Metadata) -> set[int]:
-    """The tokens at which a reply stops."""
-    ids = [eos(keys), setting(keys, "eot_token_id"), setting(keys, "eom_token_id")]
-    return _named_ends(keys) | {id for id in ids if isinstance(id, int)}
+def adds_bos(model: Loaded) -> object:
+    """Gemma 4's tokenizer does, whatever the file says."""
+    return "gemma4" in (model.kind, _splitter(model)) or model[f"{PREFIX}add_bos_token"]
 
 
-def eos(keys: Metadata) -> object:
+def adds_separator_unless_told(model: Loaded) -> bool:
+    by_name = model.is_used(SPLITTER) and model.text(SPLITTER) in vocabulary.SPLITTERS_THAT_ADD_SEP
+    return by_name or model.kind == "bert"
+
+
+def eos_unless_told(model: Loaded) -> object:
     """Where BERT has none, its separator stands in."""
-    is_bert = text(keys, KIND) == "bert"
-    return setting(keys, "eos_token_id", setting(keys, "seperator_token_id") if is_bert else None)
+    separator = model[f"{PREFIX}seperator_token_id"]
+    return {"llama": 2, "gpt2": 11, "t5": 1, "bert": separator}.get(model.kind)
 
 
-def adds_bos(keys: Metadata) -> object:
-    if "gemma4" in (text(keys, KIND), splitter(keys)):  # whatever the file says
-        return True
-    return setting(keys, "add_bos_token", splitter(keys) in vocabulary.SPLITTERS_THAT_ADD_BOS)
+def _ids_of(model: Loaded, texts: frozenset[str]) -> set[int]:
+    return {id for id, token in enumerate(model.items(TOKENS)) if str(token) in texts}
 
 
-def is_reranker(keys: Metadata) -> bool:
-    """A classifier's file may name no pooling, which llama-server --reranking then gives it."""
-    pooling = count(keys, "pooling_type")
-    return pooling == _RANK if pooling else bool(hyperparameter(keys, "classifier.output_labels"))
+def _ends(model: Loaded) -> set[int]:
+    """The tokens at which a reply stops in b9222."""
+    ids = [model[key] for key in (_EOS, f"{PREFIX}eot_token_id", f"{PREFIX}eom_token_id")]
+    return _ids_of(model, vocabulary.END_TEXTS) | {id for id in ids if isinstance(id, int)}
 
 
-def adds_eos(keys: Metadata) -> object:
-    """BERT's tokenizer always ends a text with its separator. Only a pair of texts heeds this."""
-    is_ignored = text(keys, KIND) == "bert" and not is_reranker(keys)
-    return None if is_ignored else setting(keys, "add_eos_token", False)
+def other_ends(expected: Loaded, actual: Loaded) -> str | None:
+    texts = dict(enumerate(expected.items(TOKENS)))
+    right, found = _ends(expected), _ends(actual)
+    effects = [
+        f"{what} {some_of([texts.get(id, id) for id in sorted(ids)], 2)}"
+        for what, ids in [("not stop at", right - found), ("stop early, at", found - right)]
+        if ids
+    ]
+    is_only_in_b9222 = right ^ found <= _ids_of(expected, vocabulary.END_TEXTS_AFTER_B9222)
+    where = " in llama.cpp b9222" if is_only_in_b9222 else ""
+    return f"a reply would {' and would '.join(effects)}{where}" if effects else None
 
 
-def adds_separator(keys: Metadata) -> object:
-    by_default = text(keys, SPLITTER) in vocabulary.SPLITTERS_THAT_ADD_SEP
-    return setting(keys, "add_sep_token", by_default) if is_reranker(keys) else None
+def other_eos(expected: Loaded, actual: Loaded) -> str | None:
+    if expected[_EOS] == actual[_EOS]:
+        return None
+    return other_ends(expected, actual) or "another token would stand for the end of a text"
 
 
-def separator(keys: Metadata) -> object:
-    is_written = text(keys, KIND) == "bert" or adds_separator(keys)
-    return setting(keys, "seperator_token_id") if is_written else None
-
-
-def strips_accents(keys: Metadata) -> object:
-    return setting(keys, "normalizer.strip_accents", setting(keys, "normalizer.lowercase"))
-
-
-def stripping_by_name(keys: Metadata) -> str | None:
+def stripping_by_name(model: Loaded) -> str | None:
     """Which special tokens take the white space beside them depends on the model's name."""
-    name = text(keys, "general.name")
+    name = model.text("general.name")
     if vocabulary.PHI3_NAME.search(name):
         return "after most of them"
-    if vocabulary.MODERN_BERT_NAME.search(name) and "[MASK]" in items(keys, TOKENS):
+    if vocabulary.MODERN_BERT_NAME.search(name) and "[MASK]" in model.items(TOKENS):
         return "before [MASK]"
     return None
-
-
-def count(keys: Metadata, name: str) -> int:
-    """A hyperparameter that should be a whole number, or 0."""
-    value = hyperparameter(keys, name)
-    return value if isinstance(value, int) else 0
-
-
-def _head_size(keys: Metadata) -> int | None:
-    heads = count(keys, "attention.head_count")
-    return count(keys, "embedding_length") // heads if heads else None
-
-
-def _is_not_nth(keys: Metadata, period: int) -> list[bool]:
-    """For each layer. A draft layer at the end counts as one of the nth."""
-    layers = min(count(keys, "block_count"), 1 << 16)
-    trunk = layers - count(keys, "nextn_predict_layers")
-    return [n < trunk and (n + 1) % max(period, 1) != 0 for n in range(layers)]
-
-
-def _only_in(architectures: str, value: object) -> Reading:
-    return lambda keys: value if text(keys, ARCHITECTURE_KEY) in architectures.split() else None
-
-
-# What an absent hyperparameter is taken to be, in the families that q8codec converts. A default
-# depends only on those above it, and on keys that have none.
-HYPERPARAMETER_DEFAULTS: Mapping[str, Reading] = {
-    "vocab_size": lambda keys: length(keys, TOKENS),
-    "pooling_type": lambda _: 0,
-    "expert_count": lambda _: 0,
-    "expert_used_count": lambda _: 0,
-    "nextn_predict_layers": lambda _: 0,
-    "full_attention_interval": lambda _: 4,
-    "attention.causal": lambda keys: text(keys, ARCHITECTURE_KEY) != "gemma-embedding",
-    "attention.head_count_kv": lambda keys: hyperparameter(keys, "attention.head_count"),
-    "attention.key_length": _head_size,
-    "attention.value_length": _head_size,
-    "attention.sliding_window_pattern": _only_in("gemma3 gemma-embedding", 6),
-    "attention.rope_pattern": lambda keys: _is_not_nth(keys, 4),
-    "attention.recurrent_layers": lambda keys: _is_not_nth(
-        keys, count(keys, "full_attention_interval")
-    ),
-    "rope.dimension_count": lambda keys: hyperparameter(keys, "attention.key_length"),
-    "rope.freq_base": lambda _: 10_000,
-    "rope.freq_base_swa": _only_in("gemma3 gemma4 gemma-embedding", 10_000),
-    "rope.scaling.type": lambda _: "linear",
-    "rope.scaling.factor": lambda _: 1,
-    "rope.scaling.attn_factor": lambda _: 1,
-    "rope.scaling.original_context_length": lambda keys: hyperparameter(keys, "context_length"),
-}
-
-
-def hyperparameter(keys: Metadata, name: str) -> Any:
-    """A key under the architecture's name. One number can stand for the same in every layer."""
-    key = f"{text(keys, ARCHITECTURE_KEY)}.{name}"
-    if key not in keys:
-        return HYPERPARAMETER_DEFAULTS[name](keys) if name in HYPERPARAMETER_DEFAULTS else None
-    value = keys[key]
-    if name in PER_LAYER and value and length(keys, key) == count(keys, "block_count"):
-        return value[0] if value.count(value[0]) == len(value) else value
-    return value

@@ -54,6 +54,11 @@ soprano zonos3
 """
 SPLITTERS = {name: line.split()[0] for line in _ALIKE.splitlines() for name in line.split()}
 SPLITTERS |= {name: name for name in _ALONE.split()}
+SPLITTERS_AFTER_B9222 = """
+mellum2 domyn-edge nemotron-3.5-embed talkie hy_v4 cohere2moe granite-embed-multi-311m inkling2
+granite-embed-multi-97m tekken-num3 glm5 flint minicpm5 spark2_5 mmbert domyn-small ufakzeka laguna
+k2-horizon soprano zonos3 whitespace
+""".split()  # noqa: SIM905
 SPLITTERS_THAT_ADD_BOS = ("llama-bpe", "tekken", "pixtral", "tekken-num3", "chameleon")
 SPLITTERS_THAT_ADD_SEP = ("roberta-bpe", "jina-v1-en", "jina-v2-code")
 
@@ -64,3 +69,4 @@ END_TEXTS = frozenset({
     "<|calls|>", "<|flush|>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "<end_of_utterance>",
     "<\uff5cend▁of▁sentence\uff5c>",
 })  # fmt: skip
+END_TEXTS_AFTER_B9222 = frozenset({"<|eot|>", "[e~[", "<|ifm|im_end|>"})

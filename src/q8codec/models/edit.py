@@ -66,6 +66,7 @@ def edit_model(
             for header in model.headers
             if (extra := header.trailing_bytes)
         ]
-        edited = KeyChanges(set, set_file, patterns(delete)).applied_to(model.changed(notes=notes))
         tensors = [PlannedTensor(t.name, t.type, t, "copied") for t in model.tensors.values()]
+        changes = KeyChanges(set, set_file, patterns(delete))
+        edited = changes.for_writing(model.changed(notes=notes), tensors)
         return write_as_gguf(edited, tensors, destination)

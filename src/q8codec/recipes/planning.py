@@ -95,7 +95,7 @@ def _planned(
         file_type = true_file_type(source, choices, own_number)
     keep_imatrix = not weighing and copies_weighted_tensors(source, choices)
     output = stamped(source.changed(notes=notes), file_type, keep_imatrix=keep_imatrix)
-    output = keys.applied_to(output)  # after the stamp, as in llama-quantize
+    output = keys.for_writing(output, tensors)  # after the stamp, as in llama-quantize
     if weighing:
         output = weighing.recorded_in(output)
     return planned_gguf(output, tensors, destination)

@@ -12,7 +12,8 @@ from q8codec.files.opening import open_model
 from q8codec.files.source import Source
 from q8codec.files.types import block_type
 from q8codec.files.walk import Progress
-from q8codec.llama_cpp.objections import mistyped_tensors, runs_as, type_objections
+from q8codec.llama_cpp.objections import mistyped_tensors, type_objections
+from q8codec.llama_cpp.tensors import runs_as
 from q8codec.models.raw import is_a_container
 from q8codec.recipes.stamp import claims_imatrix
 from q8codec.storage.folders import LocalFolder
@@ -102,6 +103,7 @@ def verify_each(
     paths: Sequence[PathLike], request: Request, threads: int | None, progress: Progress | None
 ) -> list[VerifyReport | Q8Error]:
     """For each model, its report or the error that stopped it. Errors of the source are raised."""
+    names = [os.fspath(path) for path in paths]
     with ExitStack() as stack:
 
         @cache
@@ -113,7 +115,7 @@ def verify_each(
         outcomes: dict[str, VerifyReport | Q8Error] = {}
         first_with: dict[object, str] = {}  # a pattern in a shell names every shard of a model
         stands_for, walks = {}, {}
-        for path in map(os.fspath, paths):
+        for path in names:
             stands_for[path] = path
             try:
                 model = _open(path, request, origin_as, stack)
@@ -128,7 +130,7 @@ def verify_each(
                 origin = origin_as(form_of(model)) if has_source else None
                 walks[path] = _or_error(_verify(path, model, origin, request))
         outcomes |= zip(walks, walk_together(list(walks.values()), threads, progress), strict=True)
-    found = [(path, outcomes[stands_for[path]]) for path in map(os.fspath, paths)]
+    found = [(path, outcomes[stands_for[path]]) for path in names]
     return [each if isinstance(each, Q8Error) else replace(each, path=path) for path, each in found]
 
 

@@ -16,12 +16,14 @@ from q8codec.files.source import Source
 from q8codec.files.tensor import Piece, StoredTensor, swap_bytes
 from q8codec.files.types import BF16, F16, F32
 from q8codec.files.walk import Progress, Scratch, walk
+from q8codec.llama_cpp.loaded import Loaded
 from q8codec.storage.identify import Format
 from q8codec.storage.locating import locate
 from q8codec.storage.stores import PathLike
 from q8codec.verify.diff.report import DiffReport, KindTotal, TensorDiff
 from q8codec.verify.diff.settings import changed_settings
 from q8codec.verify.keys.differences import KeyChange, key_changes, keys_of
+from q8codec.verify.keys.rules import sort_changes
 from q8codec.verify.pairing import Pairing, pair_models
 from q8codec.verify.sources import open_both
 from q8codec.verify.structure.holes import trailing_notes
@@ -152,10 +154,9 @@ def _changed_keys(pairing: Pairing) -> list[KeyChange]:
     changes = [change for change in key_changes(a.stored, b.stored) if change.key not in SPLIT_KEYS]
     if not (pairing.expected.is_converted or pairing.actual.is_converted):
         return changes
-    from q8codec.verify.keys.rules import sort_changes  # only this case needs the families
-
-    source, gguf = (a, b) if pairing.expected.is_converted else (b, a)
-    _, harmless = sort_changes(key_changes(source.stored, gguf.stored), source, gguf)
+    both = Loaded(a.stored, pairing.expected.tensors), Loaded(b.stored, pairing.actual.tensors)
+    source, gguf = both if pairing.expected.is_converted else both[::-1]
+    _, harmless = sort_changes(key_changes(source.keys.stored, gguf.keys.stored), source, gguf)
     excused = {change.key for change in harmless}
     return [change for change in changes if change.key not in excused]
 

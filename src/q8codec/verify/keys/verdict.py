@@ -4,11 +4,12 @@ from typing import NamedTuple, NoReturn
 
 from q8codec.errors import DataError
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY, FILE_TYPE_KEY
+from q8codec.llama_cpp.loaded import Loaded
 from q8codec.phrases import some_of
 from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX
 from q8codec.storage.identify import Format
 from q8codec.verify.keys.differences import KeyChange, key_changes, keys_of
-from q8codec.verify.keys.mending import mending_command
+from q8codec.verify.keys.mending import cure
 from q8codec.verify.keys.rules import sort_changes
 from q8codec.verify.pairing import Pairing, original_shape
 
@@ -17,7 +18,7 @@ _LISTED = 12
 
 
 class KeyVerdict(NamedTuple):
-    failures: list[str]  # whole sentences, each with the command that mends it
+    failures: list[str]  # whole sentences, each with what to do
     notes: list[str]  # of the differences that are harmless
     matching: int | None  # how many of the source's keys hold; None if none were compared
 
@@ -62,13 +63,13 @@ def judge_keys(pairing: Pairing) -> KeyVerdict:
         _require_only_tensors(pairing)
         return KeyVerdict([], [], None)
     expected, actual = keys_of(source), keys_of(model)
+    loaded = Loaded(expected.stored, source.tensors), Loaded(actual.stored, model.tensors)
     changes = key_changes(expected.stored, actual.stored)
     shapes = [change for change in changes if _records_a_true_shape(change, pairing)]
     others = [change for change in changes if not _records_a_true_shape(change, pairing)]
-    differences, harmless = sort_changes(others, expected, actual)
+    differences, harmless = sort_changes(others, *loaded)
     failures = [
-        f"{', and '.join(map(str, wrong))}, so {effect}."
-        f" To mend it: {mending_command(wrong, expected, source, model)}"
+        f"{', and '.join(map(str, wrong))}, so {effect}. {cure(wrong, expected, model.place)}"
         for wrong, effect in differences
     ]
     told = [change.key for change in [*harmless, *shapes] if not change.key.startswith(_STAMPS)]

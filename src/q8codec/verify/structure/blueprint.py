@@ -14,9 +14,8 @@ from q8codec.convert.families.common import FULL, SLIDING
 from q8codec.convert.family import Family, Weight
 from q8codec.convert.steps import transpose
 from q8codec.errors import DataError
-from q8codec.files.gguf.metadata import Metadata
-from q8codec.files.gguf.schema import JOINED_EXPERTS
-from q8codec.llama_cpp.readings import count, hyperparameter, length
+from q8codec.llama_cpp.loaded import Loaded
+from q8codec.llama_cpp.tensors import JOINED
 from q8codec.llama_cpp.vocabulary import PREFIX, TOKENS
 
 # Each setting that the tables use, and the key that holds it.
@@ -38,11 +37,6 @@ _KEY_OF = {
     "linear_num_key_heads": "ssm.group_count",
     "linear_num_value_heads": "ssm.time_step_rank",
 }
-# llama.cpp takes these in one tensor or in several.
-_JOINED = {
-    **{f"attn_qkv.{end}": tuple(f"attn_{x}.{end}" for x in "qkv") for end in ("weight", "bias")},
-    **JOINED_EXPERTS,
-}
 
 
 class Slot(NamedTuple):
@@ -54,26 +48,26 @@ def families_of(architecture: str) -> list[Family]:
     return [family for family in FAMILIES if family.architecture == architecture]
 
 
-def _settings(family: Family, keys: Metadata) -> Config:
-    settings = {name: hyperparameter(keys, key) for name, key in _KEY_OF.items()}
+def _settings(family: Family, model: Loaded) -> Config:
+    settings = {name: model[f".{key}"] for name, key in _KEY_OF.items()}
     settings |= {
-        "num_hidden_layers": count(keys, "block_count") - count(keys, "nextn_predict_layers"),
-        "num_kv_shared_layers": count(keys, "attention.shared_kv_layers"),
-        "enable_moe_block": count(keys, "expert_count") > 0,
-        "vocab_size": length(keys, TOKENS) or hyperparameter(keys, "vocab_size"),
-        "type_vocab_size": keys.get(f"{PREFIX}token_type_count"),
+        "num_hidden_layers": model.count(".block_count") - model.count(".nextn_predict_layers"),
+        "num_kv_shared_layers": model.count(".attention.shared_kv_layers"),
+        "enable_moe_block": model.count(".expert_count") > 0,
+        "vocab_size": model.length(TOKENS) or model[".vocab_size"],
+        "type_vocab_size": model.keys.get(f"{PREFIX}token_type_count"),
         "tie_word_embeddings": True,  # the output layer may always be left out
     }
-    if isinstance(slides := hyperparameter(keys, "attention.sliding_window_pattern"), list):
+    if isinstance(slides := model[".attention.sliding_window_pattern"], list):
         settings["layer_types"] = [SLIDING if each else FULL for each in slides]
     return Config(settings, family.defaults)
 
 
-def _of_layer(config: Config, keys: Metadata, number: int, *, has_values: bool) -> Config:
+def _of_layer(config: Config, model: Loaded, number: int, *, has_values: bool) -> Config:
     lists = {name: config.get(name) for name in _KEY_OF if isinstance(config.get(name), list)}
     settings = {name: next(iter(values[number:]), None) for name, values in lists.items()}
     slides = config.values.get("layer_types", [])[number : number + 1] == [SLIDING]
-    if slides and (size := count(keys, "attention.key_length_swa")):
+    if slides and (size := model.count(".attention.key_length_swa")):
         settings["head_dim"] = size
     # No key says that a layer takes its keys as its values.
     return config.changed(settings | {"layer": number, "attention_k_eq_v": not has_values})
@@ -96,7 +90,7 @@ def _slots(weights: Sequence[Weight], config: Config) -> dict[str, Slot]:
 
 def _as_joined_in(held: Collection[str], slots: dict[str, Slot], family: Family) -> None:
     """Follow a layer that has one tensor where the table has several, or the reverse."""
-    for whole, parts in {**_JOINED, **family.joined_elsewhere}.items():
+    for whole, parts in {**JOINED, **family.joined_elsewhere}.items():
         if whole in held and parts[0] in slots and whole not in slots:
             shapes = [slots.pop(part).shape or () for part in parts if part in slots]
             rows = sum(shape[-2] for shape in shapes if len(shape) > 1)
@@ -108,18 +102,18 @@ def _as_joined_in(held: Collection[str], slots: dict[str, Slot], family: Family)
 
 
 def blueprint(
-    family: Family, keys: Metadata, layers: Sequence[Collection[str]]
+    family: Family, model: Loaded, layers: Sequence[Collection[str]]
 ) -> Iterator[tuple[str, Slot]]:
     """`layers` has the names that the file holds in each layer, without `blk.N.`.
 
     Raises:
         DataError: The keys describe a model that the family's tables do not.
     """
-    config = _settings(family, keys)
+    config = _settings(family, model)
     yield from _slots(family.weights, config).items()
     for number, held in enumerate(layers):
         is_draft = number >= config.count("num_hidden_layers")
-        layer = _of_layer(config, keys, number, has_values="attn_v.weight" in held)
+        layer = _of_layer(config, model, number, has_values="attn_v.weight" in held)
         slots = _slots(family.draft_weights if is_draft else family.layer_weights, layer)
         _as_joined_in(held, slots, family)
         yield from ((f"blk.{number}.{name}", slot) for name, slot in slots.items())

@@ -1,17 +1,13 @@
 """Zeros that cannot be real: the holes of a bad download, and tensors that no model has as zeros.
 
-Real zeros are whole rows or tensors. A download loses ranges of bytes that know nothing of either.
-So a run of zero bytes is a hole if it is over 1 MiB and cuts a row, or if it covers three tensors
-and cuts another.
+Real zeros are whole rows, and a download loses ranges of bytes that know nothing of rows. So a long
+run of zero bytes that begins or ends inside a row is a hole.
 """
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import NamedTuple
-
-import numpy as np
 
 from q8codec.codec.arrays import Array
 from q8codec.codec.runs import widened
@@ -19,16 +15,15 @@ from q8codec.files.gguf.header import Header
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY
 from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
+from q8codec.llama_cpp.tensors import NORM
 from q8codec.phrases import some_of
 from q8codec.storage.stores import Store
 
 HOLE_BYTES = 1 << 20
 _PROBE_STEP, _PROBE = HOLE_BYTES // 2, bytes(32)
-# Rows of zeros that pad a tensor can run on into a tensor of zeros, but seldom into this many.
-_MANY_TENSORS = 3
+_MANY_TENSORS = 3  # a run that covers this many is long too, however few its bytes
+_BY_CHANCE = 16  # any row may start or end with a few zero bytes
 _FIRST_READ = 1 << 12
-# llama.cpp multiplies by these as they are, even in families whose checkpoints store them less 1.
-_NORM = re.compile(r"(blk\.\d+\.)?\w*norm\w*\.weight")
 
 
 class ZeroRun(NamedTuple):
@@ -78,43 +73,10 @@ def _runs(header: Header, probes: Iterable[int]) -> Iterator[ZeroRun]:
             yield ZeroRun(_zeros_from(file, probe, header.data_start), end)
 
 
-def _zeros_in_row(tensor: StoredTensor, start: int, row_bytes: int) -> int:
-    """In bytes, but counted four at a time, since half the bytes of a float may be zero."""
-    if not 0 <= start < tensor.nbytes:
-        return 0
-    zeros, end = 0, start + row_bytes - row_bytes % 4
-    for first in range(start, end, HOLE_BYTES):
-        words = tensor.store.read(tensor.offset + first, min(HOLE_BYTES, end - first)).view("u4")
-        zeros += 4 * (words.size - int(np.count_nonzero(words)))
-    return zeros
-
-
-def _cuts(run: ZeroRun, tensor: StoredTensor, row_bytes: int) -> bool:
-    """Whether the run takes more zeros from a row than the row next to it has in all.
-
-    That leaves alone the zeros that every row of a padded or pruned matrix has.
-    """
-    start, end = run.start - tensor.offset, run.end - tensor.offset
-    partial_rows = []  # the zeros that the run takes from each, and where its neighbour starts
-    if 0 < start < tensor.nbytes:
-        partial_rows.append((-start % row_bytes, start - start % row_bytes - row_bytes))
-    if 0 < end < tensor.nbytes:
-        partial_rows.append((end % row_bytes, end - end % row_bytes + row_bytes))
-    by_chance = min(max(row_bytes // 8, 4), 16)  # any row may start or end with a few zero bytes
-    return any(
-        taken > _zeros_in_row(tensor, neighbour, row_bytes) + by_chance
-        for taken, neighbour in partial_rows
-    )
-
-
-def _first_cut(run: ZeroRun, partly_zero: list[StoredTensor], whole: int) -> StoredTensor | None:
-    """The tensor that shows the run to be a hole. `whole` counts those that the run covers."""
-    for tensor in partly_zero:
-        row_bytes = tensor.type.bytes_for(tensor.shape[-1:]) or tensor.nbytes
-        cuts_a_row = run.end - run.start > HOLE_BYTES and _cuts(run, tensor, row_bytes)
-        if cuts_a_row or (whole >= _MANY_TENSORS and _cuts(run, tensor, tensor.nbytes)):
-            return tensor
-    return None
+def _cuts_a_row(run: ZeroRun, tensor: StoredTensor) -> bool:
+    row_bytes = tensor.type.bytes_for(tensor.shape[-1:]) or tensor.nbytes
+    start, end = max(run.start - tensor.offset, 0), min(run.end - tensor.offset, tensor.nbytes)
+    return max(-start % row_bytes, end % row_bytes) > _BY_CHANCE
 
 
 def find_zeros(header: Header, probes: Iterable[int]) -> Zeros:
@@ -130,10 +92,11 @@ def find_zeros(header: Header, probes: Iterable[int]) -> Zeros:
             is_covered = start <= tensor.offset and tensor.offset + tensor.nbytes <= end
             (whole if is_covered else partly).append(tensor)
         text = f"{header.file.path}: bytes {start:,} to {end:,} are all zero"
-        if cut := _first_cut(run, partly, len(whole)):
+        is_long = end - start > HOLE_BYTES or len(whole) >= _MANY_TENSORS
+        if is_long and (cut := [tensor for tensor in partly if _cuts_a_row(run, tensor)]):
             found.holes.append(
-                f"{text}, which cuts through {cut.place}:"
-                " the file has a hole, as an unfinished download does; download it again"
+                f"{text}, which cuts through {cut[0].place}: the file has a hole, as an unfinished"
+                " download does. Download it again, or give --source if the zeros are real"
             )
             continue
         found.tensors.extend(tensor.name for tensor in whole)
@@ -148,7 +111,7 @@ def _is_zero(tensor: StoredTensor) -> bool:
 
 
 def is_norm(model: Source, name: str) -> bool:
-    return bool(_NORM.fullmatch(name)) and ARCHITECTURE_KEY in model.metadata
+    return bool(NORM.fullmatch(name)) and ARCHITECTURE_KEY in model.metadata
 
 
 def zero_norms(model: Source) -> list[str]:
