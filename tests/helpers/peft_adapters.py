@@ -84,6 +84,14 @@ CASES = {
     "only-new-tokens": Case(
         "qwen3", with_attention(trainable_token_indices=[321, 320]), 322, saves_embeddings=False
     ),
+    # As TRL's SFTTrainer sets it up after it has copied a chat template with new tokens.
+    "trl": Case(
+        "llama",
+        with_attention(
+            trainable_token_indices={"embed_tokens": [320, 321]}, modules_to_save=["lm_head"]
+        ),
+        322,
+    ),
     "shrunk": Case("llama", {"target_modules": ["embed_tokens"]}, 310),
     "experts": plain("qwen3-moe", with_attention(target_parameters=STACKS)),
     "experts-stacked": plain(

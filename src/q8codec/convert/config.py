@@ -95,6 +95,10 @@ class Config:
             self.refuse(key, "it must be an object")
         return value or {}
 
+    def inner(self, key: str) -> "Config":
+        """A section, as settings of its own."""
+        return Config(self.section(key), place=self._place)
+
     def require(self, key: str, *allowed: object) -> None:
         """Refuse a setting that llama.cpp would ignore, and so run some other model.
 

@@ -15,10 +15,13 @@ from q8codec.phrases import some_of
 from q8codec.transforms import derived
 from q8codec.transforms.fp8 import FOR_ACTIVATIONS, UNUSED_SCALES
 
+# What compiling, sharding and checkpointing a model put into its names.
+TORCH_WRAPPERS = r"\b(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."
 # What the classes of transformers put before the names of the model that they wrap.
 _WRAPPERS = re.compile(r"^((model|language_model|transformer|bert)\.)+")
 _LEFT_OUT = {
     "rope frequencies, which llama.cpp makes itself": r"rotary_emb\.inv_freq$",
+    "the value head, which only training uses": r"^v_head\.",
     # Beside wider weights, only a family's table can tell that these are no weights of the model.
     UNUSED_SCALES: f"({'|'.join(map(re.escape, FOR_ACTIVATIONS))})$",
 }
@@ -28,22 +31,31 @@ EXPERT = "{expert}"
 
 def table_name(family: Family, name: str) -> str:
     """A checkpoint's name for a tensor, as the family's table spells it."""
-    name = _WRAPPERS.sub("", name)
+    name = _WRAPPERS.sub("", re.sub(TORCH_WRAPPERS, "", name))
     for old, new in family.renames.items():
         name = re.sub(old, new, name)
     return name
 
 
+def by_table_name(family: Family, source: Source) -> dict[str, StoredTensor]:
+    tensors: dict[str, StoredTensor] = {}
+    for tensor in source.tensors.values():
+        if (other := tensors.setdefault(table_name(family, tensor.name), tensor)) is not tensor:
+            raise DataError(f"{other.place} and {tensor.place} are the same weight; keep one")
+    return tensors
+
+
+def left_out_of(family: Family) -> dict[str, str]:
+    """What each part that is not converted is, and a regular expression for its tensors."""
+    return {**_LEFT_OUT, **family.left_out}
+
+
 class _Checkpoint:
     """Tensors under the names that the tables use, and a record of which were taken."""
 
-    def __init__(self, family: Family, tensors: Mapping[str, StoredTensor]) -> None:
-        self.tensors: dict[str, StoredTensor] = {}
+    def __init__(self, family: Family, source: Source) -> None:
+        self.tensors = by_table_name(family, source)
         self.taken: set[str] = set()
-        for tensor in tensors.values():
-            name = table_name(family, tensor.name)
-            if (other := self.tensors.setdefault(name, tensor)) is not tensor:
-                raise DataError(f"{other.place} and {tensor.place} are the same weight; keep one")
 
     def has(self, weight: Weight) -> bool:
         return weight.source.replace(EXPERT, "0") in self.tensors
@@ -104,6 +116,12 @@ def tables(family: Family, config: Config) -> Iterator[tuple[Sequence[Weight], C
         yield _prefixed(family.draft_weights, f"blk.{len(layers)}.", ""), config
 
 
+def idle_weights(family: Family, config: Config) -> set[str]:
+    """Those that a layer may hold and never uses, as Gemma 4's do that share K and V."""
+    _, *layers = tables(family, config)
+    return {row.source for rows, layer in layers for row in rows if not row.required(layer)}
+
+
 @contextmanager
 def blaming_mlx(family: Family, source: Source) -> Iterator[None]:
     """MLX renames, transposes or changes the tensors of some families as it saves them."""
@@ -123,8 +141,8 @@ def blaming_mlx(family: Family, source: Source) -> Iterator[None]:
 
 
 def has_draft_layer(family: Family, source: Source) -> bool:
-    draft = family.draft_weights
-    return bool(draft) and any(map(_Checkpoint(family, source.tensors).has, draft))
+    names = {table_name(family, name) for name in source.tensors} if family.draft_weights else ()
+    return any(weight.source in names for weight in family.draft_weights)
 
 
 def renamed(family: Family, config: Config, source: Source) -> Source:
@@ -132,9 +150,9 @@ def renamed(family: Family, config: Config, source: Source) -> Source:
 
     Each keeps the checkpoint's name as its own, for messages.
     """
-    checkpoint = _Checkpoint(family, source.tensors)
+    checkpoint = _Checkpoint(family, source)
     drops_draft = family.draft_weights and not config.get("draft_layers")
-    unwanted = {**_LEFT_OUT, **family.left_out, **(_DRAFT if drops_draft else {})}
+    unwanted = left_out_of(family) | (_DRAFT if drops_draft else {})
     # Of two tied tensors, safetensors' own `save_model` may keep either.
     embedding, known = family.weights[0].source, checkpoint.tensors
     if config.flag("tie_word_embeddings") and embedding not in known and "lm_head.weight" in known:

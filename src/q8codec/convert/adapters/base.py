@@ -1,6 +1,7 @@
 """The weights of an adapter's base, and the refusals of a base that is not the adapter's."""
 
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,10 +15,9 @@ from q8codec.convert.config import Config
 from q8codec.convert.family import Family
 from q8codec.convert.metadata import hyperparameters
 from q8codec.convert.rope import rope_of
-from q8codec.convert.tensors import table_name
+from q8codec.convert.tensors import EXPERT
 from q8codec.errors import DataError, Q8Error, naming
 from q8codec.files.source import Source
-from q8codec.files.tensor import StoredTensor
 from q8codec.phrases import some_of
 from q8codec.storage.identify import Format
 from q8codec.storage.json_files import read_json
@@ -34,8 +34,20 @@ def wrong_shape(change: TensorChange, shape: Shape, base: Shape) -> DataError:
     )
 
 
-def no_such_weight(change: TensorChange) -> DataError:
-    return DataError(f"{change.place} belongs to no weight of the base; {_OTHER_BASE}")
+def no_such_weight(name: str, change: TensorChange, family: Family) -> DataError:
+    """The base is blamed only if another model of its family could have the weight."""
+    name = re.sub(r"(?<=experts\.)\d+", EXPERT, name)
+    if change.added_bias:
+        return DataError(
+            f"{change.place} is a bias (lora_bias) for a layer that has none in the base, so"
+            " nothing can merge it; run the adapter with PEFT"
+        )
+    if any(name.endswith(row.source) for row in (*family.weights, *family.layer_weights)):
+        return DataError(f"{change.place} belongs to no weight of the base; {_OTHER_BASE}")
+    return DataError(
+        f"{change.place} is not named after any weight of a {family.architecture} model; merge it"
+        " with the program that trained it, and convert the result"
+    )
 
 
 def _network(family: Family, config: Config) -> dict[str, Any]:
@@ -95,12 +107,5 @@ def open_base(folder: AdaptedFolder) -> Source:
         if model.format != Format.SAFETENSORS:
             raise DataError(f"{base.place} is {model.format}, not safetensors")
     except Q8Error as error:
-        raise unusable_base(error, folder.own) from None
+        raise unusable_base(error, folder.own, folder.settings) from None
     return model.changed(notes=_unused_neighbours(folder))
-
-
-def by_table_name(base: Source, family: Family) -> dict[str, StoredTensor]:
-    weights = {table_name(family, name): tensor for name, tensor in base.tensors.items()}
-    if len(weights) < len(base.tensors):
-        raise DataError(f"{base.place} has the same weight under two names; keep one")
-    return weights

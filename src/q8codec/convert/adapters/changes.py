@@ -2,29 +2,28 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NoReturn
 
+from q8codec.codec.arrays import Array
+from q8codec.convert.adapters.idle import on_missing_factors, on_zero_factors
+from q8codec.convert.adapters.names import by_plain_name
 from q8codec.convert.adapters.settings import Settings
 from q8codec.convert.config import Config
-from q8codec.convert.family import Family, Weight
+from q8codec.convert.family import Family
 from q8codec.convert.steps import transpose
-from q8codec.convert.tensors import EXPERT, table_name
+from q8codec.convert.tensors import left_out_of, table_name
 from q8codec.errors import DataError
 from q8codec.files.source import Source, left_out_notes
 from q8codec.files.tensor import StoredTensor
-from q8codec.phrases import some_of
 from q8codec.transforms import derived
 from q8codec.transforms.low_rank import Factors, Update
 
 HEAD = "lm_head.weight"
-_PREFIX = "base_model.model."
 _PART = re.compile(
     r"(?P<module>.+)\.(?P<part>lora_[AB]\.weight|lora_B\.bias|lora_embedding_[AB]"
     r"|lora_magnitude_vector|token_adapter\.trainable_tokens_delta)"
 )
-_IN_LAYER = re.compile(r"(.*?)\.\d+\.(.*)")
 _TOKENS = "token_adapter.trainable_tokens_delta"
 # PEFT wraps a module in another. Under these names is the base's own, and under the last a copy.
 _ORIGINAL = re.compile(r"\.(token_adapter|base_layer|original_module)(?=\.|$)")
@@ -78,7 +77,7 @@ class _Module:
     """The tensors that PEFT added to one module. Each is taken once, and any left is refused."""
 
     def __init__(self, name: str, parts: dict[str, StoredTensor]) -> None:
-        self.name, self.parts = _ORIGINAL.sub("", name), parts
+        self.name, self.parts = _ORIGINAL.sub("", name), dict(parts)
         self.depth = name.count(".base_layer")  # of wrappers around its own
         self.first = next(iter(parts.values()))
 
@@ -97,8 +96,9 @@ class _Module:
 
 
 class _Reader:
-    def __init__(self, settings: Settings, family: Family) -> None:
-        self._settings, self._family, self.changes = settings, family, Changes()
+    def __init__(self, settings: Settings, family: Family, config: Config) -> None:
+        self._settings, self._family, self._config = settings, family, config
+        self.changes = Changes()
         self._conv1d = tuple(row.source for row in family.layer_weights if row.step is transpose)
 
     def _change(self, name: str) -> TensorChange:
@@ -121,9 +121,16 @@ class _Reader:
     def _layer(self, module: _Module) -> None:
         settings, name = self._settings, f"{module.name}.weight"
         shares_embeddings = settings.flag("ensure_weight_tying") and name.endswith(HEAD)
-        if module.depth or not (settings.targets(module.name) or shares_embeddings):
+        is_tinkers_head = "unembed_tokens" in module.first.name  # which "all-linear" takes in
+        if module.depth or not (
+            settings.targets(module.name) or shares_embeddings or is_tinkers_head
+        ):
             _refuse(module.first, "is for a module that adapter_config.json does not target")
         is_embedding = any("embedding" in part for part in module.parts)
+        if not is_embedding and table_name(self._family, name) == self._family.weights[0].source:
+            if not is_tied(self._family, self._config):
+                _refuse(module.first, "is a linear layer's factor, but its module is the embedding")
+            name = HEAD  # Tinker exports a tied output layer's factors under the embedding's name
         parts = [f"lora_embedding_{x}" if is_embedding else f"lora_{x}.weight" for x in "AB"]
         rank, scale = settings.rank(module.name), settings.scale(module.name)
         update, change = module.factors(parts[0], parts[1], rank, scale), self._change(name)
@@ -142,22 +149,34 @@ class _Reader:
             self._change(f"{module.name}.bias").added_bias = bias, scale
 
     def _stack(self, module: _Module, name: str) -> Update:
-        """A has each expert's rows together, and B has their columns dealt out in turn."""
-        rank, factors = self._settings.rank(name), self.changes.factors
-        a = module.parts.get("lora_A.weight", module.first)
-        experts = max(a.shape[0] // rank, 1)
+        """A has each expert's rows together. B has their columns together, or dealt out in turn."""
+        settings, factors = self._settings, self.changes.factors
+        rank, parameter = settings.rank(name), name.rpartition(".")[2]
+        experts = max(module.parts.get("lora_A.weight", module.first).shape[0] // rank, 1)
+        b = module.parts.get("lora_B.weight")
+        is_grouped = settings.groups_by_expert(parameter)
+        if b and b.shape[1:] == (experts, rank):  # Unsloth's way to keep PEFT from loading it
+            is_grouped = True
+            module.parts["lora_B.weight"] = derived.reshaped(b, (b.shape[0], experts * rank))
         flat = module.factors("lora_A.weight", "lora_B.weight", experts * rank, 1)
         rows, columns = flat.shape
+
+        def by_expert(b: Array) -> Array:
+            if is_grouped:
+                return b.reshape(rows, experts, rank).transpose(1, 0, 2)
+            return b.reshape(rows, rank, experts).transpose(2, 0, 1)
+
         update = Update(
-            factors.rearranged(
-                flat.left,
-                (experts, rows, rank),
-                lambda b: b.reshape(rows, rank, experts).transpose(2, 0, 1),
-            ),
+            factors.rearranged(flat.left, (experts, rows, rank), by_expert),
             derived.reshaped(flat.right, (experts, rank, columns)),
-            self._settings.scale(name),
+            settings.scale(name),
         )
-        return factors.transposed(update) if self._settings.transposes_stacks else update
+        # Trainers disagree on which side is the input, and only a square does not show it.
+        hidden_side = rows if parameter == "down_proj" else columns
+        is_turned = hidden_side != self._config.count("hidden_size")
+        if rows == columns:
+            is_turned = settings.transposes_stacks
+        return factors.transposed(update) if is_turned else update
 
     def _parameter(self, module: _Module, name: str) -> None:
         if name.endswith(tuple(STACKS)):
@@ -181,16 +200,6 @@ class _Reader:
             _refuse(tensor, "has no use under the settings in adapter_config.json")
 
 
-def _left_out(adapter: Source, family: Family) -> dict[str, str]:
-    """What belongs to a part that is left out of the model, such as its vision, goes with it."""
-    return {
-        name: f"the adapter's changes to {what}"
-        for what, pattern in family.left_out.items()
-        for name in adapter.tensors
-        if re.search(pattern, table_name(family, name.removeprefix(_PREFIX)))
-    }
-
-
 def _require_values(tensor: StoredTensor) -> None:
     if not tensor.type.form:
         _refuse(tensor, f"is {tensor.type}, not F32, F16 or BF16")
@@ -198,52 +207,29 @@ def _require_values(tensor: StoredTensor) -> None:
         _refuse(tensor, "is empty, as when training on several GPUs saved only one's share")
 
 
-def _takes_factors(row: Weight, layer: Config, settings: Settings) -> bool:
-    """Whether PEFT could wrap it as a module. Experts and their router are often parameters."""
-    is_matrix = len(row.shape) == 2 and row.source.endswith(".weight") and EXPERT not in row.source
-    is_passed_over = settings.targets_all_linear and row.name == "ffn_gate_inp.weight"
-    return is_matrix and not is_passed_over and row.when(layer) and row.required(layer)
-
-
-def _on_missing_factors(
-    modules: Collection[str], changes: Changes, settings: Settings, family: Family, config: Config
-) -> Iterator[str]:
-    """PEFT too only warns of a module that should have factors and has none."""
-    # The list of layers, as the trained model names it.
-    lists = {found[1] for found in map(_IN_LAYER.fullmatch, modules) if found}
-    missing = []
-    for number, layer in enumerate(family.layers(config)):
-        prefix = family.layer_prefix.format(number)
-        starts = [f"{name}.{number}." for name in sorted(lists)]
-        start = next((s for s in starts if table_name(family, s) == prefix), prefix)
-        for row in family.layer_weights:
-            name = start + row.source.removesuffix(".weight")
-            is_unchanged = prefix + row.source not in changes.by_name
-            if is_unchanged and _takes_factors(row, layer, settings) and settings.targets(name):
-                missing.append(name)
-    if missing:
-        yield (
-            f"the adapter may be incomplete: it has no factors for {some_of(missing)}, which its"
-            " config targets, so those weights stay as they are in the base"
-        )
-
-
 def read_changes(adapter: Source, settings: Settings, family: Family, config: Config) -> Changes:
-    """No values are read."""
     settings = settings.for_model(str(config.get("model_type")))
-    reader, modules = _Reader(settings, family), defaultdict[str, dict[str, StoredTensor]](dict)
-    left_out = _left_out(adapter, family)
-    for tensor in (each for each in adapter.tensors.values() if each.name not in left_out):
+    reader = _Reader(settings, family, config)
+    modules = defaultdict[str, dict[str, StoredTensor]](dict)
+    unwanted, left_out = left_out_of(family), {}
+    for name, tensor in by_plain_name(adapter).items():
+        # What belongs to a part that is left out of the model, such as its vision, goes with it.
+        in_tables = table_name(family, name)
+        if part := next((what for what in unwanted if re.search(unwanted[what], in_tables)), None):
+            left_out[tensor.name] = f"the adapter's changes to {part}"
+            continue
         _require_values(tensor)
-        name = tensor.name.removeprefix(_PREFIX)
         if added := _PART.fullmatch(name):
             modules[added["module"]][added["part"]] = tensor
         else:
             reader.whole(name, tensor)
-    for name, parts in modules.items():
-        reader.module(_Module(name, parts))
-    reader.changes.notes += left_out_notes(left_out)
-    reader.changes.notes += _on_missing_factors(modules, reader.changes, settings, family, config)
+    for name, tensors in modules.items():
+        reader.module(_Module(name, tensors))
+    reader.changes.notes += [
+        *left_out_notes(left_out),
+        *on_missing_factors(modules, reader.changes.by_name, settings, family, config),
+        *on_zero_factors(modules.values()),
+    ]
     changes = reader.changes.by_name.values()
     if not changes:
         raise DataError(f"{adapter.place} changes no weight of the text model")

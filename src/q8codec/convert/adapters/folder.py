@@ -24,6 +24,7 @@ from q8codec.storage.weights import ADAPTER, ADAPTER_CONFIG, CONFIG, has_adapter
 
 GIVE_BASE = "with --base (in Python, base=)"
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_UNSLOTHS_4_BIT = re.compile(r"(unsloth/[\w.-]+?)(-unsloth)?-bnb-4bit")
 # The oldest models had no owner, and adapters still name them so.
 _OWNERS = {
     "gpt2": "openai-community",
@@ -164,9 +165,11 @@ def _locate_base(folder: Folder, address: PathLike) -> Location:
     return base
 
 
-def unusable_base(error: Q8Error, adapter: Folder) -> Q8Error:
+def unusable_base(error: Q8Error, adapter: Folder, settings: Settings) -> Q8Error:
     advice = f"Name the unquantized model that it was trained on {GIVE_BASE}"
-    if adapter.expects(CONFIG) and any(map(is_usual_name, adapter.listing.files)):
+    if unsloths := _UNSLOTHS_4_BIT.fullmatch(str(settings.get("base_model_name_or_path"))):
+        advice += f"; that is probably hf://{unsloths[1]}"
+    elif adapter.expects(CONFIG) and any(map(is_usual_name, adapter.listing.files)):
         advice += "; that can be the adapter's own folder, unless its weights are merged already"
     return type(error)(f"the base of {adapter.place()}: {str(error).rstrip('.')}. {advice}")
 
@@ -195,5 +198,5 @@ def with_base(location: Location, base: PathLike | None = None) -> Location:
         try:
             found = _locate_base(folder, stated_base(folder, settings) if base is None else base)
         except Q8Error as error:
-            raise unusable_base(error, folder) from None
+            raise unusable_base(error, folder, settings) from None
         return Location(AdaptedFolder(folder, settings, found), None, location.place)

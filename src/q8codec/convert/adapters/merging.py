@@ -4,7 +4,6 @@ from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from q8codec.convert.adapters.base import (
-    by_table_name,
     no_such_weight,
     open_base,
     require_same_network,
@@ -15,7 +14,7 @@ from q8codec.convert.adapters.experts import match_experts
 from q8codec.convert.adapters.folder import AdaptedFolder
 from q8codec.convert.adapters.settings import Settings
 from q8codec.convert.description import Description
-from q8codec.convert.tensors import tables
+from q8codec.convert.tensors import by_table_name, idle_weights, tables
 from q8codec.errors import DataError
 from q8codec.files.opening import closing_on_error
 from q8codec.files.source import Source, Tensors
@@ -124,7 +123,7 @@ def _merged(folder: AdaptedFolder, place: str) -> Source:
     family, config = folder.described.family, folder.described.config
     require_same_network(folder)
     found, base = folder.changes, open_base(folder)
-    weights, changes = by_table_name(base, family), dict(found.by_name)
+    weights, changes = by_table_name(family, base), dict(found.by_name)
     embedding = family.weights[0].source
     twin = _untie(embedding, weights, changes, folder.settings) if is_tied(family, config) else None
     match_experts(weights, changes)
@@ -132,12 +131,13 @@ def _merged(folder: AdaptedFolder, place: str) -> Source:
 
     by_token = [row.source for row in family.weights if row.shape[0] == "vocab_size"]
     changes = {name: TensorChange() for name in by_token if name in weights} | changes
+    idle = idle_weights(family, config)
     for name, change in changes.items():
         if name in weights:
             tokens = config.count("vocab_size") if name in by_token else None
             weights[name] = _changed(weights[name], change, found.factors, tokens)
-        elif change != TensorChange():
-            raise no_such_weight(change)
+        elif change != TensorChange() and name not in idle:
+            raise no_such_weight(name, change, family)
 
     notes = [f"merged the adapter into its base, {base.place}", *found.notes]
     if twin:

@@ -11,7 +11,6 @@ import numpy as np
 
 from q8codec.codec.arrays import Array
 from q8codec.convert.adapters.base import (
-    by_table_name,
     no_such_weight,
     open_base,
     require_same_network,
@@ -25,7 +24,7 @@ from q8codec.convert.embedders_rerankers.modules import with_dense_layers
 from q8codec.convert.family import Family, Weight
 from q8codec.convert.metadata import hyperparameters
 from q8codec.convert.steps import transpose
-from q8codec.convert.tensors import EXPERT, tables
+from q8codec.convert.tensors import EXPERT, by_table_name, idle_weights, tables
 from q8codec.errors import DataError
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY, EMBEDDING
 from q8codec.files.gguf.writer import stored_entries
@@ -92,7 +91,7 @@ def _require_only_updates(folder: AdaptedFolder, family: Family, changes: Change
                 _refuse(f"{what}, as this one has for {name!r}")
     # PEFT saves an embedding that it adapts, changed or not. Only this reads the base's weights.
     if originals := {name: c.original for name, c in changes.by_name.items() if c.original}:
-        base = by_table_name(open_base(folder), family)
+        base = by_table_name(family, open_base(folder))
         if embedding := base.get(family.weights[0].source):
             base.setdefault(HEAD, embedding)
         for name, original in originals.items():
@@ -154,21 +153,23 @@ def _update_of(row: Weight, config: Config, changes: Changes) -> Update | None:
 
 def _updates(described: Description, changes: Changes) -> Iterator[tuple[str, Update]]:
     family, config = described.family, described.config
-    unused = {name: change for name, change in changes.by_name.items() if change.update}
+    idle = idle_weights(family, config)  # llama.cpp refuses factors for a tensor that it lacks
+    unused = {n: change for n, change in changes.by_name.items() if change.update and n not in idle}
     if is_tied(family, config):
         for name in sorted({HEAD, family.weights[0].source} & unused.keys()):
             _refuse(f"a change to a tied embedding or output layer, such as {unused[name].place}")
     for rows, settings in tables(family, config):
         scaled = [row.name.replace(".scale", ".weight") for row in rows if "exps.scale" in row.name]
         for row in rows:
-            if row.when(settings) and (update := _update_of(row, settings, changes)):
+            is_used = row.when(settings) and row.source not in idle
+            if is_used and (update := _update_of(row, settings, changes)):
                 if row.name in scaled:
                     _refuse(f"a change to {row.name}, which newer llama.cpp would not scale")
                 yield row.name, update
                 for name in _sources(row, settings):
                     unused.pop(name, None)
-    for change in unused.values():
-        raise no_such_weight(change)
+    for name, change in unused.items():
+        raise no_such_weight(name, change, family)
 
 
 def _pair(name: str, update: Update, alpha: float, factors: Factors) -> dict[str, StoredTensor]:

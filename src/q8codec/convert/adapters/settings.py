@@ -1,4 +1,4 @@
-"""adapter_config.json. Each setting is applied, or known to change no weight, or refused."""
+"""adapter_config.json. Each of PEFT's settings is applied, or changes no weight, or is refused."""
 
 import math
 import re
@@ -51,7 +51,9 @@ _USUAL_TARGETS = {
 }
 # "all-linear" leaves out the output layer, and an embedding is not linear.
 _NOT_LINEAR = re.compile(r"(.*\.)?(lm_head|embed_tokens\w*|\w+_embeddings|wte|wpe)")
-_FIRST_WITH_UPRIGHT_STACKS = [0, 19, 1]
+_FIRST_WITH_UPRIGHT_STACKS, _NEWEST_KNOWN = [0, 19, 1], [0, 22, 0]  # versions of PEFT
+_TRAINERS_KEY = re.compile(r"unsloth_.*|lora_B_layout|metadata")
+_LAYOUT, _GROUPED = "lora_B_layout", "grouped_by_expert"
 
 
 def _is_named(module: str, names: list[str]) -> bool:
@@ -74,9 +76,18 @@ class Settings(Config):
                 "that changes the base before training; save it as a plain LoRA, with PEFT's"
                 f" path_initial_model_for_weight_conversion, or {MERGE_WITH_PEFT}",
             )
-        for key, value in values.items():
-            if key not in APPLIED and key not in WITHOUT_EFFECT and value not in (None, False, []):
-                self.refuse(key, REFUSED.get(key, f"q8codec does not know it; {MERGE_WITH_PEFT}"))
+        self._version = list(map(int, re.findall(r"\d+", str(self.get("peft_version")))[:3]))
+        for key in (key for key, value in values.items() if value not in (None, False, [])):
+            if key in REFUSED:
+                self.refuse(key, REFUSED[key])
+            # PEFT ignores a key that it does not know, so only a later version can have used one.
+            is_known = key in APPLIED or key in WITHOUT_EFFECT or _TRAINERS_KEY.fullmatch(key)
+            if not is_known and self._version > _NEWEST_KNOWN:
+                self.refuse(
+                    key,
+                    "q8codec knows the settings only of PEFT 0.22 and older. Remove this one if it"
+                    f" changes no weight, or else {MERGE_WITH_PEFT}",
+                )
         self._patterns = {
             key: {self._compiled(key, rf"(.*\.)?({end})"): end for end in self.section(key)}
             for key in ("rank_pattern", "alpha_pattern")
@@ -97,7 +108,7 @@ class Settings(Config):
     def _compiled(self, key: str, pattern: str) -> re.Pattern[str]:
         try:
             return re.compile(pattern)
-        except (re.error, OverflowError, RecursionError) as error:
+        except re.error as error:
             self.refuse(key, f"it must hold regular expressions ({error})")
 
     def names(self, key: str) -> list[str]:
@@ -166,5 +177,19 @@ class Settings(Config):
     @property
     def transposes_stacks(self) -> bool:
         """Older versions of PEFT took each expert's matrix to be (inputs, outputs)."""
-        version = re.findall(r"\d{1,9}", str(self.get("peft_version") or ""))
-        return list(map(int, version)) < _FIRST_WITH_UPRIGHT_STACKS
+        return self._version < _FIRST_WITH_UPRIGHT_STACKS
+
+    def groups_by_expert(self, parameter: str) -> bool:
+        """Whether a stack's B is (outputs, experts, rank). PEFT's is (outputs, rank, experts).
+
+        Unsloth records which. Up to 2026.9.5 it recorded nothing, and always grouped them.
+        """
+        mapping = self.inner("auto_mapping")
+        for marks in (self, mapping):
+            stated = marks.inner("unsloth_fused_expert_lora").inner("parameters").inner(parameter)
+            stated = stated if stated.values else marks
+            if (layout := stated.get(_LAYOUT)) is not None:
+                if layout not in (_GROUPED, "rank_major"):
+                    stated.refuse(_LAYOUT, "q8codec knows no such layout; merge it with Unsloth")
+                return bool(layout == _GROUPED)
+        return mapping.flag("unsloth_fixed")

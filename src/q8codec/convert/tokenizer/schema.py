@@ -144,8 +144,8 @@ class ModelConfig(Struct):
     """config.json and generation_config.json. Some give -1 for a token that they lack."""
 
     model_type: str | None = None
-    bos_token_id: int | None = None
+    bos_token_id: int | list[int] | None = None
     eos_token_id: int | list[int] | None = None
-    pad_token_id: int | None = None
+    pad_token_id: int | list[int] | None = None
     suppress_tokens: list[int] | None = None
     type_vocab_size: Annotated[int, Meta(ge=1, lt=1 << 31)] = 2
