@@ -35,3 +35,12 @@ def pack(codes: Vec, bits: int, span: int, lowest: int = 0) -> Vec:
         return (codes.shuffle(lane + k * span for lane in firsts) >> lowest & mask) << k * bits
 
     return functools.reduce(operator.or_, map(placed, range(per_byte)))
+
+
+def join_words(fields: Vec, bits: int, count: int) -> Vec:
+    """Join the lowest `bits` bits of each `count` lanes, so that `split_words` gives them back."""
+
+    def placed(k: int) -> Vec:
+        return (fields.shuffle(range(k, fields.lanes, count)) & (1 << bits) - 1) << k * bits
+
+    return functools.reduce(operator.or_, map(placed, range(count)))

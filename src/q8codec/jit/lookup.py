@@ -1,8 +1,20 @@
 """Tables that are part of a kernel's code, and looking things up in them."""
 
-from q8codec.jit.program import Program
+import ctypes
+
+import numpy as np
+from numpy.typing import NDArray
+
+from q8codec.jit.program import Address, Program, Table
 from q8codec.jit.shuffles import concatenated
-from q8codec.jit.vector import I8, I64, Kind, Vec, bits_of, constants, intrinsic
+from q8codec.jit.vector import I8, I32, I64, POINTER, Kind, Vec, bits_of, constants, intrinsic
+
+
+def shared_table(program: Program, array: NDArray[np.int32]) -> Table:
+    """A table too large to be copied into the code, which reads the contiguous array itself."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(array))  # like the code, it is never freed
+    pointer = program.builder.inttoptr(I64(array.ctypes.data), POINTER)
+    return Table(Address(program.builder, pointer), I32)
 
 
 def look_up_row(program: Program, table: bytes, index: Vec, kind: Kind, lanes: int) -> Vec:
@@ -32,3 +44,22 @@ def look_up_bytes(program: Program, table: bytes, indices: Vec) -> Vec:
     return concatenated(
         *(Vec(builder, intrinsic(builder, name, entries.type, entries, part.ir)) for part in parts)
     )
+
+
+def look_up_floats(program: Program, table: Vec, size: int, indices: Vec) -> Vec:
+    """`table[index]` in each of eight lanes, for indices under `size`.
+
+    Up to a size of 4, the table's halves must be equal and only an index's lowest two bits count.
+    Above that, its lowest three do.
+    """
+    if program.target.has("avx2"):
+        name = "llvm.x86.avx.vpermilvar.ps.256" if size <= 4 else "llvm.x86.avx2.permps"
+        found = intrinsic(program.builder, name, table.ir.type, table.ir, indices.ir)
+        return Vec(program.builder, found)
+    choices, bit = [table.shuffle([k] * table.lanes) for k in range(size)], 1
+    while len(choices) > 1:
+        is_odd = (indices & bit).differs(0)
+        pairs = zip(choices[::2], choices[1::2], strict=False)
+        unpaired = choices[len(choices) & ~1 :]
+        choices, bit = [is_odd.where(odd, even) for even, odd in pairs] + unpaired, bit * 2
+    return choices[0]

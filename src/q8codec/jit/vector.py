@@ -98,6 +98,7 @@ class Vec:
     __mod__ = _arithmetic("srem")
     __and__ = _arithmetic("and_")
     __or__ = _arithmetic("or_")
+    __xor__ = _arithmetic("xor")
     __lshift__ = _arithmetic("shl")
     __rshift__ = _arithmetic("lshr")
     __lt__ = _comparison("<")
@@ -208,6 +209,11 @@ class Vec:
         """Round to int32, ties to even."""
         name = f"lrint.{_type_name(I32, self.lanes)}"
         return self._intrinsic(name, result=type_of(I32, self.lanes))
+
+    def trailing_zeros(self) -> "Vec":
+        """The number of the lowest bit that is set. There must be one."""
+        name = f"llvm.cttz.{_type_name(self.kind, self.lanes)}"
+        return Vec(self.builder, intrinsic(self.builder, name, self.ir.type, self.ir, BOOL(1)))
 
     def byteswap(self) -> "Vec":
         return self._intrinsic("bswap")

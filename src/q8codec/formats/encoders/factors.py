@@ -5,7 +5,7 @@ A group's scale can be negative, and its byte then exceeds `top`.
 """
 
 from q8codec.formats.encoders.centred import descend, level_sums, tenths_tried
-from q8codec.formats.encoders.rounding import NEGLIGIBLE, nearest, zero_where
+from q8codec.formats.encoders.rounding import NEGLIGIBLE, nearest, nearest_odd, zero_where
 from q8codec.jit.strands import Strands
 from q8codec.jit.vector import F32, Vec
 
@@ -25,6 +25,15 @@ def round_factors(x: Strands, top: int, factors: Strands) -> Vec:
     multiplier = (greatest > 0).where(top / greatest, 0)
     factors.fill(lambda i: nearest(multiplier * x[i]) & 255)
     return greatest / top
+
+
+def odd_factors(x: Strands, top: int, factors: Strands) -> tuple[Vec, Vec]:
+    """For scales that are 2 * factor + 1 times the block's. Also gives where all of them are 0."""
+    greatest = _greatest(x)
+    scale = greatest / (2 * top + 1)
+    multiplier = 1 / scale
+    factors.fill(lambda i: nearest_odd(multiplier * x[i], top))
+    return scale, greatest.equals(0)
 
 
 def search_factors(x: Strands, weights: Strands, top: int, factors: Strands) -> Vec:

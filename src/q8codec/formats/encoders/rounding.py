@@ -19,6 +19,11 @@ def nearest_between(x: Vec, low: int, high: int) -> Vec:
     return nearest(x).maximum(low).minimum(high)
 
 
+def nearest_odd(x: Vec, top: int) -> Vec:
+    """The k from 0 to `top` whose 2 * k + 1 is nearest."""
+    return nearest_between((x - 1) * 0.5, 0, top)
+
+
 def quick_level(program: Program, x: Vec, low: int, high: int) -> Vec:
     """`nearest_between` as a float, in half the instructions, for x within ROUNDING_REACH.
 

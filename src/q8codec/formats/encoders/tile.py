@@ -17,7 +17,7 @@ from q8codec.formats.floats import (
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.writer import BlockWriter
 from q8codec.jit.program import Address, Program, Table
-from q8codec.jit.strands import Strands
+from q8codec.jit.strands import ITEM_BYTES, Strands
 from q8codec.jit.vector import I8, I32, I64, Kind, Vec, joined, lane_numbers
 
 # No type can hold a value this large, and below it no sum of ggml's own weights overflows.
@@ -49,6 +49,7 @@ class Tile:
     """Consecutive blocks, one to a lane. A type's steps read `values`, and give the rest.
 
     They fill `codes`, set `factors` if there are any, and call `store_scale` for each fp16 field.
+    A type with a codebook sets `words`, an int32 for each row of that, in place of `codes`.
     Lanes past the last block repeat it, so nothing outside the arrays is touched.
     """
 
@@ -61,6 +62,7 @@ class Tile:
         self._scales: dict[str, Table] = {}
         self.values = Strands.empty(program, format.block_values, lanes)
         self.codes = self.values.another(I32)
+        self.words: Strands | None = None
         self.factors: Strands | None = None
 
         block_bytes = format.block_values * operands.form.size
@@ -99,10 +101,15 @@ class Tile:
         """Refuse the blocks of the lanes where x is not."""
         self._fault.value = is_finite(x).where(self._fault.value, -1)
 
-    def store_scale(self, scale: Vec, name: str = "scale") -> Vec:
-        """Round a scale to its fp16 field, and give the value that is stored."""
+    def round_scale(self, scale: Vec) -> Vec:
+        """The bits of a scale in fp16. A block whose scale overflows is refused."""
         bits = to_fp16(self.program, scale)
         self._fault.value |= (bits & FP16_MAGNITUDE >= FP16_INFINITY).to(I32)
+        return bits
+
+    def store_scale(self, scale: Vec, name: str = "scale") -> Vec:
+        """Round a scale to its fp16 field, and give the value that is stored."""
+        bits = self.round_scale(scale)
         self._scales[name] = self.program.table(bits)
         return from_fp16(self.program, bits)
 
@@ -118,13 +125,15 @@ class Tile:
             a, b, c, d = (codes[i * 4 + k] for k in range(4))
             return a | b << 8 | c << 16 | d << 24
 
-        code_bytes = program.scratch(codes.lanes * codes.length)
-        codes.another(I32, codes.length // 4).fill(word).scatter(code_bytes)
+        words = self.words or codes.another(I32, codes.length // 4).fill(word)
+        by_block = program.scratch(words.lanes * words.length * ITEM_BYTES)
+        words.scatter(by_block)
         with program.loop(self._count) as lane:
             block = BlockWriter(packed + (self.first + lane) * format.block_bytes, format.dtype)
             for name, bits in self._scales.items():
                 block.store(name, bits.at(lane))
-            fields = [(code_bytes + lane * codes.length).load(I8, codes.length)]
+            own = by_block + lane * (words.length * ITEM_BYTES)
+            fields = [own.load(I32, words.length) if self.words else own.load(I8, codes.length)]
             if factors:
                 lowest_bytes = (factors.address(i, lane).load(I8) for i in range(factors.length))
                 fields.append(joined(list(lowest_bytes)))

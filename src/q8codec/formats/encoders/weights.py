@@ -89,3 +89,8 @@ def row_spread(tile: Tile) -> Vec:
                     total.value += x[i] * x[i]
             means.put(first_row, total.value / (row_blocks * x.length).to(F32))
     return tile.for_each_lane(F32, lambda block: means.at(block / row_blocks % lanes))
+
+
+def require_summable(tile: Tile, weights: Strands) -> None:
+    """Refuse a group whose weights could overflow, once multiplied by values and levels."""
+    tile.require_finite(weights.total(lambda i: weights[i]) * 2.0**38)
