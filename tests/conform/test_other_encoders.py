@@ -123,7 +123,7 @@ def test_damage_is_real_even_in_blocks_that_fusing_would_change(conform, monkeyp
 
 
 def test_a_type_that_we_do_not_encode_is_refused(q8):
-    ran = q8("conform", "encode", "--type", "IQ2_XS", "program")
+    ran = q8("conform", "encode", "--type", "Q8_K", "program")
     assert ran.status == 2
     assert "encodes only" in ran.err
 

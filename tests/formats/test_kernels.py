@@ -99,7 +99,9 @@ def test_the_goldens():
     assert all(passed for case in Goldens().run() for passed in case.passed.values())
 
 
-@pytest.mark.parametrize("name", Goldens().manifest["encoders"])
+@pytest.mark.parametrize(
+    "name", [name for name in Goldens().manifest["encoders"] if encoders_of(name)[0].compile_fused]
+)
 def test_fusing_changes_an_encoders_error_by_little(name):
     x, unfused = normal(70, 256), packer_for(name)
     packed = encode(x, type=name)

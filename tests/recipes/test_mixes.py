@@ -85,7 +85,7 @@ def test_a_mix_is_not_made_of_quantized_tensors_unasked(dense):
     [
         ("IQ3_XS", "`llama-quantize [--imatrix FILE] bf16.gguf DEST IQ3_XS`"),
         ("Q4_K_XL", "must be one of Q8_0, Q6_K"),
-        ("Q4_K_M --output-tensor-type iq2_s", "the output layer would be IQ2_S"),
+        ("Q4_K_M --output-tensor-type q8_k", "the output layer would be Q8_K"),
         ("Q4_K_M --tensor-type attn_v=q4_k_m", "'attn_v' would be Q4_K_M"),
         ("Q4_K_M --tensor-type attn_v", "not a pattern and a type"),
         ("Q4_K_M --tensor-type (=q8_0", "no regular expression"),
