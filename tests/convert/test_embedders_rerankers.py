@@ -172,6 +172,9 @@ def test_a_model_that_takes_messages(model):
     assert "/tokenize" in special
     (folder / "chat_template.jinja").write_text("{{ messages[-1].content | trim }}")
     assert "through the chat template" in notes(folder)[0]
+    marked = "{% generation %}<{{ messages[-1].content }}>{% endgeneration %}"
+    (folder / "chat_template.jinja").write_text("{{ strftime_now('%%') }}" + marked)
+    assert "'%<{text}>'" in notes(folder)[0]
 
 
 @pytest.mark.parametrize(
@@ -294,7 +297,6 @@ def test_logit_score_gives_the_answers_and_the_template_gives_the_prompt(model, 
         (PAIRS, TEXT, calls("logits", "causal_logits"), "needs a prompt"),
         ("{{ messages[0].content }}", TEXT, {}, "unchanged"),
         (PAIRS.replace("D: {{ m.content", "D: {{ m.content[:4000]"), TEXT, {}, "unchanged"),
-        (PAIRS + "\0", TEXT, {}, "NUL"),
         ("{{ raise_exception('no such role') }}", TEXT, {}, "no such role"),
         ("{{ messages.__class__.__mro__ }}", TEXT, {}, "unsafe"),
     ],

@@ -1,7 +1,6 @@
 """The keys of small tokenizers, and the refusal of those that llama.cpp would get wrong."""
 
 import base64
-import os
 import random
 import re
 import shutil
@@ -17,6 +16,7 @@ import fuzz_tokenizer
 from q8codec import DamagedFileError, DataError, FileError, convert_model
 from q8codec.files.gguf.metadata import stored, stored_strings
 from q8codec.files.gguf.schema import LITTLE, ValueType
+from q8codec.llama_cpp.templates import environment
 from q8codec.storage import json_files
 from support import ROOT, symlink
 from tokenizer_folders import (
@@ -149,7 +149,7 @@ def test_a_token_of_the_models_own_role_is_special(settings, tmp_path):
 def test_a_mentioned_token_keeps_its_flags(tmp_path):
     mention = {"content": "word", "lstrip": True}
     change(tiny("byte-level", tmp_path) / "tokenizer_config.json", "pad_token", mention)
-    with pytest.raises(DataError, match="no lstrip"):
+    with pytest.raises(DataError, match="token's lstrip"):
         metadata_of(tmp_path)
 
 
@@ -177,7 +177,7 @@ def test_an_appended_token_becomes_eos_and_the_named_one_still_ends_a_reply(tmp_
 
 def test_ids_come_from_the_configs_where_the_tokenizer_names_none(tmp_path):
     change(tiny("byte-level", tmp_path) / "tokenizer_config.json", "eos_token", None)
-    config = {"pad_token_id": -1, "text_config": {"bos_token_id": 5, "eos_token_id": [261, 7, 999]}}
+    config = {"pad_token_id": -1, "bos_token_id": 5, "eos_token_id": [261, 7, 999]}
     keys = keys_of(tmp_path, config=config)
     ids = {key: id for key, id in keys.items() if key.endswith("_id")}
     assert ids == {"bos_token_id": 5, "eos_token_id": 261, "eom_token_id": 7}
@@ -358,8 +358,6 @@ REFUSED_CHANGES = [
     ("byte-level", CONFIG, "split_special_tokens", True, "spell out special tokens"),
     ("byte-level", CONFIG, "fast_tokenizer_files", ["tokenizer.4.0.json"], "replaces a part"),
     ("byte-level", CONFIG, "eos_token", None, "no token that ends a text"),
-    ("byte-level", CONFIG, "chat_template", {"a-b": "x", "a.b": "y"}, "'a.b' needs a short name"),
-    ("byte-level", CONFIG, "chat_template", "a\0b", "holds a NUL"),
     ("byte-level", JSON, "model.vocab.far", 320, "'far' has id 320, but the embedding has only"),
     ("byte-level", JSON, "model.vocab.[PAD319]", 300, "tokens 300 and 319 would both be"),
     ("byte-level", JSON, "model.vocab.a\0b", 300, "holds a NUL"),
@@ -369,9 +367,7 @@ REFUSED_CHANGES = [
     ("first", JSON, "decoder.decoders.2", REPLACE, "ByteFallback + Replace('a', 'b')"),
     ("first", JSON, "decoder.decoders.2", STRIP, "ByteFallback + Strip(' ', start 1)"),
     ("always", JSON, "model.vocab.lo", 300, "lacks a merge that makes 'lo'"),
-    ("always", JSON, f"model.vocab.{'é' * 513}", 300, "limit of 512 characters"),
     ("always", JSON, "post_processor.special_tokens.<s>.ids", [1, 1], "several tokens before"),
-    ("always", JSON, "post_processor.special_tokens.<s>.ids", [320], "puts id 320 before"),
     ("unigram", JSON, "model.byte_fallback", True, "Unigram(byte_fallback)"),
     ("unigram", JSON, "normalizer", {"type": "NFKC"}, "NFKC + WhitespaceSplit"),
     ("unigram", JSON, "model.vocab.4.0", "▁a▁b", "has the token '▁a▁b'"),
@@ -385,8 +381,8 @@ REFUSED_CHANGES = [
 DAMAGING_CHANGES = [
     ("byte-level", JSON, "model.vocab.twin", 0, "give id 0 to both '!' and 'twin'"),
     ("byte-level", JSON, "model.vocab.a", -1, "$.model.vocab"),
-    ("byte-level", JSON, "model.merges.0", "x y", "'x y' makes a token that its vocab lacks"),
-    ("byte-level", JSON, "model.merges.0", ["h", " e"], "not two tokens"),
+    ("byte-level", JSON, "model.merges.0", "x y", "'x y' does not join two tokens"),
+    ("byte-level", JSON, "model.merges.0", ["h", " e"], "does not join two tokens"),
     ("byte-level", JSON, "model.merges.0", 7, "merges in tokenizer.json is damaged"),
     ("byte-level", JSON, "added_tokens.0.id", 270, "two ids, 270 and 261"),
     ("byte-level", JSON, "added_tokens.0.content", "<new>", "id 261 to both '<new>' and"),
@@ -394,8 +390,6 @@ DAMAGING_CHANGES = [
     ("byte-level", JSON, "added_tokens", [{"content": "x!"}], "needs both text and an id"),
     ("byte-level", CONFIG, "eos_token", 2, "$.eos_token"),
     ("byte-level", CONFIG, "chat_template", "\ud800", "tokenizer_config.json is damaged"),
-    ("unigram", JSON, "model.unk_id", 300, "unk_id, 300, is not in its vocab"),
-    ("unigram", JSON, "model.vocab.4.0", "a", "'a' has two ids"),
     ("unigram", JSON, "model.vocab.4.1", 1e39, "$.model.vocab[4][1]"),
     ("unigram", JSON, "normalizer.precompiled_charsmap", "AAABAAAA", "charsmap is damaged"),
     ("always", JSON, "post_processor.single", [], "exactly once"),
@@ -418,16 +412,16 @@ def test_refusals_name_the_cause(error, kind, file, place, value, message, tmp_p
 @pytest.mark.parametrize(
     ("kind", "token", "template", "message"),
     [
-        ("byte-level", AddedToken("<a>", single_word=True), None, "no single_word"),
-        ("byte-level", AddedToken("word", lstrip=True), None, "no lstrip"),
-        ("byte-level", AddedToken("word", rstrip=True), None, "no rstrip"),
-        ("byte-level", AddedToken("<a>", lstrip=True), "x\n<a>", "no lstrip"),
-        ("byte-level", AddedToken("<a>", rstrip=True), r"{{ '<a>' + '\n' }}", "no rstrip"),
-        ("always", AddedToken("</s>", rstrip=True), "{{ eos_token + ' ' }}", "no rstrip"),
+        ("byte-level", AddedToken("<a>", single_word=True), None, "token's single_word"),
+        ("byte-level", AddedToken("word", lstrip=True), None, "token's lstrip"),
+        ("byte-level", AddedToken("word", rstrip=True), None, "token's rstrip"),
+        ("byte-level", AddedToken("<a>", lstrip=True), "x\n<a>", "token's lstrip"),
+        ("byte-level", AddedToken("<a>", rstrip=True), r"{{ '<a>' + '\n' }}", "token's rstrip"),
+        ("always", AddedToken("</s>", rstrip=True), "{{ eos_token + ' ' }}", "token's rstrip"),
         ("wordpiece", AddedToken("covid"), None, "one case only"),
-        ("always", AddedToken("word"), None, "a space after it"),
-        ("always", AddedToken("<think>"), None, "a space after it"),
-        ("always", AddedToken("<a>", special=True, normalized=True), "<a>", "a space after it"),
+        ("always", AddedToken("word"), None, "a space after"),
+        ("always", AddedToken("<think>"), None, "a space after"),
+        ("always", AddedToken("<a>", special=True, normalized=True), "<a>", "a space after"),
         ("where-missing", AddedToken("<s>", special=True), "{{ bos_token }} [", "a second space"),
         ("where-missing", AddedToken("word", normalized=False), None, "a second space"),
     ],
@@ -454,16 +448,16 @@ def test_the_name_asks_for_phi_3s_stripping_only_where_it_is_right(tmp_path):
     assert keys_of(like_phi3, name="my-phi3")["general.name"] == "my-phi3"
     assert keys_of(other, name="my-Phi-3")["general.name"] == "my-Phi 3"
     change(like_phi3 / CONFIG, "chat_template", "</s>\n")
-    with pytest.raises(DataError, match="gives it Phi-3's rstrip"):
+    with pytest.raises(DataError, match="gives every token Phi-3's rstrip"):
         metadata_of(like_phi3)
 
 
 def test_a_template_that_prints_a_bos_which_the_tokenizer_lacks(tmp_path):
     tiny("byte-level", tmp_path, chat_template="{{ bos_token }}")
-    with pytest.raises(DataError, match="transformers prints nothing there"):
-        metadata_of(tmp_path)
+    assert environment().from_string(keys_of(tmp_path)["chat_template"]).render(bos_token="!") == ""
     change(tmp_path / CONFIG, "bos_token", "<|stop|>")
-    assert keys_of(tmp_path)["bos_token_id"] == 261
+    keys = keys_of(tmp_path)
+    assert (keys["bos_token_id"], keys["chat_template"]) == (261, "{{ bos_token }}")
 
 
 def test_a_template_whose_bos_is_not_the_one_that_is_added(tmp_path):
@@ -529,14 +523,6 @@ def test_limits_of_a_file(limit, tmp_path, monkeypatch):
     monkeypatch.setattr(json_files, limit, 100)
     with pytest.raises(FileError, match="above the limit of 100"):
         metadata_of(tiny("byte-level", tmp_path))
-
-
-def test_limits_of_the_templates_and_of_tokenizer_model(tmp_path):
-    with pytest.raises(FileError, match="limit of 1,000,000 characters"):
-        metadata_of(tiny("tokenizer.model", tmp_path, chat_template="a" * 1_000_001))
-    os.truncate(tmp_path / "tokenizer.model", (16 << 20) + 1)
-    with pytest.raises(FileError, match="limit of 16,777,216"):
-        metadata_of(tmp_path)
 
 
 def test_limit_of_the_vocabulary(tmp_path):

@@ -11,8 +11,10 @@ from adapter_folders import ALPHA, DOWN, QUERY, RANK, factors, usual_factors, wr
 from checkpoints import configure, editing_weights
 from family_goldens import small_model
 from gguf_contents import tensors_of
+from llama_server import serving
 from q8codec import Q8Error, convert_model, verify_model
 from support import TINY_LLAMA, normal
+from tokenizer_folders import tiny
 
 ADAPTER = "adapter_model.safetensors"
 GROUPED, PEFTS = ({"lora_B_layout": layout} for layout in ("grouped_by_expert", "rank_major"))
@@ -249,3 +251,15 @@ def test_a_tuned_checkpoint(folder, edit):
     edit(folder)
     np.testing.assert_equal(values(folder), expected)
     assert verify_model(folder.parent / "out.gguf", folder).ok
+
+
+@pytest.mark.llama
+def test_a_template_of_another_family_prints_no_bos_that_the_tokenizer_lacks(folder):
+    """Axolotl's templates start with bos_token, and Qwen's tokenizer has none."""
+    config = (folder / "config.json").read_bytes()
+    template = "\n{% for m in messages %}{{ bos_token + '[' + m.content }}]{% endfor %}"
+    tiny("byte-level", folder, chat_template=template)
+    (folder / "config.json").write_bytes(config)
+    with serving("--model", convert(folder)[0], "--jinja") as post:
+        reply = post("/apply-template", messages=[{"role": "user", "content": "hi"}])
+    assert reply["prompt"] == "\n[hi]"

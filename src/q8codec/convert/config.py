@@ -108,7 +108,7 @@ class Config:
         value = self.get(key)
         passes_as_false = value is None and not (allowed and all(allowed))
         if self._has(key) and value not in allowed and not passes_as_false:
-            choices = f"only {' or '.join(map(shown, allowed))}" if allowed else "without it"
+            choices = f"only with {' or '.join(map(shown, allowed))}" if allowed else "without it"
             self.refuse(key, f"llama.cpp runs this family {choices}; use transformers for it")
 
     def size(self, formula: str) -> int:

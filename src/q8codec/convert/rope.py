@@ -35,7 +35,7 @@ def _check_layout(family: Family, config: Config) -> None:
             f"transformers reads this family's rope settings {where} {_FULL} and {_SLIDING}",
         )
     if family.rope_by_layer_type and "type" in old and "rope_type" not in old:
-        config.refuse("rope_scaling", "transformers 4 reads its type and 5 does not; add rope_type")
+        config.refuse("rope_scaling", 'transformers 5 ignores its "type"; rename that "rope_type"')
 
 
 def rope_settings(config: Config, layer_type: str = _FULL) -> Config:

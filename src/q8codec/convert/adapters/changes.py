@@ -204,7 +204,7 @@ def _require_values(tensor: StoredTensor) -> None:
     if not tensor.type.form:
         _refuse(tensor, f"is {tensor.type}, not F32, F16 or BF16")
     if not (tensor.shape and tensor.size):
-        _refuse(tensor, "is empty, as when training on several GPUs saved only one's share")
+        _refuse(tensor, "is empty: it was not gathered from all the GPUs before it was saved")
 
 
 def read_changes(adapter: Source, settings: Settings, family: Family, config: Config) -> Changes:

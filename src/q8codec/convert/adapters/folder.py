@@ -41,23 +41,40 @@ _HIDES = {
 }
 
 
-class LayeredFolder(Folder):
-    """The files of several folders. Of two with the same name, the upper one counts."""
+def _has_bare_vocabulary(own: Folder, base: Folder) -> bool:
+    """Slow tokenizers save no tokenizer.json, and the base's serves only for the same words."""
+    readers = {"vocab.json": read_json, "vocab.txt": read_utf8_text}
+    return not own.expects("tokenizer.json") and any(
+        not base.expects(name) or read(own.open(name)) != read(base.open(name))
+        for name, read in readers.items()
+        if own.expects(name)
+    )
 
-    def __init__(self, *layers: Folder) -> None:
-        self._layers, self.inputs = layers, layers[0].inputs
-        self.is_local = all(layer.is_local for layer in layers)
+
+class AdaptedFolder(Folder):
+    """The folder that the merged model would have, but for its weights."""
+
+    def __init__(self, own: Folder, settings: Settings, base: Location) -> None:
+        self.own, self.settings, self.base = own, settings, base
+        self.inputs, self.is_local = own.inputs, own.is_local and base.folder.is_local
+        self._hidden = {old for new, olds in _HIDES.items() if own.expects(new) for old in olds}
+        if _has_bare_vocabulary(own, base.folder):
+            self._hidden |= {"tokenizer.json", "tokenizer.model"}
 
     @property
     def layers(self) -> tuple[Folder, ...]:
-        return self._layers
+        return self.own, self.base.folder
 
     @property
     def title(self) -> str:
-        return self._layers[0].title
+        return self.own.title
 
     def _holder(self, name: str) -> Folder:
-        return next((layer for layer in self._layers if layer.expects(name)), self._layers[0])
+        """The adapter's file counts, and else the base's. PEFT takes the base's config."""
+        if name == CONFIG:
+            return self.base.folder
+        holders = (layer for layer in self.layers if name in self._hidden or layer.expects(name))
+        return next(holders, self.own)
 
     def place(self, name: str = "") -> str:
         return self._holder(name).place(name)
@@ -65,11 +82,11 @@ class LayeredFolder(Folder):
     def child(self, name: str) -> Folder:
         """A sub-folder comes whole from one layer."""
         top = name.partition("/")[0]
-        holders = (layer for layer in self._layers if top in layer.listing.folders)
-        return next(holders, self._layers[0]).child(name) if name else self
+        holders = (layer for layer in self.layers if top in layer.listing.folders)
+        return next(holders, self.own).child(name) if name else self
 
     def has(self, name: str) -> bool:
-        return any(layer.has(name) for layer in self._layers) and self.expects(name)
+        return any(layer.has(name) for layer in self.layers) and self.expects(name)
 
     def expects(self, name: str) -> bool:
         return self._holder(name).expects(name)
@@ -81,35 +98,9 @@ class LayeredFolder(Folder):
         return self._holder(name).open(name)
 
     def _list(self) -> Listing:
-        files = {name for layer in self._layers for name in layer.listing.files}
-        folders = {name for layer in self._layers for name in layer.listing.folders}
+        files = {name for layer in self.layers for name in layer.listing.files}
+        folders = {name for layer in self.layers for name in layer.listing.folders}
         return Listing(list(filter(self.expects, files)), list(folders))
-
-
-class AdaptedFolder(LayeredFolder):
-    """The folder that the merged model would have, but for its weights."""
-
-    def __init__(self, own: Folder, settings: Settings, base: Location) -> None:
-        super().__init__(own, base.folder)
-        self.own, self.settings, self.base = own, settings, base
-        self._hidden = {old for new, olds in _HIDES.items() if own.expects(new) for old in olds}
-        if self._has_bare_vocabulary():
-            self._hidden |= {"tokenizer.json", "tokenizer.model"}
-
-    def _has_bare_vocabulary(self) -> bool:
-        """Slow tokenizers save no tokenizer.json, and the base's serves only for the same words."""
-        own, base = self.layers
-        readers = {"vocab.json": read_json, "vocab.txt": read_utf8_text}
-        return not own.expects("tokenizer.json") and any(
-            not base.expects(name) or read(own.open(name)) != read(base.open(name))
-            for name, read in readers.items()
-            if own.expects(name)
-        )
-
-    def _holder(self, name: str) -> Folder:
-        if name == CONFIG:  # PEFT builds the model from the base's
-            return self.base.folder
-        return self.own if name in self._hidden else super()._holder(name)
 
     @cached_property
     def adapter(self) -> Source:

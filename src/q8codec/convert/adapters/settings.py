@@ -26,8 +26,8 @@ WITHOUT_EFFECT = (
 )  # fmt: skip
 MERGE_WITH_PEFT = "merge it with PEFT's merge_and_unload(), and convert the result"
 REFUSED = {
-    "alora_invocation_tokens": "such an adapter acts only after those tokens, so none can merge it",
-    "arrow_config": "such an adapter chooses among others for each token, so none can merge it",
+    "alora_invocation_tokens": "the adapter acts only after those tokens, so it cannot be merged",
+    "arrow_config": "such an adapter chooses among others for each token, so it cannot be merged",
     **dict.fromkeys(
         (
             "layer_replication", "use_qalora", "use_bdlora", "kasa_config", "velora_config",

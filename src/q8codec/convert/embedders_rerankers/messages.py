@@ -1,6 +1,7 @@
 """What the chat template makes of a text, or of a query and a document, as a plain pattern."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -22,8 +23,11 @@ def _render(template: str, variables: Mapping[str, Any]) -> str:
     # -P keeps the script's folder off the import path.
     command = [sys.executable, "-P", str(Path(__file__).with_name("render.py"))]
     request = json.dumps([template, variables]).encode()
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}  # it imports q8codec as we did
     try:
-        done = subprocess.run(command, input=request, capture_output=True, timeout=_SECONDS)
+        done = subprocess.run(
+            command, input=request, capture_output=True, timeout=_SECONDS, env=env
+        )
     except subprocess.TimeoutExpired:
         raise DataError(f"the chat template did not finish within {_SECONDS} seconds") from None
     if done.returncode:
@@ -48,7 +52,8 @@ def pattern_of(
         {"role": role, "content": [{"type": "text", "text": text}] if has_parts else text}
         for role, text in texts.items()
     ]
-    variables = {"messages": messages, "add_generation_prompt": False}
+    variables: dict[str, Any] = {"messages": messages, "add_generation_prompt": False}
+    variables |= {"tools": None, "documents": None}
     variables |= {f"{role}_token": text for role in ROLES if (text := tokenizer.role_text(role))}
     variables |= modules.text.section("processing_kwargs.chat_template")
     pattern = _render(tokenizer.templates[DEFAULT], variables)

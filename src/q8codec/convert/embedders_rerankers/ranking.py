@@ -73,8 +73,8 @@ def _own_prompt(tokenizer: Tokenizer, modules: Modules) -> str:
     if prompt := pattern_of(tokenizer, modules, _SLOTS, modules.default_prompt):
         return prompt
     raise DataError(
-        "the chat template does not put the messages of the roles query and document into a prompt"
-        " unchanged, which is all that llama-server can do; give the model a template that does"
+        "the chat template changes or drops the query or the document, and llama-server can only"
+        " put them into a prompt unchanged; give the model a template that does that"
     )
 
 

@@ -128,7 +128,7 @@ def _on_ranking(described: Description) -> Iterator[str]:
         yield from _on_classifier(head.modules, config)
     elif not head.pooling_type and looks_like_reranker(described.folder, config, described.card):
         yield (
-            "its name or card says that this is a reranker, but the file has no ranking head, so"
+            "the model's name or card says that it is a reranker, but it has no ranking head, so"
             " the scores of llama-server --reranking would mean nothing. q8codec writes one for"
             " XLM-RoBERTa and RoBERTa classifiers and for Qwen3-Reranker"
         )

@@ -55,9 +55,7 @@ def _has_inputs(config: Config) -> bool:
 def _layer_settings(layer: Config) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     if "per_layer_config" in layer.values:  # as later versions of transformers 5 write it
-        overrides = Config(layer.section("per_layer_config"))
-        if len(overrides.values) > layer.count("num_hidden_layers"):
-            layer.refuse("per_layer_config", "that is more entries than there are layers")
+        overrides = layer.inner("per_layer_config")
         for key in overrides.values:
             if key.lstrip("0") == str(layer.get("layer")).lstrip("0"):
                 settings |= overrides.section(key)

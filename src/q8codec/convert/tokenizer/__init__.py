@@ -14,7 +14,7 @@ from q8codec.convert.tokenizer.notes import tokenizer_notes
 from q8codec.convert.tokenizer.pipelines import Kind, require_usual_decoder
 from q8codec.convert.tokenizer.reading import checked, read_settings
 from q8codec.convert.tokenizer.schema import ModelConfig
-from q8codec.convert.tokenizer.special import encoder_keys, special_keys
+from q8codec.convert.tokenizer.special import encoder_keys, special_keys, templates_for_llama_cpp
 from q8codec.convert.tokenizer.templates import template_keys
 from q8codec.convert.tokenizer.vocabulary import vocabulary_keys
 from q8codec.errors import DataError
@@ -40,10 +40,8 @@ def tokenizer_metadata(
     """Every `tokenizer.*` key of a model's GGUF file, and what its user must know of them.
 
     Args:
-        folder: Holds the model's files.
         vocabulary_size: The rows of the embedding. Those that have no token get a placeholder.
-        config: The content of config.json, with or without a `text_config`.
-        architecture: The value of `general.architecture`.
+        config: The text model's settings.
         name: The model's name. If given, the result also has `general.name`, because llama.cpp
             decides by that key whether Phi-3's special tokens take the white space after them.
         ranks_pairs: The model is a BERT that scores a pair of texts, so llama-server must put the
@@ -58,7 +56,8 @@ def tokenizer_metadata(
     tokenizer = read_tokenizer(folder)
     require_same_matches(tokenizer)
 
-    model = _model_config(config)
+    stated = {key: value for key, value in config.items() if value is not None}
+    model = checked(stated, ModelConfig, "config.json")
     generation = read_settings(folder, "generation_config.json", ModelConfig)
     is_encoder = architecture == "bert"
     keys = special_keys(tokenizer, vocabulary_size, model, generation, is_encoder=is_encoder)
@@ -76,16 +75,5 @@ def tokenizer_metadata(
 
     named = {} if name is None else {"general.name": name_for_llama_cpp(name, tokenizer)}
     ggml_keys = {f"tokenizer.ggml.{key}": value for key, value in sorted(keys.items())}
-    metadata = named | ggml_keys | template_keys(tokenizer.templates)
+    metadata = named | ggml_keys | template_keys(templates_for_llama_cpp(tokenizer))
     return TokenizerKeys(metadata, list(tokenizer_notes(tokenizer, model)))
-
-
-def _model_config(config: Mapping[str, Any]) -> ModelConfig:
-    inner = config.get("text_config")
-    stated = {
-        key: level[key]
-        for level in (inner if isinstance(inner, dict) else {}, config)
-        for key in ModelConfig.__struct_fields__
-        if level.get(key) is not None
-    }
-    return checked(stated, ModelConfig, "config.json")

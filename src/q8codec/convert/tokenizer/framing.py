@@ -34,7 +34,7 @@ def _frame_of_template(processor: PostProcessor, texts: int) -> list[list[int]]:
             order += [text.id for text in part.values()]
             gaps.append([])
         elif token.id in processor.special_tokens:
-            gaps[-1] += processor.special_tokens[token.id].ids[:3]  # three are already too many
+            gaps[-1] += processor.special_tokens[token.id].ids
         else:
             raise DamagedFileError(
                 f"tokenizer.json's post_processor has no id for {token.id!r:.80}"

@@ -112,7 +112,7 @@ def _from_json(folder: Folder, config: TokenizerConfig) -> Tokenizer:
     json = read_large_json(folder.open("tokenizer.json"), TokenizerJson)
     pipeline, ids, pieces = recognise(json), json.model.vocab, None
     if isinstance(ids, list):
-        ids = _numbered([text for text, _ in ids], "tokenizer.json")
+        ids = {text: id for id, (text, _) in enumerate(ids)}
     require_agreement(config, pipeline, len(ids))
     if pipeline.kind in (Kind.BYTE_LEVEL, Kind.SENTENCEPIECE) and not len(json.model.merges):
         raise DamagedFileError(
@@ -139,9 +139,9 @@ def _from_pieces(pieces: Pieces, config: TokenizerConfig) -> Tokenizer:
         )
     texts = list(pieces.texts())
     for token in _decoder_tokens(config):  # a fine-tune may rename a reserved piece
-        if 0 <= token.id < len(texts):
+        if token.id < len(texts):
             texts[token.id] = token.content
-    ids = _numbered(texts, "tokenizer.model")
+    ids = {text: id for id, text in enumerate(texts)}
     added = {
         texts[id]: AddedToken(texts[id], id, normalized=True)
         for id, kind in enumerate(pieces.types.tolist())
@@ -157,19 +157,8 @@ def _from_pieces(pieces: Pieces, config: TokenizerConfig) -> Tokenizer:
     return Tokenizer(pipeline, ids, added, config, None, pieces)
 
 
-def _numbered(texts: list[str], file: str) -> dict[str, int]:
-    ids = {text: id for id, text in enumerate(texts)}
-    if len(ids) < len(texts):
-        twice = next(text for id, text in enumerate(texts) if ids[text] != id)
-        raise DamagedFileError(f"{file}: {twice!r:.80} has two ids")
-    return ids
-
-
 def _decoder_tokens(config: TokenizerConfig) -> list[AddedToken]:
-    return [
-        replace(token, id=int(id) if id.isdecimal() and len(id) < 20 else -1)
-        for id, token in (config.added_tokens_decoder or {}).items()
-    ]
+    return [replace(token, id=id) for id, token in (config.added_tokens_decoder or {}).items()]
 
 
 def _listed_tokens(folder: Folder, tokenizer: Tokenizer) -> list[AddedToken]:

@@ -14,7 +14,6 @@ from q8codec.errors import DataError
 from q8codec.llama_cpp.vocabulary import MODERN_BERT_NAME, PHI3_NAME, PHI3_TOKENS
 
 MARKER = r"(<[^<>]+>|\[[^\[\]]+\])"
-LONGEST_MARKER = 100
 
 # Under Phi-3's name every added token but these takes the white space after it.
 PHI3_EXCEPTIONS = ("<unk>", "<s>", "<|endoftext|>")
@@ -48,32 +47,34 @@ def require_same_matches(tokenizer: Tokenizer) -> None:
         is_marker = re.fullmatch(MARKER, text) is not None
         will_strip = like_phi3 and text not in PHI3_EXCEPTIONS
         if token.single_word:
-            _refuse(text, "it has no single_word")
+            _refuse(text, "it ignores the token's single_word")
         if pipeline.prefix is Prefix.EACH_WORD:
             continue  # the white space beside a token makes no token either way
         if token.lstrip and (not is_marker or text in after_blank):
-            _refuse(text, "it has no lstrip")
+            _refuse(text, "it ignores the token's lstrip")
         if token.rstrip != will_strip and (not is_marker or text in before_blank):
-            _refuse(text, "it has no rstrip" if token.rstrip else "it gives it Phi-3's rstrip")
+            fault = "ignores the token's" if token.rstrip else "gives every token Phi-3's"
+            _refuse(text, f"it {fault} rstrip")
 
         is_word = not (is_marker or token.special)
         if is_word and token.normalized and pipeline.lowercases and text.lower() != text.upper():
             _refuse(text, "it would match in one case only, as if normalized were false")
         if pipeline.prefix is Prefix.WHERE_MISSING and (is_word or text in before_space):
-            _refuse(text, "it would put a second space after it, unlike prepend_scheme 'always'")
+            _refuse(
+                text, "it would put a second space after the token, unlike prepend_scheme 'always'"
+            )
         # Many early files say "normalized" of <s>, </s> and padding, to no purpose.
         is_new = tokenizer.json is not None and text not in tokenizer.ids
         is_in_use = is_word or (is_new and (text in in_chat or not token.special))
         if pipeline.prefix is Prefix.ALWAYS and token.normalized and is_in_use:
-            _refuse(text, "it would put a space after it, as if normalized were false")
+            _refuse(text, "it would put a space after the token, as if normalized were false")
 
 
 def _chat_text(tokenizer: Tokenizer) -> str:
     """The templates, with the text of the tokens that they name by a variable."""
     chat = "\0".join(tokenizer.templates.values())
     for role in ("bos", "eos"):
-        text = tokenizer.role_text(role)
-        if text and len(text) <= LONGEST_MARKER:
+        if text := tokenizer.role_text(role):
             chat = chat.replace(f"{role}_token", f"'{text}'")
     return chat
 

@@ -10,7 +10,6 @@ from q8codec.convert.tokenizer.reading import parsing
 from q8codec.errors import DamagedFileError, DataError
 
 BATCH = 8192  # merges that exist as Python strings at one time
-LONGEST_PIECE = 512  # SentencePiece's own limit
 
 
 def read_merges(json: msgspec.Raw, ids: Mapping[str, int]) -> Iterator[str]:
@@ -32,13 +31,9 @@ def _checked(merges: list[str], ids: Mapping[str, int]) -> list[str]:
     """llama.cpp would lose the text of a merge whose result is not a token."""
     for merge in merges:
         left, _, right = merge.partition(" ")
-        if not (left and right) or " " in right:
+        if not (left and right) or " " in right or left + right not in ids:
             raise DamagedFileError(
-                f"tokenizer.json's merge {merge!r:.80} is not two tokens without spaces"
-            )
-        if left + right not in ids:
-            raise DamagedFileError(
-                f"tokenizer.json's merge {merge!r:.80} makes a token that its vocab lacks"
+                f"tokenizer.json's merge {merge!r:.80} does not join two tokens into a third"
             )
     return merges
 
@@ -76,8 +71,6 @@ def _require_every_cut(ids: Mapping[str, int], added: Container[str], merges: li
     for token, id in ids.items():
         if token in added:
             continue
-        if len(token) > LONGEST_PIECE:
-            raise DataError(f"{token!r:.40} is longer than the limit of {LONGEST_PIECE} characters")
         cuts = [
             at for at in range(1, len(token)) if token[at:] in ordinary and token[:at] in ordinary
         ]

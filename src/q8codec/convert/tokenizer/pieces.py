@@ -5,10 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from q8codec.errors import DamagedFileError
-from q8codec.storage.json_files import read_whole
+from q8codec.storage.json_files import FILE_BYTES, read_whole
 from q8codec.storage.stores import InputFile
-
-MOST_BYTES = 16 << 20  # Gemma's has 5 MB
 
 
 class Pieces:
@@ -19,7 +17,7 @@ class Pieces:
 
         path = file.path
         try:
-            model = ModelProto.FromString(read_whole(file, MOST_BYTES))
+            model = ModelProto.FromString(read_whole(file, FILE_BYTES))
         except (DecodeError, UnicodeError):
             model = ModelProto()
         # The normalizer comes last, so a file that was cut between two pieces lacks it.
@@ -31,8 +29,6 @@ class Pieces:
         self._path, self._pieces = path, model.pieces
         self.scores = np.fromiter((piece.score for piece in model.pieces), np.float32)
         self.types = np.fromiter((piece.type for piece in model.pieces), np.int32)
-        if np.isnan(self.scores).any():
-            raise DamagedFileError(f"{path} is damaged: a score is not a number")
 
         trainer, normalizer = model.trainer_spec, model.normalizer_spec
         self.adds_prefix: bool = normalizer.add_dummy_prefix

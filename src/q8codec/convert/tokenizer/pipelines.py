@@ -141,9 +141,9 @@ def recognise(json: TokenizerJson) -> Pipeline:
     )
     if steps not in PIPELINES:
         raise DataError(
-            f"tokenizer.json does {' + '.join(steps)!r:.700}, and q8codec knows no llama.cpp "
-            "tokenizer that does the same. Use the base model's tokenizer.json if the model was "
-            "trained with it, or try llama.cpp's convert_hf_to_gguf.py"
+            f"tokenizer.json has the steps {' + '.join(steps)!r:.700}, and q8codec knows no "
+            "llama.cpp tokenizer with the same. Use the base model's tokenizer.json if the model "
+            "was trained with it, or try llama.cpp's convert_hf_to_gguf.py"
         )
     return PIPELINES[steps]
 

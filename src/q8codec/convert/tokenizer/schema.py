@@ -119,7 +119,7 @@ class TokenizerConfig(Struct):
     additional_special_tokens: list[Mention] | None = None
     extra_special_tokens: list[Mention] | dict[str, Mention] | None = None
     model_specific_special_tokens: dict[str, Mention] | None = None
-    added_tokens_decoder: dict[str, AddedToken] | None = None
+    added_tokens_decoder: dict[TokenId, AddedToken] | None = None
     add_bos_token: bool | None = None
     add_eos_token: bool | None = None
     add_prefix_space: bool | None = None

@@ -6,7 +6,7 @@ from q8codec.convert.tokenizer.framing import frame
 from q8codec.convert.tokenizer.gathering import Tokenizer
 from q8codec.convert.tokenizer.pipelines import Kind
 from q8codec.convert.tokenizer.schema import ModelConfig
-from q8codec.errors import DamagedFileError, DataError
+from q8codec.errors import DataError
 
 KEYS = {
     "bos": "bos_token_id",
@@ -19,6 +19,7 @@ KEYS = {
     "mask": "mask_token_id",
 }
 FRAMING_CLASSES = ("Bert", "Roberta", "XLMRoberta")  # whatever the post-processor says
+_NO_BOS = '{% set bos_token = "" %}\n'  # Jinja drops a line break after a tag
 # llama.cpp ends a reply at these without being told.
 KNOWN_ENDS = (
     "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>",
@@ -48,9 +49,7 @@ def special_keys(
     before, after = _around_text(tokenizer)
     for role, around in (("bos", before), ("eos", after)):
         if around:
-            ids[role] = _role_of_added(tokenizer, role, around, size)
-    if "bos" not in ids:
-        _require_no_bos_in_templates(tokenizer)
+            ids[role] = _role_of_added(tokenizer, role, around)
     fallbacks = {"bos": usable(model.bos_token_id), "eos": ends, "pad": usable(model.pad_token_id)}
     ids = {role: found[0] for role, found in fallbacks.items() if found} | ids
 
@@ -59,8 +58,8 @@ def special_keys(
         ids |= _wordpiece_roles(tokenizer, before, after)
     else:
         ids |= _further_ends(tokenizer, ends, ids.get("eos"))
-    if tokenizer.pipeline.kind is Kind.UNIGRAM:
-        ids |= _unigram_roles(tokenizer)
+    if tokenizer.pipeline.kind is Kind.UNIGRAM and tokenizer.json:
+        ids["unk"] = tokenizer.json.model.unk_id or 0
     if suppressed := usable(generation.suppress_tokens):
         keys["suppress_tokens"] = suppressed
     return keys | {KEYS[role]: id for role, id in ids.items()}
@@ -85,15 +84,15 @@ def encoder_keys(
     return keys
 
 
-def _require_no_bos_in_templates(tokenizer: Tokenizer) -> None:
-    """llama.cpp always has a BOS token: the one in config.json, or else an ordinary one."""
+def templates_for_llama_cpp(tokenizer: Tokenizer) -> dict[str, str]:
+    """Where a tokenizer has no BOS token, transformers prints none. llama.cpp always has one."""
     # These two classes have one of their own where the settings name none.
     has_default = (tokenizer.config.tokenizer_class or "").startswith(("GPT2", "Llama"))
-    if not has_default and any("bos_token" in text for text in tokenizer.templates.values()):
-        raise DataError(
-            "the chat template uses bos_token, but the tokenizer names none: transformers prints "
-            "nothing there, and llama.cpp would print a token. Remove it from the template"
-        )
+    has_bos = has_default or tokenizer.role_text("bos")
+    return {
+        name: text if has_bos or "bos_token" not in text else _NO_BOS + text
+        for name, text in tokenizer.templates.items()
+    }
 
 
 def _around_text(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
@@ -108,18 +107,13 @@ def _around_text(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
     )
 
 
-def _role_of_added(tokenizer: Tokenizer, role: str, added: list[int], size: int) -> int:
+def _role_of_added(tokenizer: Tokenizer, role: str, added: list[int]) -> int:
     """llama.cpp adds only the BOS and EOS tokens, so what the tokenizer adds takes that role."""
     side = "before" if role == "bos" else "after"
     if len(added) > 1:
         raise DataError(
             f"the tokenizer puts several tokens {side} each text, and llama.cpp puts one at most. "
             "Leave one in tokenizer.json's post_processor, and write the others in the prompt"
-        )
-    if added[0] >= size:
-        raise DataError(
-            f"the tokenizer puts id {added[0]:,} {side} each text, but the embedding has only "
-            f"{size:,} rows. Use the tokenizer that the model was trained with"
         )
     named, templates = tokenizer.role(role), tokenizer.templates.values()
     if named not in (None, added[0]) and any(f"{role}_token" in text for text in templates):
@@ -140,14 +134,6 @@ def _wordpiece_roles(tokenizer: Tokenizer, before: list[int], after: list[int]) 
             "before a text and [SEP] after it. Save the tokenizer with BertTokenizer"
         )
     return {"sep": after[0], "unk": unknown}
-
-
-def _unigram_roles(tokenizer: Tokenizer) -> dict[str, int]:
-    assert tokenizer.json
-    unknown = tokenizer.json.model.unk_id
-    if unknown is None or unknown >= len(tokenizer.ids):
-        raise DamagedFileError(f"tokenizer.json's unk_id, {unknown}, is not in its vocab")
-    return {"unk": unknown}
 
 
 def _usual_roles(tokenizer: Tokenizer) -> dict[str, int | None]:

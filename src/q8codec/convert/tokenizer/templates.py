@@ -4,12 +4,10 @@ import re
 
 from q8codec.convert.tokenizer.reading import read_settings, read_text
 from q8codec.convert.tokenizer.schema import TokenizerConfig
-from q8codec.errors import DataError, FileError
 from q8codec.storage.folders import Folder
 
 KEY = "tokenizer.chat_template"
 DEFAULT = "default"
-MOST_CHARACTERS = 1_000_000
 _CONFIG = "tokenizer_config.json"
 _OWN_FILE, _MORE = "chat_template.jinja", "additional_chat_templates"
 
@@ -17,13 +15,9 @@ _OWN_FILE, _MORE = "chat_template.jinja", "additional_chat_templates"
 def read_templates(folder: Folder, config: TokenizerConfig) -> dict[str, str]:
     """The templates by name. They all come from an adapter, if it has any, or else its base."""
     if len(folder.layers) == 1:
-        templates = _find(folder, config)
-    else:
-        found = (_find(one, read_settings(one, _CONFIG, TokenizerConfig)) for one in folder.layers)
-        templates = next(filter(None, found), {})
-    if sum(map(len, templates.values())) > MOST_CHARACTERS:
-        raise FileError(f"the chat templates are above the limit of {MOST_CHARACTERS:,} characters")
-    return templates
+        return _find(folder, config)
+    found = (_find(one, read_settings(one, _CONFIG, TokenizerConfig)) for one in folder.layers)
+    return next(filter(None, found), {})
 
 
 def _find(folder: Folder, config: TokenizerConfig) -> dict[str, str]:
@@ -47,16 +41,7 @@ def _find(folder: Folder, config: TokenizerConfig) -> dict[str, str]:
 
 
 def template_keys(templates: dict[str, str]) -> dict[str, str | list[str]]:
-    keys: dict[str, str | list[str]] = {}
-    names = []
-    for name, template in templates.items():
-        plain = re.sub("[^A-Za-z0-9]", "_", name)
-        key = KEY if name == DEFAULT else f"{KEY}.{plain}"
-        if key in keys or not 0 < len(plain) <= 200:
-            raise DataError(f"the chat template {name!r:.80} needs a short name of its own")
-        if "\0" in template:
-            raise DataError(f"the chat template {name!r} holds a NUL, where llama.cpp cuts it off")
-        keys[key] = template
-        if name != DEFAULT:
-            names.append(plain)
-    return keys | ({f"{KEY}s": names} if names else {})
+    named = {re.sub("[^A-Za-z0-9]", "_", name): text for name, text in templates.items()}
+    keys = {KEY if name == DEFAULT else f"{KEY}.{name}": text for name, text in named.items()}
+    names = [name for name in named if name != DEFAULT]
+    return {**keys, f"{KEY}s": names} if names else {**keys}
