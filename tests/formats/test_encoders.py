@@ -136,15 +136,18 @@ def run_python(code):
     return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout
 
 
-def test_the_kernels_with_the_most_on_their_stack_run_in_a_thread_of_512_kib():
+def test_kernels_compile_and_run_on_a_small_stack():
     code = """
-import threading, numpy as np, q8codec
-threading.stack_size(512 << 10)
-x = np.ones(256)
-work = lambda: print([q8codec.encode(x, type=t, importance=x).size for t in ("Q2_K", "Q4_K")])
+import os, threading, numpy as np, q8codec
+size = max(64 << 10, os.sysconf("SC_THREAD_STACK_MIN") if hasattr(os, "sysconf") else 0)
+threading.stack_size(size)
+x = np.ones((64, 256), "f4")
+def work():
+    print([q8codec.encode(x[0], type=t, importance=x[0]).size for t in ("Q2_K", "Q4_K", "Q8_0")])
+    print(q8codec.matmul(x, q8codec.encode(x)).shape, threading.stack_size() == size)
 threading.Thread(target=work).start()
 """
-    assert run_python(code).strip() == b"[84, 144]"
+    assert run_python(code).splitlines() == [b"[84, 144, 272]", b"(64, 64) True"]
 
 
 def test_decoding_loads_no_encoder():

@@ -40,7 +40,7 @@ def assembly(kernel, target, options):
         binding.Target.from_triple(target.triple)
     except RuntimeError:
         pytest.skip("this llvmlite has no such back end")
-    module, machine = kernel.lower(target, **options)
+    module, machine, _ = kernel.lower(target, **options)
     code = machine.emit_assembly(module)
     assert not re.findall(
         r"\w*(?:truncsfhf|extendhfsf|gnu_[fh]2[fh]|rintf|roundevenf|sqrtf|fmaf)\w*", code

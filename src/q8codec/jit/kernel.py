@@ -16,15 +16,17 @@ import ctypes
 import functools
 import inspect
 from collections.abc import Callable, Hashable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 
 from q8codec.errors import Q8Error
 from q8codec.jit.forks import no_fork
-from q8codec.jit.program import DONE, Address, Program
+from q8codec.jit.program import CACHE_LINE, DONE, Address, Program
+from q8codec.jit.stack import with_large_stack
 from q8codec.jit.target import Target, default_float_mode, host, llvm
-from q8codec.jit.vector import I64, POINTER, Int64
+from q8codec.jit.vector import I64, POINTER, Int64, Vec
 
 Compiled: TypeAlias = Callable[..., int]
 
@@ -35,6 +37,19 @@ _DATA_POINTER_OFFSET = object.__basicsize__
 
 def _data_pointer(builder: Any, array: Any) -> Any:
     return (Address(builder, array) + _DATA_POINTER_OFFSET).load(POINTER).ir
+
+
+def _next_cache_line(builder: Any, pointer: Any) -> Any:
+    gap = (0 - Vec(builder, builder.ptrtoint(pointer, I64))) & CACHE_LINE - 1
+    return (Address(builder, pointer) + gap).ir
+
+
+class Lowered(NamedTuple):
+    """One variant of a kernel, ready to be emitted."""
+
+    module: Any
+    machine: Any
+    workspace_bytes: int  # if not 0, the code takes an array of this size as its last argument
 
 
 class Kernel:
@@ -62,15 +77,15 @@ class Kernel:
         """Choose the variants afresh, so that tests can stand in for another CPU."""
         self.variant.cache_clear()
 
-    def lower(self, target: Target, /, **options: Hashable) -> tuple[Any, Any]:
-        """The LLVM module of one variant, and the machine that can emit it."""
+    def lower(self, target: Target, /, **options: Hashable) -> Lowered:
         binding = llvm()
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         machine = binding.Target.from_triple(target.triple).create_target_machine(
             cpu=target.cpu, features=target.features, opt=2, jit=True
         )
-        module = binding.parse_assembly(str(self._module(target, options)))
+        built, workspace_bytes = self._module(target, options)
+        module = binding.parse_assembly(str(built))
         module.verify()
         # Bodies are written as the vector code that should run, so one pass is enough:
         # it moves variables to registers.
@@ -78,36 +93,36 @@ class Kernel:
         passes.add_sroa_pass()
         options_for_passes = binding.create_pipeline_tuning_options()
         passes.run(module, binding.create_pass_builder(machine, options_for_passes))
-        return module, machine
+        return Lowered(module, machine, workspace_bytes)
 
-    def _module(self, target: Target, options: dict[str, Hashable]) -> Any:
+    def _module(self, target: Target, options: dict[str, Hashable]) -> tuple[Any, int]:
         module = ir.Module()
         module.triple = target.triple
-        signature = ir.FunctionType(
-            I64, [POINTER if kind is Address else I64 for kind in self._kinds]
-        )
+        types = [POINTER if kind is Address else I64 for kind in self._kinds]
 
         # A function of its own, so that no arithmetic moves across the change of float mode.
-        body = ir.Function(module, signature, "body")
+        body = ir.Function(module, ir.FunctionType(I64, [*types, POINTER]), "body")
         body.linkage = "internal"
         body.attributes.add("noinline")
         program = Program(body, target)
-        arguments = zip(self._kinds, body.args, strict=True)
+        arguments = zip(self._kinds, body.args, strict=False)
         self.body(program, *(kind(program.builder, value) for kind, value in arguments), **options)
         program.builder.ret(I64(DONE))
 
-        entry = ir.Function(module, signature, "entry")
+        size = program.workspace_bytes and program.workspace_bytes + CACHE_LINE
+        entry = ir.Function(module, ir.FunctionType(I64, types + [POINTER] * bool(size)), "entry")
         for function in (body, entry):
             function.attributes.add("nounwind")
         builder = ir.IRBuilder(entry.append_basic_block())
         passed = [
-            _data_pointer(builder, value) if kind is Address else value
-            for kind, value in zip(self._kinds, entry.args, strict=True)
+            _data_pointer(builder, value) if value.type == POINTER else value
+            for value in entry.args
         ]
+        passed.append(_next_cache_line(builder, passed.pop()) if size else POINTER(None))
         with default_float_mode(builder, target):
             result = builder.call(body, passed)
         builder.ret(result)
-        return module
+        return module, size
 
     def _compile(self, target: Target, /, **options: Hashable) -> Compiled:
         binding = llvm()
@@ -115,13 +130,14 @@ class Kernel:
             binding.check_jit_execution()
         except OSError as error:
             raise Q8Error(f"this system forbids the kernels' executable memory: {error}") from None
-        engine = binding.create_mcjit_compiler(*self.lower(target, **options))
-        engine.finalize_object()
+        module, machine, size = self.lower(target, **options)
+        engine = binding.create_mcjit_compiler(module, machine)
+        with_large_stack(engine.finalize_object)
         arguments = [ctypes.py_object if k is Address else ctypes.c_int64 for k in self._kinds]
-        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *arguments)
-        compiled: Any = prototype(engine.get_function_address("entry"))
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *arguments, *[ctypes.py_object] * bool(size))
+        compiled: Compiled = prototype(engine.get_function_address("entry"))
         engine.detach()  # the code must outlive every thread, even while Python shuts down
-        return compiled  # type: ignore[no-any-return]
+        return (lambda *given: compiled(*given, np.empty(size, np.uint8))) if size else compiled
 
 
 def kernel(body: Callable[..., None]) -> Kernel:

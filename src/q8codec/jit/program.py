@@ -120,6 +120,8 @@ class Program:
         self.builder = ir.IRBuilder(function.append_basic_block())
         self._data: dict[bytes, Address] = {}
         self.fuses = False
+        self._workspace = Address(self.builder, function.args[-1])
+        self.workspace_bytes = 0
 
     @contextmanager
     def fusing(self) -> Iterator[None]:
@@ -141,8 +143,14 @@ class Program:
         return Address(self.builder, slot)
 
     def scratch(self, size: int) -> Address:
-        """Bytes on the stack, which are not cleared."""
-        return self._allocate(ir.ArrayType(I8, size))
+        """Bytes that last for one call, and are not cleared.
+
+        They are on the heap, since a thread's stack may have as little as 64 KiB.
+        """
+        offset = self.workspace_bytes
+        self.workspace_bytes += size + -size % CACHE_LINE
+        with self.builder.goto_entry_block():
+            return self._workspace + offset
 
     def variable(self, initial: Vec) -> Variable:
         return Variable(self._allocate(initial.ir.type), initial)

@@ -14,7 +14,7 @@ ITEM_BYTES = 4
 
 @dataclass(frozen=True)
 class Strands:
-    """`length` vectors of 32-bit items on the stack. `strands[i]` is item i of every lane."""
+    """`length` vectors of 32-bit items in scratch. `strands[i]` is item i of every lane."""
 
     program: Program
     home: Address
