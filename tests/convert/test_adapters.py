@@ -55,7 +55,7 @@ def refusal(source, **options):
 
 
 def product(left, right, scale=ALPHA / RANK):
-    """In the order that docs/adapters.md promises."""
+    """In the order that spec/adapters.md promises."""
     return sum(left[:, [k]] * right[k] for k in range(len(right))) * np.float32(scale)
 
 
