@@ -140,7 +140,7 @@ NO_TOKENIZER = {"tokenizer.ggml.model": None}
         (NO_TOKENIZER, "no tokenizer"),
         (NO_TOKENIZER | {"general.type": "adapter"}, None),
         (NO_TOKENIZER | {"general.architecture": "clip"}, None),
-        ({"tokenizer.ggml.model": "bpe"}, "no kind of tokenizer named 'bpe'"),
+        ({"tokenizer.ggml.model": "bpe"}, "is 'bpe', which llama.cpp does not know"),
         ({"tokenizer.ggml.tokens": None}, "no tokens"),
         ({"tokenizer.ggml.merges": None}, "no merges"),
         ({"tokenizer.ggml.pre": "mine"}, "no rule for splitting text named 'mine'"),

@@ -73,6 +73,7 @@ def behaviour(path, build):
 
 def _send_behaviour(pipe, path, build):
     faulthandler.disable()  # llama.cpp aborts on some of the damage, which is an answer
+    os.environ["GGML_NO_BACKTRACE"] = "1"  # for which it would start a debugger
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     pipe.send(behaviour(path, build))
 
@@ -127,7 +128,8 @@ def changes_of_keys(keys, chance):
         is_read = not key.startswith("general.") or key.endswith(("name", "type", "license"))
         if key not in keys and is_read:
             kind = standard_type(key)
-            values = VALUES.get(kind.item.name, [])
+            # Given labels, `llama_runtime` would rank in place of pooling.
+            values = [] if key.endswith("output_labels") else VALUES.get(kind.item.name, [])
             yield from ({key: [value] if kind.is_array else value} for value in values)
             yield from ({key: value} for value in ("text", [0.5]))
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from q8codec.files.gguf.schema import ValueType
 from q8codec.llama_cpp import readings
 from q8codec.llama_cpp.key_types import KeyType
-from q8codec.llama_cpp.vocabulary import NO_TOKENIZER, PREFIX, TOKENS
+from q8codec.llama_cpp.vocabulary import KINDS, NO_TOKENIZER, PREFIX, TOKENS
 
 if TYPE_CHECKING:
     from q8codec.llama_cpp.loaded import Loaded
@@ -50,6 +50,8 @@ class Key(NamedTuple):
     used_if: "Callable[[Loaded], bool] | None" = None
     reading: "Callable[[Loaded], object] | None" = None  # where several values come to the same
     other_types: Collection[KeyType] = ()  # that llama.cpp loads too
+    values: Collection[str] | None = None  # the only texts with which it loads the file
+    only_in: Collection[str] | None = None  # the architectures that look at it, if not all do
     shares_with: str | None = None  # another key that the reading depends on
 
     def takes(self, kind: KeyType) -> bool:
@@ -66,15 +68,11 @@ def _by_kinds(*kinds: str) -> "Callable[[Loaded], bool]":
     return lambda model: model.kind in kinds or model.kind not in usual
 
 
-def _in(*architectures: str) -> "Callable[[Loaded], bool]":
-    return lambda model: model.architecture in architectures
-
-
 def _not_in(*architectures: str) -> "Callable[[Loaded], bool]":
     return lambda model: model.architecture not in architectures
 
 
-def _unread(kind: KeyType) -> Key:
+def unread(kind: KeyType) -> Key:
     """llama.cpp at most prints it, so its type is only a custom."""
     return Key(kind, other_types=ANY)
 
@@ -96,7 +94,8 @@ _OTHER_SAMPLING = "replies would be sampled with other settings"
 _OTHER_POSITIONS = "the positions of tokens would be encoded in another way"
 _CREDITS = "name author version organization description url doi uuid repo_url"
 _GEMMAS, _QWEN35 = ("gemma3", "gemma4", "gemma-embedding"), ("qwen35", "qwen35moe")
-_WITHOUT_ROPE = ("gpt2", "bert")
+_ALL_BUT_BERT = set(ARCHITECTURES) - {"bert"}
+_has_rope = _not_in("gpt2", "bert")
 
 # fmt: off
 KEYS: Mapping[str, Key] = {
@@ -104,22 +103,22 @@ KEYS: Mapping[str, Key] = {
         "architecture": Key(TEXT, None, OTHER_MODEL),
         "type": Key(TEXT, "model", "the file would be taken for another kind of thing"),
         "file_type": Key(U32),
-        "alignment quantization_version base_model.count dataset.count": _unread(U32),
-        "tags languages": _unread(TEXTS),
+        "alignment quantization_version base_model.count dataset.count": unread(U32),
+        "tags languages": unread(TEXTS),
         "author version organization finetune basename description quantized_by size_label url doi"
         " uuid repo_url license license.name license.link source.url source.doi source.uuid"
-        " source.repo_url": _unread(TEXT),
+        " source.repo_url": unread(TEXT),
         "sampling.sequence": Key(TEXT, None, _OTHER_SAMPLING),
     }),
-    **_under("general.base_model.0.", {_CREDITS: _unread(TEXT)}),
-    **_under("general.dataset.0.", {_CREDITS: _unread(TEXT)}),
+    **_under("general.base_model.0.", {_CREDITS: unread(TEXT)}),
+    **_under("general.dataset.0.", {_CREDITS: unread(TEXT)}),
     **_sampling("temp", 0.8), **_sampling("top_k", 40), **_sampling("top_p", 0.95),
     **_sampling("min_p", 0.05), **_sampling("xtc_probability", 0.0),
     **_sampling("xtc_threshold", 0.1), **_sampling("penalty_last_n", 64),
     **_sampling("penalty_repeat", 1.0), **_sampling("mirostat", 0),
     **_sampling("mirostat_tau", 5.0), **_sampling("mirostat_eta", 0.1),
     "tokenizer.chat_template": Key(TEXT, None, "a conversation would become another prompt"),
-    "tokenizer.chat_templates": _unread(TEXTS),
+    "tokenizer.chat_templates": unread(TEXTS),
 
     **_under(".", {
         "block_count embedding_length": Key(U32, NEEDED, OTHER_MODEL),
@@ -130,67 +129,73 @@ KEYS: Mapping[str, Key] = {
             other_types=BY_LAYER,
         ),
         "expert_feed_forward_length": Key(
-            U32, None, OTHER_MODEL, _in("qwen3moe", "qwen35moe", "gemma4"), other_types=BY_LAYER
+            U32, None, OTHER_MODEL, other_types=BY_LAYER,
+            only_in=("qwen3moe", "qwen35moe", "gemma4"),
         ),
-        "full_attention_interval": Key(U32, 4, OTHER_MODEL, _in(*_QWEN35)),
-        "final_logit_softcapping": Key(F32, None, OTHER_MODEL, _in(*_GEMMAS)),
-        "logit_scale attn_logit_softcapping attention.scale": _unread(F32),
+        "full_attention_interval": Key(U32, 4, OTHER_MODEL, only_in=_QWEN35),
+        "final_logit_softcapping": Key(F32, None, OTHER_MODEL, only_in=("gemma3", "gemma4")),
+        "logit_scale attn_logit_softcapping attention.scale": unread(F32),
         "pooling_type": Key(U32, 0, "an embedding would be pooled in another way"),
         "classifier.output_labels": Key(
             TEXTS, None, "the scores would be those of other labels", readings.is_reranker
         ),
     }),
     **_under(".attention.", {
-        "causal": Key(FLAG, _not_in("gemma-embedding"), OTHER_MODEL),
+        "causal": Key(FLAG, True, OTHER_MODEL, _not_in("gemma-embedding")),
         "head_count": Key(U32, NEEDED, OTHER_MODEL, other_types=BY_LAYER),
         "head_count_kv": Key(
             U32, lambda model: model[".attention.head_count"], OTHER_MODEL, other_types=BY_LAYER
         ),
         "key_length value_length": Key(U32, readings.head_size, OTHER_MODEL),
-        "layer_norm_epsilon": Key(F32, NEEDED, OTHER_MODEL, _in("gpt2", "bert")),
-        "layer_norm_rms_epsilon": Key(F32, NEEDED, OTHER_MODEL, _not_in("gpt2", "bert")),
-        "sliding_window": Key(U32, None, "attention would span another window", _in(*_GEMMAS)),
+        "layer_norm_epsilon": Key(F32, NEEDED, OTHER_MODEL, only_in=("gpt2", "bert")),
+        "layer_norm_rms_epsilon": Key(
+            F32, NEEDED, OTHER_MODEL, only_in=_ALL_BUT_BERT - {"gpt2"}
+        ),
+        "sliding_window": Key(
+            U32, None, "attention would span another window", _not_in("phi3"),
+            only_in=(*_GEMMAS, "phi3"),
+        ),
         "sliding_window_pattern": Key(
             U32, lambda model: None if model.architecture == "gemma4" else 6, OTHER_MODEL,
-            _in(*_GEMMAS), other_types=(FLAGS, *BY_LAYER),
+            other_types=(FLAGS, *BY_LAYER), only_in=_GEMMAS,
         ),
-        "rope_pattern": Key(
-            FLAGS, lambda model: readings.all_but_each(model, 4), _OTHER_POSITIONS,
-            other_types=BY_LAYER,
-        ),
+        "rope_pattern": unread(FLAGS),
         "recurrent_layers": Key(
-            FLAGS, readings.recurrent_layers, OTHER_MODEL, _in(*_QWEN35), other_types=BY_LAYER
+            FLAGS, readings.recurrent_layers, OTHER_MODEL, other_types=BY_LAYER, only_in=_QWEN35
         ),
     }),
     **_under(".rope.", {
         "dimension_count": Key(
-            U32, lambda model: model[".attention.key_length"], _OTHER_POSITIONS,
-            _not_in(*_WITHOUT_ROPE),
+            U32, lambda model: model[".attention.key_length"], _OTHER_POSITIONS, _has_rope
         ),
-        "freq_base": Key(F32, 10_000, _OTHER_POSITIONS, _not_in(*_WITHOUT_ROPE)),
-        "freq_base_swa": Key(F32, 10_000, _OTHER_POSITIONS, _in(*_GEMMAS)),
-        "scaling.type": Key(TEXT, "linear", _OTHER_POSITIONS, reading=readings.rope_scaling),
+        "freq_base": Key(F32, 10_000, _OTHER_POSITIONS, _has_rope),
+        "freq_base_swa": Key(F32, 10_000, _OTHER_POSITIONS, only_in=_GEMMAS),
+        "scaling.type": Key(
+            TEXT, "linear", _OTHER_POSITIONS, _has_rope, readings.rope_scaling,
+            values=("none", "linear", "yarn", "longrope"),
+        ),
         "scaling.factor": Key(
-            F32, 1, _OTHER_POSITIONS, reading=readings.rope_factor, shares_with=".rope.scaling.type"
+            F32, 1, _OTHER_POSITIONS, _has_rope, readings.rope_factor,
+            shares_with=".rope.scaling.type",
         ),
-        "scaling.attn_factor": Key(F32, 1, _OTHER_POSITIONS, _not_in(*_WITHOUT_ROPE)),
+        "scaling.attn_factor": Key(F32, 1, _OTHER_POSITIONS, _has_rope),
         "scaling.original_context_length": Key(
             U32, lambda model: model[".context_length"], _OTHER_POSITIONS, readings.extends_context
         ),
         "scaling.finetuned": Key(FLAG),
         "scaling.yarn_beta_fast scaling.yarn_beta_slow scaling.yarn_attn_factor"
-        " scaling.yarn_ext_factor scaling.yarn_log_multiplier": _unread(F32),
+        " scaling.yarn_ext_factor scaling.yarn_log_multiplier": unread(F32),
     }),
 
     **_under(PREFIX, {
-        "model": Key(TEXT, None, "llama.cpp would use another kind of tokenizer"),
+        "model": Key(TEXT, None, "llama.cpp would use another kind of tokenizer", values=KINDS),
         "pre": Key(TEXT, "default", readings.other_splitting, _by_kinds("gpt2")),
         "tokens": Key(TEXTS, None, "tokens would stand for other text", reading=readings.tokens),
         "token_type": Key(
             I32S, None, "other tokens would be found whole in a prompt, or hidden in a reply",
             reading=readings.token_types,
         ),
-        "token_type_count": Key(U32, 0, OTHER_MODEL, _not_in(*set(ARCHITECTURES) - {"bert"})),
+        "token_type_count": Key(U32, 0, OTHER_MODEL, _not_in(*_ALL_BUT_BERT)),
         "scores": Key(F32S, None, _OTHER_TOKENS, _by_kinds("llama", "t5"), readings.scores, [I32S]),
         "merges": Key(TEXTS, None, _OTHER_TOKENS, _by_kinds("gpt2", "gemma4")),
         "precompiled_charsmap": Key(U8S, None, _OTHER_TOKENS, _by_kinds("t5"), other_types=[I8S]),
@@ -198,7 +203,10 @@ KEYS: Mapping[str, Key] = {
             FLAG, _by_kind(False, llama=True),
             "spaces would differ before a text and after special tokens",
         ),
-        "metaspace.prepend_scheme": Key(TEXT, "never", _OTHER_TOKENS, _by_kinds("gpt2", "gemma4")),
+        "metaspace.prepend_scheme": Key(
+            TEXT, "never", _OTHER_TOKENS, _by_kinds("gpt2", "gemma4"),
+            values=("never", "first", "always"),
+        ),
         "remove_extra_whitespaces normalizer.nfc": Key(FLAG, False, _OTHER_TOKENS, _by_kinds("t5")),
         "clean_spaces": Key(FLAG, None, readings.other_cleaning),
         "normalizer.lowercase": Key(
@@ -241,7 +249,7 @@ KEYS: Mapping[str, Key] = {
         " fim_sep_token_id": Key(U32, None, _OTHER_TEXT),
         "mask_token_id": Key(U32, None, _OTHER_TEXT, _not_in(*ARCHITECTURES)),
         "padding_token_id": Key(U32),
-        "cls_token_id": _unread(U32),
+        "cls_token_id": unread(U32),
         "suppress_tokens": Key(I32S, [], "other tokens would be kept out of replies"),
     }),
     ".vocab_size": Key(

@@ -12,7 +12,16 @@ from q8codec.files.gguf.writer import stored_entries
 from q8codec.files.layout import Listed
 from q8codec.files.source import Source
 from q8codec.llama_cpp.key_types import KeyType
-from q8codec.llama_cpp.keys import ARCHITECTURES, KEYS, NAMESPACES, NEEDED, U32, Key, name_in_table
+from q8codec.llama_cpp.keys import (
+    ARCHITECTURES,
+    KEYS,
+    NAMESPACES,
+    NEEDED,
+    U32,
+    Key,
+    name_in_table,
+    unread,
+)
 from q8codec.llama_cpp.vocabulary import KIND
 
 
@@ -37,8 +46,12 @@ class Loaded:
     def row(self, name: str) -> Key | None:
         """None if the table cannot say what llama.cpp makes of the key in this architecture."""
         name = name_in_table(name, self.architecture)
-        is_known = self.architecture in ARCHITECTURES or not name.startswith(".")
-        return KEYS.get(name) if is_known else None
+        row = KEYS.get(name)
+        if row is None or (name.startswith(".") and self.architecture not in ARCHITECTURES):
+            return None
+        if row.only_in is None or self.architecture in row.only_in:
+            return row
+        return unread(row.type)._replace(default=row.default)
 
     def _default(self, name: str) -> object:
         default = row.default if (row := self.row(name)) else None
@@ -65,10 +78,14 @@ class Loaded:
         """Whether the key is outside every namespace that llama.cpp reads."""
         return not key.startswith(tuple(f"{name}." for name in (*NAMESPACES, self.architecture)))
 
-    def is_mistyped(self, key: str) -> bool:
-        """llama.cpp refuses a key of the wrong type, even if it then does not use the value."""
+    def refusal(self, key: str) -> str | None:
+        """Why llama.cpp would not load a key, which it may do even if it then leaves it unused."""
         row, entry = self.row(key), self.keys.stored.get(key)
-        return bool(row and entry and not row.takes(KeyType.of(entry)))
+        if row and entry and not row.takes(kind := KeyType.of(entry)):
+            return f"key {key!r} is {kind} in place of {row.type}"
+        if row and entry and row.values and self.keys[key] not in row.values:
+            return f"key {key!r} is {self.keys[key]!r:.40}, which llama.cpp does not know"
+        return None
 
     def reading(self, name: str) -> object:
         """Two models with the same reading of a key behave alike, however each spells it."""

@@ -23,12 +23,11 @@ from q8codec.files.layout import Listed
 from q8codec.files.source import Source
 from q8codec.files.types import F64
 from q8codec.llama_cpp.key_types import KeyType
-from q8codec.llama_cpp.keys import U32, standard_type
+from q8codec.llama_cpp.keys import U32
 from q8codec.llama_cpp.loaded import Loaded
 from q8codec.llama_cpp.tensors import runs_as
 from q8codec.llama_cpp.vocabulary import (
     KIND,
-    KINDS,
     MERGES,
     NO_TOKENIZER,
     PHI3_NAME,
@@ -42,7 +41,6 @@ from q8codec.phrases import some_of
 
 _NAME_BYTES, _RANK, _LAST_TYPE = 63, 4, 41
 _NEEDED_SIZES = (".context_length", ".embedding_length", ".block_count")  # in any architecture
-_ROPE_SCALINGS = ("none", "linear", "yarn", "longrope")
 
 
 def _objection(what: str, names: list[str]) -> Iterator[str]:
@@ -125,8 +123,6 @@ def _tokenizer_objections(model: Loaded) -> Iterator[str]:
     keys, kind, splitter = model.keys, model.kind, model.text(SPLITTER) or "default"
     if KIND not in keys:
         yield f"it has no tokenizer ({KIND})"
-    elif kind not in KINDS:
-        yield f"llama.cpp knows no kind of tokenizer named {keys[KIND]!r:.40} ({KIND})"
     elif kind not in NO_TOKENIZER and TOKENS not in keys:
         yield f"its tokenizer has no tokens ({TOKENS})"
     elif kind == "gpt2" and splitter not in SPLITTERS:
@@ -153,13 +149,12 @@ def key_objections(model: Loaded) -> Iterator[str]:
     sizes = [model.key(name) for name in _NEEDED_SIZES]
     yield from _objection("it lacks a size", [key for key in sizes if key not in model.keys])
     for key, entry in model.keys.stored.items():
-        kind = KeyType.of(entry)
-        if model.is_mistyped(key) or (key in sizes and kind != U32):
-            yield f"key {key!r} is {kind} in place of {standard_type(key)}"
+        if refusal := model.refusal(key):
+            yield refusal
+        elif key in sizes and KeyType.of(entry) != U32:
+            yield f"key {key!r} is {KeyType.of(entry)} in place of {U32}"
         if fault := broken_template(model, key):
             yield f"its chat template is broken ({key}, {fault})"
-    if (scaling := model.reading(".rope.scaling.type")) not in (None, *_ROPE_SCALINGS):
-        yield f"llama.cpp knows no kind of rope scaling named {scaling!r:.40}"
 
 
 def mistyped_tensors(model: Source) -> list[str]:

@@ -38,15 +38,12 @@ def head_size(model: Loaded) -> int | None:
     return model.count(".embedding_length") // heads if heads else None
 
 
-def all_but_each(model: Loaded, period: int) -> list[bool]:
-    """For each layer. A draft layer at the end counts as one of those that are left out."""
+def recurrent_layers(model: Loaded) -> list[bool]:
+    """All but each nth layer, and any draft layer at the end."""
     layers = min(model.count(".block_count"), 1 << 16)
     trunk = layers - model.count(".nextn_predict_layers")
-    return [n < trunk and (n + 1) % max(period, 1) != 0 for n in range(layers)]
-
-
-def recurrent_layers(model: Loaded) -> list[bool]:
-    return all_but_each(model, model.count(".full_attention_interval"))
+    period = max(model.count(".full_attention_interval"), 1)
+    return [n < trunk and (n + 1) % period != 0 for n in range(layers)]
 
 
 def rope_scaling(model: Loaded) -> object:

@@ -51,7 +51,7 @@ def _effect_of(key: str, expected: Loaded, actual: Loaded) -> str | None:
     row = expected.row(key)
     if row is None:
         return _OTHER_PROGRAM if expected.is_custom(key) else OTHER_MODEL
-    if actual.is_mistyped(key):
+    if actual.refusal(key):
         return NOT_LOADED
     if not callable(row.effect):
         return row.effect if expected.reading(key) != actual.reading(key) else None
