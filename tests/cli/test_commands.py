@@ -136,8 +136,8 @@ def test_verify_exit_statuses(q8):
     q8("quantize", TINY, "refined", "--method", "refined")
     ran = q8("verify", "refined", "--source", TINY)
     assert ran.status == 0
-    assert "not the reference's bytes" in ran.out
-    assert q8("verify", "refined", "--source", TINY, "--require-exact").status == 1
+    assert "made by the refined method" in ran.out
+    assert q8("verify", "refined", "--source", TINY, "--require-exact").status == 0
     assert q8("verify", TINY_Q8, "--source", TINY, "--require-exact", "--require-ggml").status == 0
     write_gguf("long", {"n" * 64: np.ones((2, 32), "f4")})
     assert [q8("verify", "long", *more).status for more in ([], ["--require-ggml"])] == [0, 1]

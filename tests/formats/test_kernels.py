@@ -27,7 +27,7 @@ from q8codec.formats.registry import encoders_of, format_named
 from q8codec.jit import kernel as jit
 from q8codec.jit.program import DONE
 from q8codec.jit.target import Target, host
-from q8codec.judging.roundings import errors_of, flaws_of
+from q8codec.judging.block_errors import measure, scales_of
 from q8codec.judging.selftest import Goldens
 from support import block_bytes, normal
 from type_goldens import golden_blocks
@@ -376,14 +376,18 @@ def test_no_product_leaves_its_buffers(at_end):
 
 @pytest.mark.parametrize("name", ["Q5_1", "Q6_K", "IQ4_XS"])
 @pytest.mark.parametrize("at_end", [False, True])
-def test_judging_stays_in_its_buffers_and_finds_only_the_block_that_changed(name, at_end):
+def test_measuring_blocks_stays_in_its_buffers(name, at_end):
     x = normal(3, format_named(name).block_values)
     packed = guarded(encode(x, type=name).view("u1"), at_end)
     x[1] = x[1, ::-1]
     arguments = format_named(name), FloatRun(guarded(x, at_end), FLOAT32), packed
-    assert flaws_of(*arguments).astype(bool).tolist() == [False, True, False]
-    noise = ((decode(packed, type=name) - x) ** 2).sum(axis=1)
-    np.testing.assert_allclose(errors_of(*arguments).noise, noise, rtol=1e-4)
+    y, (found, squares) = decode(packed, type=name), measure(*arguments)
+    expected = [(x**2).sum(axis=1), ((y - x) ** 2).sum(axis=1), np.abs(y - x).max(axis=1)]
+    np.testing.assert_allclose(
+        [*np.ravel(found), squares], [*np.ravel(expected), (y**2).sum()], 1e-4
+    )
+    records = packed.view(format_named(name).dtype).reshape(-1)
+    assert (scales_of(format_named(name), packed) >= np.abs(records["scale"])).all()
 
 
 @pytest.mark.parametrize("at_end", [False, True])

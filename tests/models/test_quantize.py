@@ -184,11 +184,11 @@ def test_one_bad_value_deep_in_a_model_leaves_no_output(tmp_path, name, dtype, v
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
 
 
-def test_refined_models_verify_but_not_as_the_reference(tmp_path):
+def test_refined_models_are_exact_by_their_method(tmp_path):
     quantize_model(TINY, tmp_path / "out", method="refined")
     report = verify_model(tmp_path / "out", TINY)
-    assert (report.ok, report.exact, report.ggml_loads) == (True, False, True)
-    assert report.explain().endswith("the refined method")
+    assert (report.ok, report.exact, report.ggml_loads) == (True, True, True)
+    assert report.tensors[0].method == "refined"
 
 
 def test_a_keep_pattern_that_matches_nothing_is_an_error(tmp_path):

@@ -5,6 +5,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 from q8codec import DataError, blocks, encode, quantize_model, verify_model, write_gguf
+from q8codec.formats.registry import ENCODED_FORMATS, takes_importances
 from support import TINY, TINY_Q8, f32, normal, raw_gguf
 
 NAMES = [f"blk.0.m{n}.weight" for n in range(4)]
@@ -18,7 +19,11 @@ ROUTES = {"F16": np.float16, "BF16": bfloat16}
 def files(q8):
     """`source` and `imatrix`, in the folder that the commands run in."""
     write_gguf("source", WEIGHTS)
-    entries = {f"{name}.in_sum2": IMPORTANCE[None] for name in NAMES}
+    write_imatrix(IMPORTANCE)
+
+
+def write_imatrix(importance):
+    entries = {f"{name}.in_sum2": importance[None] for name in NAMES}
     entries |= {f"{name}.counts": np.ones((1, 1), "f4") for name in NAMES}
     keys = {"general.type": "imatrix", "imatrix.datasets": ["text"]}
     keys |= {"imatrix.chunk_count": np.uint32(1), "imatrix.chunk_size": np.uint32(1)}
@@ -39,14 +44,31 @@ def results(report):
     return {(tensor.status, tensor.through) for tensor in report.tensors}
 
 
-@pytest.mark.parametrize(("kind", "unproved"), [("Q4_0", "rounding"), ("Q8_0", "within bound")])
-def test_what_quantize_makes_with_an_imatrix_is_exact_given_that_file(q8, kind, unproved):
-    quantize_model("source", "model", type=kind, imatrix="imatrix")
-    assert results(verify_model("model", "source")) == {(unproved, None)}
-    command = "verify", "model", "--source", "source", "--require-exact"
-    ran = q8(*command)
+COMMAND = "verify", "model", "--source", "source"
+
+
+def test_q8_0_needs_its_imatrix_only_to_be_exact(q8):
+    quantize_model("source", "model", imatrix="imatrix")
+    report = verify_model("model", "source")
+    assert (report.ok, report.limits, results(report)) == (True, [], {("within bound", None)})
+    ran = q8(*COMMAND, "--require-exact")
     assert (ran.status, "give that file as --imatrix" in ran.out) == (1, True)
-    assert q8(*command, "--imatrix", "imatrix").status == 0
+    assert q8(*COMMAND, "--require-exact", "--imatrix", "imatrix").status == 0
+
+
+def without_a_block(x):
+    return np.where(np.arange(x.size).reshape(x.shape) // 256 == 9, 0, x)
+
+
+@pytest.mark.parametrize("kind", [name for name in ENCODED_FORMATS if takes_importances(name)][1:])
+def test_gross_damage_fails_though_the_importances_are_unknown(kind):
+    x = WEIGHTS[NAMES[0]][:16]
+    changed = [x, x / 2, x * 1e-4, x * 2, x[::-1], without_a_block(x)]
+    names = [f"t{n}" for n in range(len(changed))]
+    write_gguf("source", dict.fromkeys(names, x))
+    tensors = [encode(y, type=kind, importance=IMPORTANCE) for y in changed]
+    report = verified(dict(zip(names, tensors, strict=True)), CLAIM)
+    assert [tensor.status for tensor in report.tensors] == ["plausible"] + ["failed"] * 5
 
 
 def test_q8_0_in_a_mix_is_the_references_even_with_an_imatrix():
@@ -68,7 +90,6 @@ def test_a_source_that_was_rounded_on_the_way_is_sound(route, kind):
     assert (report.ok, results(report)) == (True, {("exact", route)})
     assert f"rounded to {route} on the way" in report.notes[0]
     weighted = encoded(kind, True, rounded)
-    assert verified(weighted)
     assert results(verified(weighted, imatrix="imatrix")) == {("exact", route)}
 
 
@@ -99,23 +120,35 @@ def test_a_route_excuses_no_damage_elsewhere():
     tensors = encoded("Q4_K", change=lambda x: x.astype(bfloat16))
     blocks(tensors[NAMES[2]])["scale"][60, 1] /= 16
     (failure,) = verified(tensors).failures
-    assert f"{NAMES[2]!r}: 1 of its 128 blocks is no rounding" in failure
+    assert f"{NAMES[2]!r}: 1 of its 128 blocks is further from the source" in failure
     assert "block 121, which starts at index (60, 256)" in failure
 
 
 def test_values_too_large_for_f16_do_not_hide_the_real_failure():
     write_gguf("source", {"t": normal(4, 64) * np.float32(1e5)})
-    assert "no rounding" in verified({"t": encode(normal(4, 64), type="Q4_0")}).failures[0]
+    assert (
+        "rounded from other values"
+        in verified({"t": encode(normal(4, 64), type="Q4_0")}).failures[0]
+    )
 
 
-@pytest.mark.parametrize(("share", "factor"), [(1, 0.85), (0.02, 0)])
-@pytest.mark.parametrize("weighted", [False, True])
-def test_an_imatrix_key_excuses_no_wrong_scales(share, factor, weighted):
-    tensors = encoded("Q4_0", weighted)
-    for packed in tensors.values():
-        scales = blocks(packed)["scale"]
-        scales[np.random.default_rng(0).random(scales.shape) < share] *= factor
-    assert results(verified(tensors, CLAIM)) == {("failed", None)}
+@pytest.mark.parametrize("kind", ["Q8_0", "Q5_1", "Q4_K"])
+def test_without_a_source_a_flipped_bit_in_a_scale_gets_a_note(kind):
+    tensors = encoded(kind)
+    write_gguf("model", tensors)
+    assert verify_model("model").notes == []
+    blocks(tensors[NAMES[1]])["scale"].view("u2")[3, 0] ^= 1 << 14
+    write_gguf("model", tensors)
+    report = verify_model("model")
+    (note,) = report.notes
+    assert report.ok
+    assert note.startswith(f"tensor {NAMES[1]!r}: the scale at index (3, 0) is ")
+
+
+def test_a_type_that_is_only_decoded_gives_no_verdict(tmp_path):
+    write_gguf("source", {"t": normal(1, 256)})
+    model = raw_gguf(tmp_path / "m", [("t", (1, 256), 15, bytes(292))])
+    assert verify_model(model, "source", tensors_only=True).verdict == "no verdict"
 
 
 @pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q2_K"])
@@ -125,11 +158,7 @@ def test_a_base_model_fails_once_with_the_cause_and_a_command(q8, kind):
     (line,) = report.summary
     assert len(report.failures) == 4
     assert line.startswith("4 tensors do not hold the source's values.")
-    for words in [
-        "likely the file was made from other weights",
-        "GPTQ",
-        "q8 diff source model",
-    ]:
+    for words in ["likely the file was made from other weights", "q8 diff source model"]:
         assert words in line
     assert q8("verify", "model", "--source", "source").out.startswith(f"failure: {line}\n")
 
@@ -160,7 +189,9 @@ def test_tensors_only_asks_for_less_and_says_so(q8):
     assert (ran.status, ran.out.splitlines()[-1][:24]) == (0, "OK, for the tensors only")
 
 
-@pytest.mark.parametrize("options", [["--tensors-only"], ["--imatrix", "imatrix"]])
+@pytest.mark.parametrize(
+    "options", [["--tensors-only"], ["--unknown-imatrix"], ["--imatrix", "imatrix"]]
+)
 def test_options_that_need_a_source_are_refused_without_one(q8, options):
     assert q8("verify", "source", *options).status == 2
 

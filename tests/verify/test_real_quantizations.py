@@ -47,10 +47,11 @@ def test_llama_quantizes_files(smollm_gguf, imatrix, tmp_path, build, mix, weigh
     assert report.exact or build == "native"
     assert verify_model(model).notes == []
 
-    # This also shows that every other tensor passes without the importances.
+    assert verify_model(model, smollm_gguf).verdict == ("no verdict" if weighted else "ok")
+
     name = "blk.11.ffn_down.weight"
-    report = verify_model(with_one_scale_divided(model, tmp_path / "damaged", name), smollm_gguf)
-    (failure,) = report.failures
+    damaged = with_one_scale_divided(model, tmp_path / "damaged", name)
+    (failure,) = verify_model(damaged, smollm_gguf, imatrix=given).failures
     assert failure.startswith(f"tensor {name!r}: 1 of its")
 
 

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from q8codec import DataError, FileError, Q8Error, blocks, encode, verify_model, write_gguf
 from q8codec.files import walk
 from q8codec.files.opening import open_model
-from q8codec.verify.tensors.choosing import against
+from q8codec.verify.tensors.plain import SameNumbers
 from support import MODELS, TINY, TINY_Q8, block_bytes, f32, normal, raw_gguf, u32
 
 X = normal(2, 64)
@@ -301,7 +301,7 @@ def test_a_computed_tensor_may_differ_by_its_tolerance(tmp_path, factor, status)
     write_gguf(tmp_path / "m", {"source": x, "computed": y})
     with open_model(tmp_path / "m") as model:
         source, computed = model.tensors.values()
-        examination = against(computed, source, tolerance=1e-5, weighted=False, blocks_to_keep=0)
+        examination = SameNumbers(computed, source, tolerance=1e-5)
         walk.walk([examination], None, None)
     report = examination.report()
     detail = "differs from the source at index (1, 5)" if status == "failed" else None
@@ -315,5 +315,7 @@ def test_wide_integers_are_compared_without_rounding(verified):
 
 def test_many_tensors_share_the_room_for_evidence(verified):
     x, names = normal(8, 1024), [f"t{n}" for n in range(300)]
-    report = verified(dict.fromkeys(names, encode(x, method="refined")), dict.fromkeys(names, x))
-    assert report.explain().endswith("all 16,200 blocks examined: the refined method")
+    report = verified(
+        dict.fromkeys(names, encode(x, importance=x[0] ** 2)), dict.fromkeys(names, x)
+    )
+    assert report.explain().endswith("all 16,200 blocks examined")

@@ -1,5 +1,7 @@
 """The error of floats, or of packed blocks, against a run of floats, summed over each block."""
 
+import math
+
 from q8codec.formats.floats import FLOAT32, Float, load_floats, magnitude_bits
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.reader import BlockReader
@@ -89,34 +91,65 @@ def sum_block_errors(
     program: Program,
     source: Address,
     packed: Address,
-    signals: Address,
-    noises: Address,
-    max_error: Address,
+    figures: Address,
+    decoded_squares: Address,
     blocks: Int64,
     *,
     format: BlockFormat,
     form: Float,
 ) -> None:
-    """The same in float32 for packed blocks, whose decoded values never leave the registers.
+    """Three rows of float32 with an item for each block: its signal, noise and largest error.
 
-    A scale that is not finite makes its block's noise so too.
+    Here a block is what the decoder takes at once, and its values never leave the registers. One
+    that does not decode has a noise that is not finite. `decoded_squares` gets one sum.
     """
+    values, size = (n * format.blocks_at_once for n in (format.block_values, format.block_bytes))
     nothing = program.constant(F32, 0, SUM_LANES)
-    largest = program.variable(program.constant(I32, 0, SUM_LANES))
+    stored = program.variable(nothing)
     with program.loop(blocks) as block:
-        signal, noise = program.variable(nothing), program.variable(nothing)
+        signal, noise, squared = (program.variable(nothing) for _ in range(3))
+        largest = program.variable(nothing.view(I32))
 
         def put(first: Vec | int, decoded: Vec) -> None:
-            start = source + (block * format.block_values + first) * form.size
-            x = load_floats(program, start, form, decoded.lanes)
-            error = x - decoded
-            signal.value += _fold(x * x)
-            noise.value += _fold(error * error)
-            largest.value = largest.value.maximum(Vec.maximum(*magnitude_bits(error).halves()))
+            for offset in range(0, decoded.lanes, SUM_LANES):
+                y = decoded.shuffle(range(offset, offset + SUM_LANES))
+                start = source + (block * values + first + offset) * form.size
+                x = load_floats(program, start, form, SUM_LANES)
+                for total, term in [(signal, x), (noise, x - y), (squared, y)]:
+                    total.value = term.product_plus(term, total.value)
+                largest.value = largest.value.maximum(magnitude_bits(x - y))
 
-        start = packed + block * format.block_bytes
-        format.decode(BlockReader(program, start, format.dtype, put, lambda _: None, None))
+        def spoil_if(is_nan: Vec) -> None:
+            with program.when(is_nan):
+                noise.value = nothing + math.inf
+
+        start = packed + block * size
+        format.decode(BlockReader(program, start, format.dtype, put, spoil_if, None))
         both = program.table(_both_sums(signal.value, noise.value))
-        for lane, sums in enumerate((signals, noises)):
-            (sums + block * FLOAT32.size).store(both.at(lane))
-    max_error.store(largest.value.reduce("smax"))
+        for row, figure in enumerate([both.at(0), both.at(1), largest.value.reduce("smax")]):
+            (figures + (blocks * row + block) * FLOAT32.size).store(figure)
+        stored.value += squared.value
+    decoded_squares.store(program.table(_both_sums(stored.value, nothing)).at(0))
+
+
+@kernel
+def list_scales(
+    program: Program, packed: Address, scales: Address, blocks: Int64, *, format: BlockFormat
+) -> None:
+    """Each block's largest scale, as a float32 magnitude. It is 0 in a type of 8-bit scales."""
+    with program.loop(blocks) as block:
+        largest = program.variable(program.constant(I32, 0))
+
+        class ScaleReader(BlockReader):
+            def fp16_scale(self, bits: Vec) -> Vec:
+                return self.float32_scale(super().fp16_scale(bits))
+
+            def float32_scale(self, scale: Vec) -> Vec:
+                largest.value = largest.value.maximum(magnitude_bits(scale))
+                return scale
+
+        start = packed + block * (format.block_bytes * format.blocks_at_once)
+        format.decode(
+            ScaleReader(program, start, format.dtype, lambda *_: None, lambda _: None, None)
+        )
+        (scales + block * FLOAT32.size).store(largest.value)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from q8codec.jit.program import Address, Program
 from q8codec.jit.vector import Kind, Vec, bits_of
 
 _FP16_LARGEST = 65504.0
-TakeLevels: TypeAlias = Callable[[Vec, Vec, Vec | None], None]
 
 
 @dataclass
@@ -31,14 +30,6 @@ class BlockReader:
     put: Callable[[Vec | int, Vec], None]  # gives float32 values, from this position in the block
     stop_if: Callable[[Vec], None]  # ends the kernel at this block
     scale_limit: float | None  # a scale of this magnitude or more ends the kernel
-    take_levels: TakeLevels | None = None  # gets what `put_scaled` is given, in place of `put`
-
-    @classmethod
-    def of_levels(
-        cls, program: Program, start: Address, dtype: np.dtype[Any], take: TakeLevels
-    ) -> "BlockReader":
-        """For a kernel that wants a block's levels, scales and offsets, and not its values."""
-        return cls(program, start, dtype, lambda *_: None, lambda _: None, None, take)
 
     def load(self, name: str, kind: Kind = None) -> Vec:
         """All of a field, as integers of its own width or as items of `kind`."""

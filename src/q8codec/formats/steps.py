@@ -25,9 +25,6 @@ def unpack(packed: Vec, bits: int, span: int) -> Vec:
 
 def put_scaled(block: BlockReader, codes: Vec, scales: Vec, offsets: Vec | None = None) -> None:
     """value = code * scale + offset, for signed bytes in equal groups, one for each scale."""
-    if block.take_levels:
-        block.take_levels(codes, scales, offsets)
-        return
     program, group_size = block.program, codes.lanes // scales.lanes
     stored_codes = program.spill(codes)
     stored_scales = program.spill(scales) if scales.lanes > 1 else None

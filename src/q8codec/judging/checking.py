@@ -25,6 +25,7 @@ BLOCKS_TO_KEEP = 256  # for a diagnosis
 _ORDINARY_BLOCKS = 16  # kept beside those that differ, because they rule variants out
 _CHECK_COST = 8  # for thread_count
 _SMALL = 1 << 17  # values, for which cutting pieces would cost a good part of the time
+_JUDGED_AT_ONCE = 1 << 19  # values, as in verify
 
 
 class Totals(NamedTuple):
@@ -146,22 +147,19 @@ def _check_q8_0(values: Array, packed: Array, threads: int | None) -> CheckRepor
 def _check_rounding(
     packer: Packer, values: Array, packed: Array, threads: int | None
 ) -> CheckReport:
-    from q8codec.judging.roundings import (  # Q8_0 needs none of it
-        Judgement,
-        RoundingTally,
-        judge_run,
-    )
+    from q8codec.judging.block_errors import Run  # Q8_0 needs neither
+    from q8codec.judging.roundings import Judgement, RoundingTally, judge_run
 
     format = packer.format
     shape = decoded_shape(packed.shape, values.shape, format)
     (flat, form), source = flat_values(values, format), flat_bytes(packed)
-    unit, tally = packer.unit(shape), RoundingTally(packer, shape)
-    step = min(flat.step(unit), _SMALL // unit * unit) or unit
+    unit, tally = packer.unit(shape), RoundingTally(format, shape)
+    step = min(flat.step(unit), _JUDGED_AT_ONCE // unit * unit) or unit
 
     def judge_piece(start: int) -> Judgement:
         begin, end = (n // format.block_values * format.block_bytes for n in (start, start + step))
-        run = FloatRun(flat.read(start, start + step), form)
-        return judge_run(packer, run, source.read(begin, end), start, shape)
+        run = Run(packer, FloatRun(flat.read(start, start + step), form), start, shape)
+        return judge_run(run, source.read(begin, end))
 
     workers = thread_count(threads, values.size, max(packer.encoder.cost, _CHECK_COST))
     run_tasks(judge_piece, range(0, flat.size, step), workers, tally.add)
@@ -180,15 +178,15 @@ def check(
 
     In Q8_0, the bound that each value must meet is a little more than half its block's scale. A
     scale counts only up to twice the least that holds the block, so a coarse one cannot excuse its
-    own error. In another type, each block must have the bytes that `encode` gives, or else be a
-    rounding of its values and about as good a one. spec/roundings.md states that rule.
+    own error. In another type, the blocks must have the bytes that `encode` gives, or differ only
+    as those of another build of llama.cpp would. spec/roundings.md states that rule.
 
     Args:
         x: The values, in any form that `encode` takes.
         data: Their blocks, in any form that `decode` takes. Rows may have been padded.
         type: Any type that `encode` writes. By default, the data's own, as for `decode`.
         importance: The importances that the blocks were made with, as for `encode`. Without them,
-            such blocks can be `ok` but not `exact`.
+            such blocks fail, but for Q8_0's, which are `ok` and not `exact`.
         threads: The number of threads. By default, one for a small array, up to 8 for a large one,
             and every core where scales are searched. The report never depends on it.
 

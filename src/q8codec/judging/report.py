@@ -16,7 +16,7 @@ class CheckReport(ErrorFigures):
         rmse: The root of the mean squared error.
         snr_db: The ratio of signal to noise, in decibels.
         ok: In Q8_0, every value is within its block's error bound. In another type, the blocks are
-            a rounding of the values, and about as good a one as `encode` makes.
+            those that `encode` makes, or differ only as another build of llama.cpp's would.
         exact: The bytes are those of llama.cpp's reference encoder or, given importances, those
             that `encode` makes with them.
         worst_block: The block that holds the largest error or, outside Q8_0, the largest sum of
@@ -68,7 +68,7 @@ class CheckReport(ErrorFigures):
             return "exact"
         sound, unsound = "within the bound", "values beyond the bound"
         if self._finding:
-            sound, unsound = "a rounding", "blocks that are no good rounding"
+            sound, unsound = "rounded as another build would", "blocks that no build would write"
         if self.ok:
             return f"{sound}; blocks unlike the reference's: {self.differing_blocks:,}"
         return f"FAILED; {unsound}: {self.violations:,}"

@@ -11,7 +11,7 @@ from q8codec.verify.tensors import causes
 from q8codec.verify.tensors.causes import Situation
 from q8codec.verify.tensors.findings import Findings
 
-_SOUND_BUT_INEXACT = ("within bound", "rounding", "above floor", "close")
+_SOUND_BUT_INEXACT = ("within bound", "rounding", "plausible", "close")
 
 
 def _tensor_failures(found: Findings, situation: Situation) -> tuple[list[Failure], list[Failure]]:
@@ -25,10 +25,13 @@ def _tensor_failures(found: Findings, situation: Situation) -> tuple[list[Failur
     summary = causes.of_pairing(reshaped, found.added, found.missing)
     summary += causes.of_values(by_values, situation)
     unchecked = [causes.sentence(t) for t in found.tensors if t.status == "unchecked"]
+    plausible = sum(tensor.status == "plausible" for tensor in found.tensors)
+    is_unproved = plausible and not getattr(situation.request, "unknown_imatrix", False)
+    unproved = [causes.of_unproved(plausible, situation)] if is_unproved else []
     return (
-        failures_of("tensor", each) + failures_of("unchecked", unchecked),
+        failures_of("tensor", each) + failures_of("unchecked", unchecked + unproved),
         failures_of("tensor", summary)
-        + failures_of("unchecked", causes.once(unchecked, "could not be checked")),
+        + failures_of("unchecked", causes.once(unchecked, "could not be checked") + unproved),
     )
 
 
@@ -52,11 +55,14 @@ def conclude(
         required = [f"llama.cpp is required to run it, but will not: {why}" for why in running]
         others = [each for each in others if each.kind != "unrunnable"]
         others += failures_of("unrunnable", required)
+    limits = ["for the tensors only"] if request.tensors_only else []
+    if any(each.status == "plausible" for each in found.tensors):
+        limits.append("as far as can be seen without the importance matrix")
     return VerifyReport(
         path=situation.model,
         failures=of_tensors + others,
         summary=summary + others,
-        limits=["for the tensors only"] if request.tensors_only else [],
+        limits=limits,
         exact=is_exact,
         is_gguf=is_gguf,
         ggml_loads=not loading,

@@ -15,7 +15,6 @@ from q8codec.files.walk import Progress
 from q8codec.llama_cpp.objections import mistyped_tensors, type_objections
 from q8codec.llama_cpp.tensors import runs_as
 from q8codec.models.raw import is_a_container
-from q8codec.recipes.stamp import claims_imatrix
 from q8codec.storage.folders import LocalFolder
 from q8codec.storage.identify import Format
 from q8codec.storage.stores import InputFile, PathLike
@@ -27,7 +26,8 @@ from q8codec.verify.report import VerifyReport, failures_of
 from q8codec.verify.request import Request
 from q8codec.verify.sources import Form, form_of, open_source
 from q8codec.verify.tensors import findings
-from q8codec.verify.tensors.causes import Situation
+from q8codec.verify.tensors.alone import alone
+from q8codec.verify.tensors.causes import Situation, recorded_imatrix
 from q8codec.verify.together import Walks, read_once, walk_together
 
 
@@ -65,13 +65,14 @@ def _open(
 def _verify(
     path: str, model: Source, origin: Source | None, request: Request
 ) -> Walks[VerifyReport]:
-    source = None if request.source is None else os.fspath(request.source)
     if model.faults:
         faults = failures_of("damage", model.faults)
-        return VerifyReport(path, faults, exact=None if source is None else False, summary=faults)
+        return VerifyReport(
+            path, faults, exact=None if request.source is None else False, summary=faults
+        )
     keys, spoiled = KeyVerdict([], [], None), []
     if origin is None:
-        found = yield from findings.alone(model)
+        found = yield from alone(model)
     else:
         pairing = pair_models(origin, model, request.tensors_only)
         if origin.tensors and not pairing.shared:
@@ -81,10 +82,9 @@ def _verify(
             )
         keys = judge_keys(pairing)  # first, as it may show that there can be no verdict
         spoiled = _spoiled_types(pairing)
-        found = yield from findings.against(pairing, request.imatrix)
+        found = yield from findings.against(pairing, request)
         found.notes += [*pairing.notes, *keys.notes]
-    lacks_imatrix = request.imatrix is None and claims_imatrix(model)
-    situation = Situation(path, source, len(model.tensors), lacks_imatrix)
+    situation = Situation(path, len(model.tensors), recorded_imatrix(model), request)
     of_keys = failures_of("unrunnable", spoiled) + failures_of("key", keys.failures)
     report = conclude(model, request, situation, found, of_keys)
     for file in [*model.inputs, *model.files, *(origin.inputs if origin else ())]:
@@ -162,8 +162,9 @@ def verify_model(
             Face model in a folder or at an `hf://` address. A LoRA adapter is merged into its base.
         base: The model that such an adapter was trained on, in place of the one that it names.
         type: The type of bare blocks, if it is not Q8_0.
-        imatrix: The importance matrix that the model was quantized with. Without it, tensors that
-            followed it can be sound but not "exact". It needs a source.
+        imatrix: The importance matrix that the model was quantized with. Without it, there is no
+            verdict on a model that records one, unless it is Q8_0. It needs a source.
+        unknown_imatrix: In its place, ask for less: a quantized tensor need only be "plausible".
         tensors_only: Do not compare the metadata with the source's. It needs a source.
         require_exact: Also fail unless every tensor is "exact" or "equal". It needs a source.
         require_ggml: Also fail unless llama.cpp's loader would read the container.

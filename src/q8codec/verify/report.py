@@ -11,7 +11,7 @@ from q8codec.codec.comparing import ErrorFigures
 from q8codec.judging.report import CheckReport, explain_together
 
 Status: TypeAlias = Literal[
-    "exact", "equal", "within bound", "rounding", "above floor", "close", "finite", "unchecked",
+    "exact", "equal", "within bound", "rounding", "plausible", "close", "finite", "unchecked",
     "failed",
 ]  # fmt: skip
 FailureKind: TypeAlias = Literal[
@@ -50,22 +50,22 @@ class TensorReport:
         type: Its type in the model, such as "Q8_0".
         shape: Its shape, in NumPy's order.
         status: One of these.
-            "exact": the bytes that llama.cpp's reference makes of the source or, given an
-                importance matrix, that `quantize_model` makes with it.
+            "exact": the bytes that `quantize_model` makes of the source, by `method`.
             "equal": the source, converted to the tensor's type.
             "within bound": Q8_0 with other bytes, and every value within the error bound.
-            "rounding": another type that we encode, with other bytes that are a rounding of the
-                source, and about as good a one as ours.
-            "above floor": a type that we do not encode. It was only measured, and clears the
-                type's floors of SNR.
+            "rounding": another type, with bytes that differ from ours only as those of another
+                build of llama.cpp would.
+            "plausible": its importances are unknown, and it shows no gross damage. The model is
+                then `ok` only with `unknown_imatrix`.
             "close": computed from the source, and equal to it but for rounding.
             "finite": there is no source, and no value is NaN or infinite.
-            "unchecked": it or its source cannot be decoded. The model is then not `ok`.
+            "unchecked": it cannot be decoded, or cannot be made anew. The model is then not `ok`.
             "failed": it is damaged, not made from its source, or absent from the source.
         detail: What failed and where, or the first block that is not the reference's.
-        check: The report on a tensor of a type that we encode, against its source.
+        check: The report on a quantized tensor, against its source.
         error: The error of any quantized tensor against its source.
         through: "F16" or "BF16", if all this holds of the source rounded to that type.
+        method: "reference", which is llama.cpp's, or "refined", if the tensor is "exact".
     """
 
     name: str
@@ -76,6 +76,7 @@ class TensorReport:
     check: CheckReport | None = None
     error: ErrorFigures | None = None
     through: str | None = None
+    method: str | None = None
 
     def __repr__(self) -> str:
         findings = "; ".join(str(part) for part in (self.status, self.error, self.detail) if part)

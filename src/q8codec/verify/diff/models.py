@@ -27,7 +27,7 @@ from q8codec.verify.keys.rules import sort_changes
 from q8codec.verify.pairing import Pairing, pair_models
 from q8codec.verify.sources import open_both
 from q8codec.verify.structure.holes import trailing_notes
-from q8codec.verify.tensors.examination import Examination, as_numbers, holds_numbers
+from q8codec.verify.tensors.check import TensorCheck, as_numbers, holds_numbers
 
 _SUMMED_AT_ONCE = 1024  # values; few enough to add in float32
 _INDEX_IN_A_NAME = re.compile(r"(?<![^.])\d+(?![^.])")
@@ -53,7 +53,7 @@ def _fits_float32(tensor: StoredTensor) -> bool:
     return tensor.type.dtype is None or tensor.type in (F32, F16, BF16)
 
 
-class _Comparison(Examination[ErrorSums | None]):
+class _Comparison(TensorCheck[ErrorSums | None]):
     """The error of `tensor` against `source`. Pieces with the same bytes are not decoded."""
 
     def __init__(self, tensor: StoredTensor, source: StoredTensor) -> None:

@@ -1,11 +1,16 @@
 """The failures of many tensors, said once, with their likely cause and what to do about it."""
 
 import math
+import os
 import shlex
 from typing import NamedTuple
 
+from q8codec.files.gguf.schema import IMATRIX_PREFIX
+from q8codec.files.source import Source
 from q8codec.phrases import counted, some_of
+from q8codec.recipes.stamp import claims_imatrix
 from q8codec.verify.report import TensorReport
+from q8codec.verify.request import Request
 
 _MANY = 3  # tensors that fail alike
 _RIGHT_SOURCE = "give what the file was made from as --source"
@@ -16,9 +21,9 @@ class Situation(NamedTuple):
     """What advice depends on."""
 
     model: str
-    source: str | None
     tensors: int  # in the model
-    lacks_imatrix: bool  # the model says that it followed one, and none was given
+    recorded_imatrix: str | None  # "that the file records as ...", if it records one
+    request: Request
 
 
 def sentence(tensor: TensorReport) -> str:
@@ -37,8 +42,8 @@ def once(sentences: list[str], what: str) -> list[str]:
 
 
 def _likely_cause(failed: list[TensorReport], situation: Situation) -> str:
-    again = "download or quantize it again"
-    if situation.source is None:
+    again, request = "download or quantize it again", situation.request
+    if request.source is None:
         return f"The file is damaged: {again}."
     measured = [tensor.error.snr_db for tensor in failed if tensor.error]
     is_unrelated = 2 * sum(snr < _UNRELATED_DB for snr in measured) > len(measured)
@@ -52,19 +57,30 @@ def _likely_cause(failed: list[TensorReport], situation: Situation) -> str:
     ]
     likely, other = causes if len(failed) >= _MANY else causes[::-1]
     advice = f"Most likely the file {likely}, or else it {other}."
-    if situation.lacks_imatrix:
-        advice += " Extreme importances can look like damage, which --imatrix FILE rules out."
-    if measured:
-        advice += " Files from GPTQ, AutoRound or QAT fail too, since those adjust the weights."
-    command = shlex.join(["q8", "diff", situation.source, situation.model])
+    if any(tensor.check is not None and tensor.type != "Q8_0" for tensor in failed):
+        advice += f" {_about_importances(situation)}"
+    command = shlex.join(["q8", "diff", os.fspath(request.source), situation.model])
     return f"{advice} `{command}` measures the difference."
+
+
+def _about_importances(situation: Situation) -> str:
+    request, recorded = situation.request, situation.recorded_imatrix
+    if getattr(request, "unknown_imatrix", False) or (recorded and request.imatrix is None):
+        return "Extreme importances can look like damage, which --imatrix FILE rules out."
+    matrix = "another importance matrix" if request.imatrix else "an unrecorded importance matrix"
+    matrix += f" (the one {recorded})" if recorded else ""
+    return (
+        f"A file also fails if it followed {matrix},"
+        " or another program's search, such as GPTQ's;"
+        " --unknown-imatrix looks only for gross damage."
+    )
 
 
 def of_values(failed: list[TensorReport], situation: Situation) -> list[str]:
     """For tensors whose values are wrong, the worst first."""
     if not failed:
         return []
-    what = "are damaged" if situation.source is None else "do not hold the source's values"
+    what = "are damaged" if situation.request.source is None else "do not hold the source's values"
     *others, last = once([sentence(tensor) for tensor in sorted(failed, key=_snr)], what)
     return [*others, f"{last}. {_likely_cause(failed, situation)}"]
 
@@ -82,15 +98,33 @@ def of_pairing(reshaped: list[str], added: list[str], missing: list[str]) -> lis
     return lines
 
 
+def of_unproved(count: int, situation: Situation) -> str:
+    """For tensors that show no damage, but followed importances that were not given."""
+    matrix = f"the importance matrix {situation.recorded_imatrix or 'that their type needs'}"
+    return (
+        f"{counted(count, 'tensor')} cannot be proved without {matrix}. Give it as --imatrix FILE,"
+        " or give --unknown-imatrix to look only for gross damage."
+    )
+
+
 def of_inexact(names: list[str], situation: Situation) -> str:
-    if situation.lacks_imatrix:
+    if situation.recorded_imatrix and situation.request.imatrix is None:
         advice = "The model was made with an importance matrix: give that file as --imatrix."
     else:
         advice = (
-            "Other importances, the refined method and some builds of llama.cpp give other bytes."
+            "Some builds of llama.cpp, and other programs, give other bytes."
             " Make the file with `q8 quantize`, or leave out --require-exact."
         )
     return (
         f"exactness is required, but is not proved of {counted(len(names), 'tensor')}:"
         f" {some_of(names)}. {advice}"
+    )
+
+
+def recorded_imatrix(model: Source) -> str | None:
+    if not claims_imatrix(model):
+        return None
+    name = model.metadata.get(IMATRIX_PREFIX + "file")
+    return (
+        f"that the file records as {name!r}" if isinstance(name, str) else "that the file records"
     )
