@@ -19,6 +19,10 @@ from_conda_forge() {
 from_conda_forge llama 9222
 from_conda_forge older 8224
 
+if [ ! -x "$peers/geckodriver/bin/geckodriver" ]; then # for the lab's page in Firefox
+  micromamba create --yes --quiet --prefix "$peers/geckodriver" --channel conda-forge geckodriver
+fi
+
 if [ ! -d "$peers/newer" ]; then
   work=$(mktemp -d -p "$peers")
   python3 -m pip download --quiet --no-deps --dest "$work" \

@@ -99,7 +99,7 @@ def test_q8_0_tensors_are_studied_but_not_ranked(q8):
     write_gguf("mixed", {"a": encode(x), "b": x})
     ran = q8("lab", "mixed", "--json")
     assert [tensor["name"] for tensor in ran.json["ranking"]] == ["b"]
-    assert "Q8_0 already: 1 tensor" in ran.err
+    assert "leaves out 1 tensor of Q8_0" in ran.err
 
 
 @pytest.mark.parametrize("shape", [(50, 200), (3, 5, 40), (300,), (9, 512)])
@@ -107,8 +107,9 @@ def test_q8_0_tensors_are_studied_but_not_ranked(q8):
 def test_sorting_in_place_changes_neither_the_page_nor_the_file(q8, shape, order):
     x = np.asarray(normal(*shape), order=order)
     np.save("x.npy", x)
-    title = q8("lab", "x.npy", "-o", "page.html", "--trace", "0.5", "--json").json["tensor"]
-    types = ["Q4_0", "Q4_1", "Q4_K", "Q6_K"] if shape[-1] == 512 else []
+    types = ["Q4_0", "Q4_K"] if shape[-1] == 512 else ["Q8_0"]
+    options = "-o", "page.html", "--trace", "0.5", *(f"--type={name}" for name in types)
+    title = q8("lab", "x.npy", *options, "--json").json["tensor"]
     expected = render_page(x, types=types, title=title, trace="0.5")
     same_page = Path("page.html").read_bytes() == expected.encode()
     assert same_page
@@ -170,7 +171,7 @@ def test_the_page_is_under_10_mb(q8, bits):
         ("--range 2 1", "must be below"),
         ("--demo points --between 2 1", "must be below"),
         ("--type Q4_K", "Q4_K cannot hold these values: rows of 96 values"),
-        ("--type Q4_K_M", "the lab's types are Q8_0, Q2_K"),
+        ("--type Q4_K_M", "its types are Q8_0, Q2_K"),
         ("--block-size 0", "block size"),
         ("--trace 0,5", "decimal number"),
         ("--trace 1e7", "cannot trace 1e7"),

@@ -64,3 +64,16 @@ def test_the_largest_value_is_traced_to_what_it_decodes_to(type):
     assert steps.back == type.decode(type.encode(X))[1, 300]
     assert steps.low <= 9 < steps.high
     assert sum(found.distinct for found in focus.figures(type).collisions) == type.group_values
+
+
+@EACH_TYPE
+def test_a_trace_is_clamped_where_the_table_counts_it_so(type):
+    focus, packed = Focus(X, [type]), type.encode(X)
+    levels, _ = focus.stored[type].steps()
+    ends, outward = levels[[0, -1]], levels[[0, -1]] - levels[[1, -2]]
+    for share, expected in [(-1, False), (0.49, False), (0.51, True), (40, True)]:
+        for value in ends + share * outward:
+            steps = focus.trace(float(value), type)
+            counted = type.clamped(np.full(X.shape, value), packed)[1, 300]
+            assert (steps.raw_code != steps.code, counted) == (expected, expected)
+            assert abs(steps.position - steps.raw_code) <= 0.5

@@ -1,13 +1,12 @@
 """The page, in headless Chromium with no network."""
 
 import itertools
-import os
 import re
-import shutil
 
 import numpy as np
 import pytest
 
+from lab_page import TITLE, X, axis_range, drag, focused, listed, point, press_button, ticks
 from q8codec import blocks, decode, encode
 from q8codec.lab import Scheme, apply, compare, render_page
 from q8codec.lab.focus import Focus
@@ -15,74 +14,6 @@ from q8codec.lab.ggml_types import TYPES
 from support import normal
 
 pytestmark = pytest.mark.browser
-
-TITLE = "</script><img src=x onerror=console.error('ran')><b>/* DATA */</b>"
-X = normal(100, 200)
-X[60, 150] = 30
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        path = os.environ.get("Q8_CHROMIUM") or shutil.which("chromium")
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens HTML, or else a command's lab.html. Any error or request fails the test."""
-    path, troubles = tmp_path / "lab.html", []
-    page = browser.new_page(offline=True, viewport={"width": 1280, "height": 900}, has_touch=True)
-    page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
-    page.on("pageerror", lambda error: troubles.append(error))
-    page.on("request", lambda r: r.url.startswith(("http", "ws")) and troubles.append(r.url))
-
-    def open_page(html=None):
-        if html:
-            path.write_text(html, "utf-8")
-        page.goto(path.as_uri())
-        return page
-
-    yield open_page
-    page.close()
-    assert not troubles
-
-
-@pytest.fixture
-def page(visit):
-    return visit(render_page(X, title=TITLE))
-
-
-def point(page, plot, x, y):
-    """Where a data point is on the screen."""
-    page.locator(f"#{plot}").scroll_into_view_if_needed()
-    script = """(plot, [x, y]) => {
-        const { xaxis, yaxis } = plot._fullLayout, box = plot.getBoundingClientRect();
-        return [box.left + xaxis._offset + xaxis.d2p(x), box.top + yaxis._offset + yaxis.d2p(y)];
-    }"""
-    return page.locator(f"#{plot}").evaluate(script, [x, y])
-
-
-def axis_range(page, plot, axis="xaxis"):
-    return page.locator(f"#{plot}").evaluate(f"plot => plot._fullLayout.{axis}.range")
-
-
-def listed(page, name):
-    return dict(
-        zip(
-            *(page.locator(f"#{name} {tag}").all_inner_texts() for tag in ("dt", "dd")), strict=True
-        )
-    )
-
-
-def drag(page, start, end):
-    page.mouse.move(*start)
-    page.mouse.down()
-    page.mouse.move(*end, steps=5)
-    page.mouse.up()
-    page.wait_for_timeout(400)
 
 
 def test_the_table_has_pythons_figures_and_the_title_is_text(page):
@@ -201,10 +132,6 @@ def test_the_pages_traces_equal_pythons(visit, size):
     assert visit(render_page(x, schemes)).evaluate(script, typed) == expected
 
 
-def focused(page):
-    return page.evaluate("document.activeElement.id || document.activeElement.textContent")
-
-
 def test_the_whole_page_works_by_keyboard(page):
     def press(*keys):
         for key in keys:
@@ -212,7 +139,7 @@ def test_the_whole_page_works_by_keyboard(page):
 
     page.evaluate("""() => { window.cancelled = [];
         addEventListener("keydown", (e) => e.defaultPrevented && cancelled.push(e.key)) }""")
-    press("Tab", "Tab", "ArrowDown", "Space", "PageUp", "Control+f")
+    press(*["Tab"] * 9, "ArrowDown", "PageUp", "Control+c")
     assert page.evaluate("cancelled") == []
     press("Enter")
     assert page.input_value("#chosen") == "8-bit offset per tensor"
@@ -222,7 +149,7 @@ def test_the_whole_page_works_by_keyboard(page):
     press("Tab", "ArrowLeft", "ArrowDown")
     assert f"Row 61, column 150: value {X[61, 150]:.9g}" in page.inner_text("#cell")
     everything = axis_range(page, "collapse")
-    press(*["Tab"] * 4, "+", "ArrowRight")
+    press(*["Tab"] * 8, "+", "ArrowRight")
     low, high = axis_range(page, "collapse")
     assert high - low == pytest.approx(np.ptp(everything) / 2)
     assert low == pytest.approx(everything[0] + (high - low) / 5)
@@ -311,16 +238,7 @@ def test_degenerate_tensors_draw_in_every_scheme(visit, x):
         assert float(listed(page, "clip-facts")["RMSE in this group"]) == float(
             f"{result.rmse:.3g}"
         )
-        assert "Code" in listed(page, "trace")
-
-
-def press_button(page, plot, label, times=1):
-    for _ in range(times):
-        page.locator(f"#{plot}-zoom").get_by_text(label).click()
-
-
-def ticks(page, plot, axis):
-    return page.locator(f"#{plot} .cartesianlayer .{axis}tick text").all_text_contents()
+        assert "Back" in listed(page, "trace")
 
 
 def test_zooming_in_closes_on_the_data_and_on_the_traced_value(q8, visit):
@@ -445,6 +363,7 @@ def test_the_ggml_types_show_what_the_codec_stores(visit):
         for value in ("-20", "0.7", "9"):
             page.fill("#x", value)
             shown, steps = listed(page, "trace"), focus.trace(value, type)
-            assert int(shown["Code"]) == steps.code
+            label = "Code" if steps.raw_code == steps.code else "Code, clamped"
+            assert int(shown[label]) == steps.code
             assert float(shown["Back"]) == pytest.approx(steps.back, rel=1e-5)
             assert shown["Shared by"] == steps.interval.replace("<=", "≤").replace("inf", "∞")

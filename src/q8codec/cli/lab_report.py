@@ -18,7 +18,7 @@ from q8codec.phrases import counted
 
 def _ranking(ranking: list[Any], top: int) -> Iterator[str]:
     shown = f"{min(top, len(ranking))} of {counted(len(ranking), 'tensor')}"
-    yield f"{shown}, by Q8_0 error relative to their size; study one with --tensor"
+    yield f"{shown}, the lowest SNR in Q8_0 first; study one with --tensor"
     rows = [[t.name, shape_text(t.shape), *error_cells(t)] for t in ranking[:top]]
     yield from table([["tensor", "shape", *ERROR_HEADS], *rows], "<>>>>")
 

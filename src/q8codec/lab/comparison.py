@@ -182,6 +182,13 @@ class Comparison:
             self.results.append(self._result(type.name, None, errors, cost))
         self.results.append(q8_0_result)
 
+    def notes(self) -> list[str]:
+        """One for each reason why types were left out."""
+        names_by_reason: dict[str, list[str]] = {}
+        for name, reason in self.left_out.items():
+            names_by_reason.setdefault(reason, []).append(name)
+        return [f"left out {', '.join(names)}: {why}" for why, names in names_by_reason.items()]
+
     def _result(self, name: str, scheme: Scheme | None, errors: _Errors, cost: Storage) -> Result:
         rmse = errors.norm / math.sqrt(self.matrix.size)
         snr_db = decibels(math.hypot(self.mean, self.deviation), rmse)
@@ -207,7 +214,7 @@ def compare(
     Args:
         values: Real numbers of any shape. The last axis gives the columns, and all others the rows.
         schemes: The schemes to measure. By default, those of `default_schemes`.
-        types: More GGML types to measure, such as "Q4_K": any that `encode` takes.
+        types: More GGML types to measure, such as "Q4_K": Q4_0 to Q5_1, K-quants and IQ4.
 
     Returns:
         A result for each scheme, then for each type, and last one for Q8_0.

@@ -105,7 +105,9 @@ def types_named(names: Iterable[str]) -> list[GgmlType]:
     )
     wanted.pop("Q8_0", None)
     if unknown := [name for name in wanted if name not in TYPES]:
-        raise DataError(f"the lab's types are Q8_0, {', '.join(TYPES)}, not {unknown[0]!r}")
+        raise DataError(
+            f"the lab cannot show {unknown[0]!r}: its types are Q8_0, {', '.join(TYPES)}"
+        )
     return [TYPES[name] for name in wanted]
 
 

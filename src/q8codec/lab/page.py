@@ -17,7 +17,7 @@ from q8codec.lab.views import Views
 MOST_SCHEMES = 192
 
 _LONGEST_TITLE = 1000
-_SCRIPTS = "text.js", "trace.js", "plots.js", "heat.js", "collapse.js", "levels.js", "page.js"
+_SCRIPTS = "text", "trace", "plots", "table", "heat", "collapse", "levels", "page"
 
 
 def _asset(name: str) -> str:
@@ -30,7 +30,7 @@ def page_of(views: Views, title: str, trace: float | str | Decimal | None) -> by
     except ImportError:
         raise missing_extra("the lab's page", "lab") from None
     if (count := len(views.comparison.schemes)) > MOST_SCHEMES:
-        raise DataError(f"a page holds {MOST_SCHEMES} schemes, not {count}")
+        raise DataError(f"a page holds at most {MOST_SCHEMES} schemes, not {count}")
     traced = "" if trace is None else str(as_decimal(trace, "the value to trace"))
     data = views.data() | {"title": title[:_LONGEST_TITLE], "trace": traced}
     parts = {
@@ -38,7 +38,7 @@ def page_of(views: Views, title: str, trace: float | str | Decimal | None) -> by
         "PLOTLY": get_plotlyjs(),
         # With every < escaped, no title can end the script element. The page sets it as text.
         "DATA": json.dumps(data, allow_nan=False).replace("<", r"\u003c"),
-        "SCRIPT": "\n".join(map(_asset, _SCRIPTS)),
+        "SCRIPT": "\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
     }
     template = _asset("page.html").encode()
     return re.sub(rb"/\* ([A-Z]+) \*/", lambda slot: parts[slot[1].decode()].encode(), template)

@@ -47,13 +47,14 @@ def survey(source: str, name: str | None, study_worst: bool, page: Destination |
             ranking = rank(tensors.values())
             name = ranking[0].name if study_worst else None
             if packed := sum(tensor.type == Q8_0 for tensor in tensors.values()):
-                notes.append(f"not ranked, being Q8_0 already: {counted(packed, 'tensor')}")
+                notes.append(f"the ranking leaves out {counted(packed, 'tensor')} of Q8_0")
         if name is not None:
             tensor = tensors[name]
             subject = Subject(name, values_of(tensor))
             if tensor.type.format:
                 notes.append(
-                    f"{tensor.place} is {tensor.type} already; errors are from its decoded values"
+                    f"{tensor.place} is {tensor.type} already, so errors are measured against its"
+                    " decoded values"
                 )
         for file in model.inputs:
             file.require_unchanged()
@@ -72,11 +73,7 @@ class Study:
             )
 
     def notes(self) -> list[str]:
-        """One for each reason why types were left out."""
-        names_by_reason: dict[str, list[str]] = {}
-        for name, reason in self.comparison.left_out.items():
-            names_by_reason.setdefault(reason, []).append(name)
-        return [f"left out {', '.join(names)}: {why}" for why, names in names_by_reason.items()]
+        return self.comparison.notes()
 
     @functools.cached_property
     def views(self) -> Views:

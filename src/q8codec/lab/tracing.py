@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from q8codec.codec.array_types import Values
+from q8codec.codec.arrays import Array
 from q8codec.errors import DataError
 from q8codec.formats.q8_0.layout import MAGNITUDE_LIMIT, MAX_CODE
 from q8codec.lab.ggml_types import StoredGroup
@@ -115,7 +116,7 @@ def trace_on(exact_grid: Grid, value: Number) -> Trace:
     try:
         position = float(exact_grid.position(x).item())
     except OverflowError:
-        raise DataError("the value to trace is more steps away than a float can count") from None
+        raise DataError("the value to trace is too far from the levels") from None
     return Trace(
         value=float(x.item()),
         scale=float(scale),
@@ -158,6 +159,17 @@ def trace_q8_0(grid: Q8Grid, value: Number) -> Trace:
     )
 
 
+def _beyond_the_levels(x: float, levels: Array, codes: Array) -> float:
+    """How many codes x lies beyond the nearer end level, if the last step were repeated."""
+    if levels.size == 1:
+        return float(np.sign(x - levels[0]))
+    if levels[0] <= x <= levels[-1]:
+        return 0.0
+    end, inner = (0, 1) if x < levels[0] else (-1, -2)
+    steps = (x - levels[end]) / (levels[end] - levels[inner])
+    return math.copysign(steps, codes[end] - codes[inner])
+
+
 def trace_stored(group: StoredGroup, value: Number) -> Trace:
     """The value goes to the nearest stored level, and its position is its place among the codes."""
     x = float(exactly(value, "the value to trace"))
@@ -165,13 +177,15 @@ def trace_stored(group: StoredGroup, value: Number) -> Trace:
     edges = [-math.inf, *((levels[:-1] + levels[1:]) / 2).tolist(), math.inf]
     place = bisect.bisect_right(edges, x) - 1
     code, back = int(codes[place]), float(levels[place])
+    beyond = _beyond_the_levels(x, levels, codes)
+    raw_code = code + int(math.copysign(math.ceil(abs(beyond) - 0.5), beyond))
     return Trace(
         value=x,
         scale=group.scale.item(),
         zero=0,
-        position=float(np.interp(x, levels, codes)),
-        offset=code,
-        raw_code=code,
+        position=float(np.interp(x, levels, codes)) + beyond,
+        offset=raw_code,
+        raw_code=raw_code,
         code=code,
         back=back,
         error=back - x,

@@ -167,6 +167,7 @@ class Views:
             "saturation": reach,
             "extremes": [float(self.matrix.min()), float(self.matrix.max())],
             "largest": {"value": self.focus.largest, "cell": self.focus.cell},
+            "notes": comparison.notes(),
             "percentiles": _CLIPPING_PERCENTILES,
             "table_is_clipped": any(s.range or s.percentile for s in comparison.schemes),
             "window": {

@@ -12,7 +12,7 @@ function drawCollapse(row, view, range) {
   const marker = { size: 6, opacity: 0.75, color: clamped.map((is) => (is ? WARM : ACCENT)) };
   const text = values.map((x, i) => {
     const count = digitsFor(back[i], view.scale);
-    return `${digits(x, count + 1)} → code ${code[i]}${clamped[i] ? " (clamped)" : ""} → ${digits(back[i], count)}`;
+    return `value ${digits(x, count + 1)}<br>code ${code[i]}${clamped[i] ? ", clamped" : ""}<br>back ${digits(back[i], count)}`;
   });
   const points = { mode: "markers", marker, text, hovertemplate: "%{text}<extra></extra>" };
   const falls = {
@@ -30,7 +30,7 @@ function drawCollapse(row, view, range) {
     hovermode: "closest",
     xaxis: axis("value", { range: range ?? all }),
     yaxis: axis("dots on the code", {
-      domain: [0, 0.66], range: [tallest * 1.05, 1 - tallest * 0.025], fixedrange: true, dtick: Math.ceil(tallest / 5), zeroline: false,
+      domain: [0, 0.66], range: [tallest * 1.05, 1 - tallest * 0.025], fixedrange: true, tick0: 0, dtick: Math.max(2, Math.ceil(tallest / 5)), zeroline: false,
     }),
     yaxis2: axis("", {
       domain: [0.66, 1], range: [0, 1.15], fixedrange: true, showgrid: false, tickvals: [0, 1], ticktext: ["codes", "values"],

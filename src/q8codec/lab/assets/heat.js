@@ -98,16 +98,24 @@ function controlMaps(chosenRow) {
   const subject = () => [cursor, data.largest.cell].find((cell) => cell && holds(area, cell)) ?? area.map(middleOf);
   const move = (down, across) => () => choose(cursor ? [cursor[0] + down, cursor[1] + across] : subject());
   const zoom = (factor) => show(areaAround(subject(), sizesOf(area).map((size) => size * factor)));
+  const pan = (...directions) => () => {
+    const sizes = sizesOf(area);
+    show(areaAround(area.map((range, i) => middleOf(range) + directions[i] * Math.ceil(sizes[i] / 4)), sizes));
+  };
 
   const plots = ["weights", "errors"].map(byId);
   onKeys(byId("maps"), { ArrowUp: move(-1, 0), ArrowDown: move(1, 0), ArrowLeft: move(0, -1), ArrowRight: move(0, 1) });
-  offerZoom(byId("maps"), plots, zoom, () => show(wholeWindow()));
   for (const plot of plots) {
-    onClick(plot, (column, row) => choose([row, column]));
+    onChoice(plot, (column, row) => {
+      const before = cursor;
+      choose([row, column]);
+      return () => (cursor = before);
+    });
     onDrag(plot, () => {
       const dragged = [plot.layout.yaxis.range.toReversed(), plot.layout.xaxis.range];
       show(areaAround(dragged.map(middleOf), sizesOf(dragged)));
     });
   }
+  offerZoom(byId("maps"), plots, zoom, () => show(wholeWindow()), { Left: pan(0, -1), Right: pan(0, 1), Up: pan(-1, 0), Down: pan(1, 0) });
   return show;
 }

@@ -18,12 +18,10 @@ function stepsOf(levels) {
   return { step, codes, edges: codes.slice(1).map((code) => levelOf(code) - step / 2), ends: [levels.least, levels.greatest].map(levelOf) };
 }
 
-// The whole staircase, which reaches out to the traced value x. A margin shows the clamping, which
-// Q8_0 does not have.
+// The whole staircase, which reaches out to the traced value x. A margin shows any clamping.
 function extentOf(levels, x) {
   const { ends: [low, high] } = stepsOf(levels);
-  if (x < low || x > high) return padded([Math.min(low, x), Math.max(high, x)], 0.06);
-  return padded([low, high], isQ8(levels) ? 0 : 0.06);
+  return padded([Math.min(low, x ?? low), Math.max(high, x ?? high)], isQ8(levels) ? 0.01 : 0.06);
 }
 
 // A range of a few steps around x, or if x lies beyond them all, from it to the nearest few.
@@ -42,17 +40,26 @@ function probesIn([from, to]) {
   return Array.from({ length: PROBES + 1 }, (_, i) => Number(digits(from + ((to - from) * i) / PROBES, count)));
 }
 
-function drawLevels(row, view, traced, range) {
-  const { levels } = view;
-  const [{ codes, edges }, steps] = [stepsOf(levels), trace(levels, traced)];
+function stretchText(stored, shown) {
+  if (stored === shown) return "";
+  const [before, after] = [stored, shown].map(({ largest, greatest }) => digits(toFloat16(largest / greatest), 4));
+  return "Q8_0 never clamps, so they are stretched here to the traced value, which would be the block's largest: " +
+    `the step grows from ${before} to ${after}. `;
+}
+
+// `levels` are the view's, or in Q8_0 those that the traced value would make of them.
+function drawLevels(row, view, levels, traced, range) {
+  const [{ codes, edges, ends }, steps] = [stepsOf(levels), trace(levels, traced)];
   const all = extentOf(levels, steps?.value);
   const [from, to] = range ?? all;
   const codeAt = (x) => codes[countUpTo(edges, x)];
+  // The end steps run on where values are clamped.
+  const [first, last] = isQ8(levels) && levels.largest ? ends : [Math.min(all[0], from), Math.max(all[1], to)];
   const stairs = {
     mode: "lines", hoverinfo: "skip", line: { color: ACCENT, width: 1.8, shape: "hv" },
-    x: [Math.min(all[0], from), ...edges, Math.max(all[1], to)], y: [...codes, codes.at(-1)],
+    x: [first, ...edges, last], y: [...codes, codes.at(-1)],
   };
-  const x = probesIn([from, to]);
+  const x = probesIn([from, to]).filter((probe) => first <= probe && probe <= last);
   const probes = { mode: "markers", x, y: x.map(codeAt), marker: { opacity: 0 }, hoverinfo: "none" };
   const mark = {
     mode: "markers", hoverinfo: "skip", marker: { color: WARM, size: 9 },
@@ -74,21 +81,21 @@ function drawLevels(row, view, traced, range) {
   });
   byId("levels-note").textContent =
     `The ${counted(codes.length, "level")} of ${row.group.where}, ${clippingText(row)}. ` +
-    (isStored(levels) ? "A traced value goes to the nearest of them. " : "") +
+    (isStored(levels) ? "A traced value goes to the nearest of them. " : stretchText(view.levels, levels)) +
     "Type a value, or point or click along the staircase, to follow it to its code and back.";
   byId("levels-help").textContent = `Drag the strip to move along, and double-click to show it all. ${KEYS_HELP}`;
 }
 
-function showTrace(row, view, text) {
-  const steps = trace(view.levels, text);
+function showTrace(row, levels, text) {
+  const steps = trace(levels, text);
   byId("x").setAttribute("aria-invalid", !steps);
   byId("x-problem").textContent = steps ? "" : parseDecimal(text)
-    ? `Q8_0 holds magnitudes below ${whole(Math.ceil(view.levels.limit))}.`
+    ? `Q8_0 holds magnitudes below ${whole(Math.ceil(levels.limit))}.`
     : "Type a decimal number such as -0.15, below 1e150 in magnitude.";
   if (!steps) return fillList("trace", []);
   const level = (x) => digits(x, digitsFor(steps.back, steps.scale));
   const [left, right] = [steps.includesLow, steps.includesHigh].map((is) => (is ? "≤" : "<"));
-  const arithmetic = isStored(view.levels) ? [] : [
+  const arithmetic = isStored(levels) ? [] : [
     ["Step s", digits(steps.scale, 4)],
     [row.scheme?.mapping === "offset" ? "(x − min) / s" : "x / s", digits(steps.position, 6)],
     ["Rounded", String(steps.offset)],

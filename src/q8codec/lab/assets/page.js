@@ -1,4 +1,4 @@
-// Reads what views.py computed, fills the table, and keeps the plots in step with the controls.
+// Reads what views.py computed, and keeps the table and the plots in step with the controls.
 
 const TYPED = { f8: Float64Array, i4: Int32Array, i2: Int16Array, i1: Int8Array };
 const data = JSON.parse(byId("data").textContent, (_, item) => {
@@ -9,7 +9,7 @@ const data = JSON.parse(byId("data").textContent, (_, item) => {
 
 // The browser keeps the choices for Back and reload, unless the file has been written again.
 const identity = JSON.stringify([data.title, data.trace, data.rows.map((row) => row.name)]);
-const choices = history.state?.identity === identity ? history.state : { identity, row: 0, clipping: 0, x: data.trace };
+const choices = history.state?.identity === identity ? history.state : { identity, row: 0, clipping: 0, x: data.trace, order: null };
 let collapseRange;
 
 const chosenRow = () => data.rows[choices.row];
@@ -30,8 +30,9 @@ function middleValue() {
 
 const tracedText = () => choices.x.trim() || middleValue();
 const tracedValue = () => toNumber(parseDecimal(tracedText()) ?? parseDecimal(middleValue()));
-const showChosenTrace = () => showTrace(chosenRow(), chosenView(), tracedText());
-const showLevels = (range) => drawLevels(chosenRow(), chosenView(), tracedText(), range);
+const shownLevels = () => stretchedTo(chosenView().levels, tracedValue());
+const showChosenTrace = () => showTrace(chosenRow(), shownLevels(), tracedText());
+const showLevels = (range) => drawLevels(chosenRow(), chosenView(), shownLevels(), tracedText(), range);
 
 function showCollapse(range) {
   collapseRange = range;
@@ -40,12 +41,12 @@ function showCollapse(range) {
 
 function showTracedValue() {
   byId("x").placeholder = middleValue();
-  showLevels(openingRange(chosenView().levels, tracedValue()));
+  showLevels(openingRange(shownLevels(), tracedValue()));
   showChosenTrace();
 }
 
 function showAll() {
-  tableRows.forEach((tr, index) => tr.setAttribute("aria-selected", index === choices.row));
+  showTable();
   byId("chosen").selectedIndex = choices.row;
   byId("clip").disabled = !chosenRow().scheme;
   byId("clip").selectedIndex = chosenRow().scheme ? choices.clipping : 0;
@@ -60,35 +61,17 @@ function choose(changes, show = showAll) {
   show();
 }
 
-const size = data.matrix[0] * data.matrix[1];
-const worstRmse = Math.max(...data.rows.map((row) => row.rmse)) || 1;
-const tableRows = data.rows.map((row, index) => {
-  const bar = element("div");
-  bar.style.width = `${(100 * row.rmse) / worstRmse}%`;
-  const cells = [
-    row.name, scientific(row.rmse), bar, fixed(row.storage.bits_per_weight, 2), scientific(row.max_error),
-    row.snr_db === null ? (row.rmse ? "-∞" : "∞") : fixed(row.snr_db, 1),
-    countAndShare(row.clamped, size), `${fixed(row.storage.ratio, 2)}×`,
-  ];
-  const tr = element("tr", ...cells.map((content) => element("td", content)));
-  bar.parentNode.className = "bar";
-  tr.classList.toggle("ggml", !row.scheme);
-  tr.tabIndex = 0;
-  tr.onclick = () => choose({ row: index });
-  onKeys(tr, { Enter: tr.onclick });
-  return tr;
-});
-
 document.title = `${data.title} · quantization lab`;
 byId("title").textContent = data.title;
 fillList("facts", [
   ["Shape", data.shape.join(" × ")],
-  ["Values", whole(size)],
+  ["Values", whole(data.matrix[0] * data.matrix[1])],
   ["Mean", digits(data.mean)],
   ["Standard deviation", digits(data.deviation)],
   ["Largest magnitude", `${digits(data.largest.value, 4)} in row ${data.largest.cell[0]}, column ${data.largest.cell[1]}`],
 ]);
-document.querySelector("#schemes tbody").append(...tableRows);
+byId("left-out").append(...data.notes.map((note) => element("li", note)));
+const showTable = controlTable(choices, choose);
 byId("chosen").append(...data.rows.map((row) => element("option", row.name)));
 const clippings = [data.table_is_clipped ? "as in the table" : "none", ...data.percentiles.map((p) => `keep ${p}%`)];
 byId("clip").append(...clippings.map((label) => element("option", label)));
@@ -98,16 +81,19 @@ showAll();
 byId("chosen").onchange = ({ target }) => choose({ row: target.selectedIndex });
 byId("clip").onchange = ({ target }) => choose({ clipping: target.selectedIndex });
 byId("x").oninput = ({ target }) => choose({ x: target.value }, showTracedValue);
+onChoice(byId("levels"), (clicked) => {
+  const [before, [from, to]] = [choices.x, byId("levels").layout.xaxis.range];
+  const follow = (x) => choose({ x: (byId("x").value = x) }, () => {
+    showLevels([from, to]);
+    showChosenTrace();
+  });
+  follow(String(probesIn([from, to])[Math.round(PROBES * clamp((clicked - from) / (to - from), [0, 1]))]));
+  return () => follow(before);
+});
 controlZoom("collapse", showCollapse, (range) => middleDot(chosenRow().dots, range));
 controlZoom("levels", showLevels, (range) => {
   const x = tracedValue();
-  return clamp(x, range) === x ? x : clamp(middleOf(range), stepsOf(chosenView().levels).ends);
+  return clamp(x, range) === x ? x : clamp(middleOf(range), stepsOf(shownLevels()).ends);
 });
-onClick(byId("levels"), (clicked) => {
-  const [from, to] = byId("levels").layout.xaxis.range;
-  const probe = probesIn([from, to])[Math.round(PROBES * clamp((clicked - from) / (to - from), [0, 1]))];
-  choose({ x: (byId("x").value = String(probe)) }, () => showLevels([from, to]));
-  showChosenTrace();
-});
-byId("levels").on("plotly_hover", ({ points }) => showTrace(chosenRow(), chosenView(), String(points[0].x)));
+byId("levels").on("plotly_hover", ({ points }) => showTrace(chosenRow(), shownLevels(), String(points[0].x)));
 byId("levels").on("plotly_unhover", showChosenTrace);

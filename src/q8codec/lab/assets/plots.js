@@ -26,10 +26,11 @@ function draw(id, traces, layout) {
   Plotly.react(id, traces, { ...shared, ...layout }, { displayModeBar: false, responsive: true, showTips: false, doubleClick: false });
 }
 
-// Calls the action for a key, and leaves every other key, and every shortcut, to the browser.
+// Calls the action for a key. Other keys, shortcuts, and typing in an axis's end are the browser's.
 function onKeys(node, actions) {
   node.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(actions, event.key)) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || event.target.isContentEditable) return;
+    if (!Object.hasOwn(actions, event.key)) return;
     event.preventDefault();
     actions[event.key]();
   });
@@ -53,25 +54,37 @@ function rangeAround(x, width, [low, high] = [-Infinity, Infinity]) {
 // Gives the focus to `node` when it is clicked or dragged, which Plotly would prevent. Plotly would
 // also zoom by a swipe, so it sees touches only on the strip. A tap still reaches it, as a click.
 function sharePointer(node) {
-  node.addEventListener("mousedown", () => node.focus({ preventScroll: true }), { capture: true });
+  const focus = ({ target }) => target.isContentEditable || node.focus({ preventScroll: true });
+  node.addEventListener("mousedown", focus, { capture: true });
   const hide = (event) => event.target.closest(".rangeslider-container") || event.stopPropagation();
   node.addEventListener("touchstart", hide, { capture: true, passive: true });
 }
 
-// Calls `action` with the x and y that were clicked. Plotly's own event gives the point that was
-// last under the mouse, which a finger does not have.
-function onClick(plot, action) {
+// Calls `action` with the x and y of a click that is the `nth` in a row. Plotly's own event gives
+// the point that was last under the mouse, which a finger does not have.
+function onClick(plot, nth, action) {
   let pressed;
   plot.addEventListener("mousedown", (event) => (pressed = event), { capture: true });
   plot.addEventListener("click", ({ target, clientX, clientY }) => {
-    if (!target.matches(".nsewdrag") || Math.hypot(clientX - pressed.clientX, clientY - pressed.clientY) >= DRAG_PIXELS) return;
+    if (pressed?.detail !== nth || !target.matches(".nsewdrag")) return;
+    const moved = Math.hypot(clientX - pressed.clientX, clientY - pressed.clientY);
+    pressed = null; // Plotly sends a click of its own beside the browser's
+    if (moved >= DRAG_PIXELS) return;
     const box = target.getBoundingClientRect();
     const along = ({ range: [start, end] }, share) => start + (end - start) * share;
     action(along(plot.layout.xaxis, (clientX - box.left) / box.width), along(plot.layout.yaxis, (box.bottom - clientY) / box.height));
   });
 }
 
-// Calls `action` when the mouse has zoomed or panned the plot.
+// Calls `choose(x, y)` for a click. It returns what takes the choice back, which happens if the click
+// turns out to be half of a double click. Call this before `offerZoom`, which then shows it all.
+function onChoice(plot, choose) {
+  let takeBack;
+  onClick(plot, 1, (x, y) => (takeBack = choose(x, y)));
+  onClick(plot, 2, () => takeBack?.());
+}
+
+// Calls `action` when the plot has been zoomed or panned by the mouse, or by typing an axis's end.
 function onDrag(plot, action) {
   plot.on("plotly_relayout", (changes) => Object.keys(changes).some((key) => key.includes("axis.range")) && action());
 }
@@ -83,7 +96,7 @@ function offerZoom(node, plots, zoom, showAll, moreButtons = {}) {
   onKeys(node, { "+": zoomIn, "=": zoomIn, "-": zoomOut, 0: showAll });
   const buttons = Object.entries({ "Zoom in": zoomIn, "Zoom out": zoomOut, "Show all": showAll, ...moreButtons });
   byId(`${node.id}-zoom`).append(...buttons.map(([label, onclick]) => Object.assign(element("button", label), { onclick })));
-  plots.forEach((plot) => plot.on("plotly_doubleclick", showAll));
+  plots.forEach((plot) => onClick(plot, 2, () => showAll()));
   sharePointer(node);
 }
 
@@ -105,5 +118,5 @@ function controlZoom(id, show, subject) {
   };
   onKeys(plot, { ArrowLeft: move(-0.2), ArrowRight: move(0.2) });
   offerZoom(plot, [plot], zoom, () => show(), { Left: move(-0.2), Right: move(0.2) });
-  onDrag(plot, () => show(shown()));
+  onDrag(plot, () => show(shown().sort((a, b) => a - b))); // a typed end may pass the other
 }

@@ -84,19 +84,32 @@ function countUpTo(numbers, x) {
 
 const edgesOf = ({ values }) => values.slice(1).map((value, i) => (values[i] + value) / 2);
 
+// How many codes x lies beyond the end level at `place`, if the last step were repeated.
+function codesBeyond({ values, codes }, place, x) {
+  if (values.length === 1) return Math.sign(x - values[0]);
+  const inner = x < values[0] ? 1 : x > values.at(-1) ? place - 1 : null;
+  if (inner === null) return 0;
+  const steps = (x - values[place]) / (values[place] - values[inner]);
+  return Math.ceil(steps - 0.5) * Math.sign(codes[place] - codes[inner]);
+}
+
 // The other GGML types: x goes to the nearest of a group's stored levels.
 function traceStored(levels, exact) {
   const [x, edges] = [toNumber(exact), edgesOf(levels)];
   const place = countUpTo(edges, x);
   const [code, back] = [levels.codes[place], levels.values[place]];
   return {
-    scale: levels.scale, rawCode: code, code, back, error: back - x,
+    scale: levels.scale, rawCode: code + codesBeyond(levels, place, x), code, back, error: back - x,
     low: edges[place - 1] ?? -Infinity, includesLow: place > 0, high: edges[place] ?? Infinity, includesHigh: false,
   };
 }
 
 const isStored = (levels) => "values" in levels;
 const isQ8 = (levels) => "largest" in levels;
+
+// Q8_0 never clamps: its levels are those that the block would have with x among its values.
+const stretchedTo = (levels, x) =>
+  isQ8(levels) && levels.largest < Math.abs(x) && Math.abs(x) < levels.limit ? { ...levels, largest: Math.abs(x) } : levels;
 
 // The steps for the decimal in `text`, or null if it cannot be traced.
 function trace(levels, text) {
