@@ -60,6 +60,6 @@ install_windows
 install_python
 check_out_as_git_for_windows_does
 mapfile -t commands < <(grep -E '^(python -m venv|\.venv\\Scripts\\)' README.md)
-[[ ${commands[-1]} == *pytest ]]
+[[ ${commands[-1]} == *pytest* ]]
 cd "$work/q8codec"
 for command in "${commands[@]}" '.venv\Scripts\q8 selftest'; do run_in_cmd "$command"; done

@@ -24,9 +24,10 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: python -m pip install ".[hub]"
-      - run: q8 convert fixtures/convert/tiny-llama tiny-q8.gguf --force
+      - run: q8 encode fixtures/arrays/smollm2.npy smollm2.q8 --force
+      - run: q8 verify smollm2.q8 --source fixtures/arrays/smollm2.npy --all
       - run: python -m pip install -e ".[test]"
-      - run: pytest
+      - run: pytest -n logical
 
   wheel:
     runs-on: ubuntu-latest

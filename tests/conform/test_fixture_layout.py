@@ -84,3 +84,9 @@ def test_the_models():
     patterns = re.findall(r"`([\w?-]+\.(?:gguf|json))`", section("models/"))
     assert set(manifest) == {"llama.cpp", "sha256"}
     assert set(manifest["sha256"]) == {path.name for p in patterns for path in MODELS.glob(p)}
+
+
+def test_the_examples_array_is_the_golden_input():
+    array = np.load(FIXTURES / "arrays/smollm2.npy")
+    assert array.shape == (32, 576)
+    assert array.tobytes() == widened("smollm2", "bfloat16").tobytes()
