@@ -54,13 +54,16 @@ def test_the_source_is_read_once(q8, files, bytes_read):
     assert 1 <= bytes_read["source"] / Path("source").stat().st_size < 1.25
 
 
-def test_the_weights_of_a_checkpoint_are_read_once(q8, bytes_read):
+@pytest.mark.parametrize(
+    "source", [[TINY_LLAMA], [TINY_LLAMA.with_name("tiny-adapter"), "--base", TINY_LLAMA]]
+)
+def test_the_weights_of_a_checkpoint_or_an_adapters_base_are_read_once(q8, bytes_read, source):
     for dtype in ("f32", "f16", "bf16"):
-        q8codec.convert_model(TINY_LLAMA, dtype, dtype=dtype)
+        assert q8("convert", *source, dtype, "--dtype", dtype).status == 0
     bytes_read.clear()
-    assert q8("verify", "f32", "--source", TINY_LLAMA).status == 0
+    assert q8("verify", "f32", "--source", *source).status == 0
     for_one = bytes_read.pop("model.safetensors")
-    assert q8("verify", "f32", "f16", "bf16", "--source", TINY_LLAMA).status == 0
+    assert q8("verify", "f32", "f16", "bf16", "--source", *source).status == 0
     assert bytes_read["model.safetensors"] == for_one
 
 

@@ -45,7 +45,8 @@ NEEDED = object()  # the default of a key that llama.cpp cannot do without
 class Key(NamedTuple):
     type: KeyType
     default: object = None  # what an absent key is taken to be, or a function that gives it
-    # What follows from another value: nothing if None. A function compares two models itself.
+    # What another value would change, or None for a key that is loaded but never used.
+    # A function compares the two models itself, and gives None if they behave alike.
     effect: "str | Callable[[Loaded, Loaded], str | None] | None" = None
     used_if: "Callable[[Loaded], bool] | None" = None
     reading: "Callable[[Loaded], object] | None" = None  # where several values come to the same
@@ -59,10 +60,11 @@ class Key(NamedTuple):
 
 
 def _by_kind(otherwise: object = None, **defaults: object) -> "Callable[[Loaded], object]":
+    """A default for each kind of tokenizer."""
     return lambda model: defaults.get(model.kind, otherwise)
 
 
-def _by_kinds(*kinds: str) -> "Callable[[Loaded], bool]":
+def _in_kinds(*kinds: str) -> "Callable[[Loaded], bool]":
     """Nothing is known here of the rarer kinds of tokenizer, so they may use any key."""
     usual = ("llama", "gpt2", "gemma4", "bert", "t5")
     return lambda model: model.kind in kinds or model.kind not in usual
@@ -73,7 +75,7 @@ def _not_in(*architectures: str) -> "Callable[[Loaded], bool]":
 
 
 def unread(kind: KeyType) -> Key:
-    """llama.cpp at most prints it, so its type is only a custom."""
+    """A key that llama.cpp at most prints, so that any type will do."""
     return Key(kind, other_types=ANY)
 
 
@@ -189,36 +191,36 @@ KEYS: Mapping[str, Key] = {
 
     **_under(PREFIX, {
         "model": Key(TEXT, None, "llama.cpp would use another kind of tokenizer", values=KINDS),
-        "pre": Key(TEXT, "default", readings.other_splitting, _by_kinds("gpt2")),
+        "pre": Key(TEXT, "default", readings.other_splitting, _in_kinds("gpt2")),
         "tokens": Key(TEXTS, None, "tokens would stand for other text", reading=readings.tokens),
         "token_type": Key(
             I32S, None, "other tokens would be found whole in a prompt, or hidden in a reply",
             reading=readings.token_types,
         ),
         "token_type_count": Key(U32, 0, OTHER_MODEL, _not_in(*_ALL_BUT_BERT)),
-        "scores": Key(F32S, None, _OTHER_TOKENS, _by_kinds("llama", "t5"), readings.scores, [I32S]),
-        "merges": Key(TEXTS, None, _OTHER_TOKENS, _by_kinds("gpt2", "gemma4")),
-        "precompiled_charsmap": Key(U8S, None, _OTHER_TOKENS, _by_kinds("t5"), other_types=[I8S]),
+        "scores": Key(F32S, None, _OTHER_TOKENS, _in_kinds("llama", "t5"), readings.scores, [I32S]),
+        "merges": Key(TEXTS, None, _OTHER_TOKENS, _in_kinds("gpt2", "gemma4")),
+        "precompiled_charsmap": Key(U8S, None, _OTHER_TOKENS, _in_kinds("t5"), other_types=[I8S]),
         "add_space_prefix": Key(
             FLAG, _by_kind(False, llama=True),
             "spaces would differ before a text and after special tokens",
         ),
         "metaspace.prepend_scheme": Key(
-            TEXT, "never", _OTHER_TOKENS, _by_kinds("gpt2", "gemma4"),
+            TEXT, "never", _OTHER_TOKENS, _in_kinds("gpt2", "gemma4"),
             values=("never", "first", "always"),
         ),
-        "remove_extra_whitespaces normalizer.nfc": Key(FLAG, False, _OTHER_TOKENS, _by_kinds("t5")),
+        "remove_extra_whitespaces normalizer.nfc": Key(FLAG, False, _OTHER_TOKENS, _in_kinds("t5")),
         "clean_spaces": Key(FLAG, None, readings.other_cleaning),
         "normalizer.lowercase": Key(
-            FLAG, _by_kind(bert=True), "capitals would become other tokens", _by_kinds("bert")
+            FLAG, _by_kind(bert=True), "capitals would become other tokens", _in_kinds("bert")
         ),
         "normalizer.strip_accents": Key(
             FLAG, lambda model: model[f"{PREFIX}normalizer.lowercase"],
-            "letters with accents would become other tokens", _by_kinds("bert"),
+            "letters with accents would become other tokens", _in_kinds("bert"),
         ),
         "unknown_token_id": Key(
             U32, _by_kind(bert=100, t5=2), "an unknown word would become another token",
-            _by_kinds("bert", "t5"),
+            _in_kinds("bert", "t5"),
         ),
         "bos_token_id": Key(
             U32, _by_kind(llama=1, gpt2=11, bert=101),

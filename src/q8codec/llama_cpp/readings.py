@@ -24,13 +24,11 @@ _DIGITS = {
 }
 
 
-def sampling(model: Loaded, key: str, default: float) -> float:
+def sampling(model: Loaded, key: str, default: float) -> object:
     """llama.cpp prints such a key, with six decimals, and takes any number that it reads back."""
-    value = model[key]
-    with suppress(TypeError, ValueError, OverflowError):
-        if not isinstance(value, bool):
-            return type(default)(round(float(value), 6))
-    return default
+    with suppress(ValueError, OverflowError):
+        return type(default)(round(float(str(model[key])), 6))
+    return str(model[key])
 
 
 def head_size(model: Loaded) -> int | None:
