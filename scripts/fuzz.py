@@ -57,6 +57,7 @@ def exercise(data, folder):
     from q8codec.models import describe
 
     path, refusal = folder / "input", suppress(q8codec.Q8Error)
+    path.unlink(missing_ok=True)  # overwriting it would wait for the disk
     path.write_bytes(data)
     with refusal:
         q8codec.verify_model(path, path)

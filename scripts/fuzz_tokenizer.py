@@ -1,6 +1,6 @@
 """Fuzzes the tokenizer's readers: nothing but a Q8Error may come out.
 
-    PYTHONPATH=tests python scripts/fuzz_tokenizer.py [libFuzzer options: -max_total_time=900]
+    PYTHONPATH=tests/helpers python scripts/fuzz_tokenizer.py [-max_total_time=900]
 
 Needs atheris. The fuzzer's bytes are a list of edits to a small valid folder, because random
 bytes are almost never JSON. tests/convert/test_tokenizer.py runs seeded ones without atheris.
@@ -80,15 +80,18 @@ def exercise(edits, folders, scratch):
         which, how, high, low, what = edits[at : at + 5]
         name = list(files)[which % len(files)]
         files[name] = _edited(files[name], how % 4, high << 8 | low, what)
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        for name, data in files.items():
-            Path(folder, name).write_bytes(data)
-        try:
-            keys = tokenizer_metadata(
-                LocalFolder(Path(folder)), vocabulary_size=320, config={}, architecture="llama"
-            )
-        except Q8Error:
-            return False
+    folder = scratch / "edited"  # one for all runs: removing a folder can wait for the disk
+    folder.mkdir(exist_ok=True)
+    for path in folder.iterdir():
+        path.unlink()
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    try:
+        keys = tokenizer_metadata(
+            LocalFolder(folder), vocabulary_size=320, config={}, architecture="llama"
+        )
+    except Q8Error:
+        return False
     keys = plain(keys.metadata)
     assert len(set(keys["tokens"])) == len(keys["token_type"]) == 320
     assert all(0 <= id < 320 for key, id in keys.items() if key.endswith("_id"))
@@ -100,7 +103,8 @@ if __name__ == "__main__":
 
     with atheris.instrument_imports(include=["q8codec.convert.tokenizer"]):
         import q8codec.convert.tokenizer  # noqa: F401
-    with tempfile.TemporaryDirectory() as scratch:
-        valid = seeds(Path(scratch))
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        valid = seeds(scratch)
         atheris.Setup([*sys.argv, "-max_len=41"], lambda edits: exercise(edits, valid, scratch))
         atheris.Fuzz()

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 work=${Q8_PEERS:-$HOME/.cache/q8-peers}/emulated
-packages=(. pytest hypothesis ml_dtypes)
+packages=(. pytest pytest-xdist hypothesis ml_dtypes)
 
 unpack_debians_arm_python() { # folder
   local state=$1.apt

@@ -19,9 +19,10 @@ import tomllib
 project = tomllib.load(open("pyproject.toml", "rb"))["project"]
 for need in project["dependencies"] + sum(map(project["optional-dependencies"].get, ["lab", "hub"]), []):
     print(need.replace(">=", "=="))')
-prepare 3.11 . "${oldest[@]}" dask gguf hypothesis ml_dtypes onnx pytest safetensors "tokenizers<1"
-"$python" -m pytest -q --ignore tests/zarr_codec --ignore tests/test_docs.py \
+prepare 3.11 . "${oldest[@]}" dask gguf hypothesis ml_dtypes onnx pytest pytest-xdist \
+  safetensors "tokenizers<1"
+"$python" -m pytest -q -n logical --ignore tests/zarr_codec --ignore tests/test_docs.py \
   --ignore tests/test_surface.py
 
 prepare 3.15 ".[test]"
-"$python" -m pytest -q
+"$python" -m pytest -q -n logical

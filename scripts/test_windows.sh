@@ -8,6 +8,7 @@ cd "$(dirname "$0")/.."
 case "$*" in
   "") ;;
   --quick)
+    export PYTEST_XDIST_AUTO_NUM_WORKERS=0 # too few tests to repay starting workers
     export PYTEST_ADDOPTS="-q tests/cli/test_windows.py tests/cli/test_commands.py
       tests/recipes/test_mixes.py::test_every_run_gives_llama_quantizes_file"
     ;;

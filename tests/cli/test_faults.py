@@ -24,7 +24,14 @@ COMMANDS = {
     "encode": "encode x.npy out.gguf --method refined",
     "decode": "decode x.q8 out.gguf",
 }
-WRITERS = pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)
+# All share one write, so the plain tests try only the first.
+WRITERS = pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param(command, id=name, marks=[pytest.mark.slow] * (name != "quantize"))
+        for name, command in COMMANDS.items()
+    ],
+)
 
 
 @pytest.fixture(scope="module")

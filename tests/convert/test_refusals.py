@@ -251,6 +251,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.sampled_from(list(CASES)), st.data())
 def test_any_config_gives_keys_or_a_clear_error(tmp_path_factory, case, data):

@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizers import AddedToken
@@ -18,7 +18,7 @@ from q8codec.files.gguf.metadata import stored, stored_strings
 from q8codec.files.gguf.schema import LITTLE, ValueType
 from q8codec.llama_cpp.templates import environment
 from q8codec.storage import json_files
-from support import ROOT, symlink
+from support import ROOT, rewrite, symlink
 from tokenizer_folders import (
     BYTE,
     CONTROL,
@@ -71,9 +71,10 @@ def test_each_key_has_the_type_that_llama_cpp_reads(kind, tmp_path):
             assert entry.type == (ValueType.STRING if is_text else ValueType.BOOL)
 
 
-@given(st.lists(st.text()), st.sampled_from([1, 1500]))
-def test_strings_built_in_batches_are_the_same_bytes(strings, repeats):
-    strings = ["", *strings[:4]] * repeats
+@given(st.lists(st.text(), max_size=4))
+@example(["é", "ab"] * 4500)  # more than two batches
+def test_strings_built_in_batches_are_the_same_bytes(strings):
+    strings = ["", *strings]
     assert stored_strings(iter(strings)) == stored(strings, LITTLE)
 
 
@@ -501,7 +502,7 @@ def test_missing_and_unfinished_files(kind, name, tmp_path):
     path = tiny(kind, tmp_path) / name
     whole = path.read_bytes()
     for length in range(0, len(whole) - 40, 97):
-        path.write_bytes(whole[:length])
+        rewrite(path, whole[:length])
         with pytest.raises(DamagedFileError, match=name):
             metadata_of(tmp_path)
     path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")

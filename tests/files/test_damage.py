@@ -7,6 +7,7 @@ import pytest
 import fuzz
 from q8codec import DamagedFileError, Q8Error
 from q8codec.files.opening import open_model
+from support import rewrite
 
 KINDS = ["gguf", "safetensors", "numpy"]
 EXTREMES = [0, 1, 9, 2**31, 2**32 - 1, 2**63, 2**64 - 1]
@@ -18,7 +19,7 @@ def test_a_file_cut_at_any_offset_gives_our_own_error(tmp_path, kind):
         assert fuzz.exercise(seed, tmp_path)
         # The GGUF seed ends in 4 bytes of padding, without which it is still whole.
         for size in range(len(seed) - 4 * (kind == "gguf")):
-            (tmp_path / "cut").write_bytes(seed[:size])
+            rewrite(tmp_path / "cut", seed[:size])
             with pytest.raises(Q8Error, match="truncated"):
                 open_model(tmp_path / "cut")
 

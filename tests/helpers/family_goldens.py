@@ -9,6 +9,7 @@ import json
 import math
 from collections import defaultdict
 
+import gguf
 import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
@@ -91,10 +92,11 @@ def small_model(name, parent):
 
 def contents(path):
     """A GGUF's part of a golden."""
-    tensors = tensors_of(path)
+    reader = gguf.GGUFReader(path)
+    tensors = tensors_of(reader)
     by_formula = {n: tensors.pop(n)[1].tolist() for n in list(tensors) if n.endswith(BY_FORMULA)}
     digests = {
         name: f"{kind} {list(data.shape)} {hashlib.sha256(data.tobytes()).hexdigest()[:16]}"
         for name, (kind, data) in tensors.items()
     }
-    return {"keys": model_keys(path), "digests": digests, "by_formula": by_formula}
+    return {"keys": model_keys(reader), "digests": digests, "by_formula": by_formula}

@@ -7,9 +7,14 @@ import numpy as np
 JOINED = {"attn_qkv_gate": ("attn_qkv", "attn_gate"), "ssm_beta_alpha": ("ssm_beta", "ssm_alpha")}
 
 
-def tensors_of(path):
+def _reader(file):
+    """A path, or a reader already made: gguf-py takes seconds over a long array."""
+    return file if isinstance(file, gguf.GGUFReader) else gguf.GGUFReader(file)
+
+
+def tensors_of(file):
     """Each tensor's type and stored data."""
-    tensors = {t.name: (t.tensor_type.name, t.data) for t in gguf.GGUFReader(path).tensors}
+    tensors = {t.name: (t.tensor_type.name, t.data) for t in _reader(file).tensors}
     for whole, (first, second) in JOINED.items():
         for name in [name for name in tensors if name.endswith(f".{second}.weight")]:
             (kind, top), (_, bottom) = tensors.pop(name.replace(second, first)), tensors.pop(name)
@@ -17,9 +22,9 @@ def tensors_of(path):
     return tensors
 
 
-def model_keys(path):
+def model_keys(file):
     """The keys that llama.cpp reads, other than the tokenizer's, over its defaults for them."""
-    fields = gguf.GGUFReader(path).fields
+    fields = _reader(file).fields
     prefix = fields["general.architecture"].contents() + "."
     general = ("general.architecture", "general.file_type", "general.quantization", "general.sampl")
     read = {key: field for key, field in fields.items() if key.startswith((prefix, *general))}

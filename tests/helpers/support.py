@@ -49,6 +49,12 @@ def python(code, *arguments, **options):
     return done.stdout
 
 
+def rewrite(path, data):
+    """For loops: ext4 waits for the disk whenever a file is overwritten, but not for a new one."""
+    path.unlink(missing_ok=True)
+    path.write_bytes(data)
+
+
 def symlink(target, link):
     with suppress(OSError):
         os.symlink(target, link)

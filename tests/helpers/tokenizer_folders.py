@@ -21,6 +21,7 @@ from q8codec.convert.tokenizer import tokenizer_metadata
 from q8codec.files.gguf.metadata import stored
 from q8codec.files.gguf.schema import LITTLE
 from q8codec.storage.folders import LocalFolder
+from support import rewrite
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -33,7 +34,7 @@ SPACE_STEPS = {
 
 
 def write_json(path, content):
-    path.write_text(json.dumps(content), "utf-8")
+    rewrite(path, json.dumps(content).encode())
 
 
 @contextmanager
