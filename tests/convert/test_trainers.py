@@ -101,6 +101,12 @@ def test_a_layout_that_differs_between_layers_is_refused(tmp_path):
     assert 'lora_B_layout is "mixed"' in refusal(adapter)
 
 
+def test_a_targeted_expert_without_factors_is_told_of(tmp_path):
+    tensors = factors("model.layers.0.mlp.experts.0.up_proj", rows=32)
+    adapter = write_adapter(tmp_path / "tuned", small_model("qwen3-moe-stacks", tmp_path), tensors)
+    assert "no factors for 'model.layers.0.mlp.experts.1.up_proj'" in convert(adapter)[1]
+
+
 def test_a_targeted_stack_without_factors_is_told_of(tmp_path):
     base = small_model("qwen3-moe-stacks", tmp_path)
     adapter, _ = stacked_adapter(tmp_path / "tuned", base, grouped=())

@@ -37,6 +37,12 @@ def table_name(family: Family, name: str) -> str:
     return name
 
 
+def sources_of(row: Weight, config: Config) -> list[str]:
+    """A row's name in the checkpoint or, if it stacks experts, the name of each."""
+    experts = config.count("num_experts") if EXPERT in row.source else 1
+    return [row.source.replace(EXPERT, str(number)) for number in range(experts)]
+
+
 def by_table_name(family: Family, source: Source) -> dict[str, StoredTensor]:
     tensors: dict[str, StoredTensor] = {}
     for tensor in source.tensors.values():
@@ -78,12 +84,9 @@ class _Checkpoint:
         return tensor
 
     def take(self, weight: Weight, config: Config) -> StoredTensor:
-        if EXPERT in weight.source:
-            names = (weight.source.format(expert=n) for n in range(config.count("num_experts")))
-            parts = [self._take_one(name, weight.shape, config) for name in names]
-            tensor = derived.joined(parts, (len(parts), *parts[0].shape))
-        else:
-            tensor = self._take_one(weight.source, weight.shape, config)
+        parts = [self._take_one(name, weight.shape, config) for name in sources_of(weight, config)]
+        is_stacked = EXPERT in weight.source
+        tensor = derived.joined(parts, (len(parts), *parts[0].shape)) if is_stacked else parts[0]
         return weight.step(tensor, config) if weight.step else tensor
 
     def account_for_rest(self, family: Family, unwanted: Mapping[str, str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from q8codec.convert.adapters.settings import Settings
 from q8codec.convert.config import Config
 from q8codec.convert.family import Family, Weight
-from q8codec.convert.tensors import EXPERT, table_name
+from q8codec.convert.tensors import EXPERT, sources_of, table_name
 from q8codec.files.tensor import StoredTensor
 from q8codec.phrases import some_of
 from q8codec.transforms import derived
@@ -19,7 +19,7 @@ def _is_targeted(row: Weight, name: str, settings: Settings) -> bool:
     """`name` is the weight's in the model that was trained."""
     if settings.targets_parameter(name):
         return True
-    is_matrix = len(row.shape) == 2 and name.endswith(".weight") and EXPERT not in name
+    is_matrix = len(row.shape) == 2 and name.endswith(".weight")
     is_router = row.name == "ffn_gate_inp.weight"  # often no linear layer
     is_passed_over = is_router and settings.targets_all_linear
     return is_matrix and not is_passed_over and settings.targets(name.removesuffix(".weight"))
@@ -41,15 +41,19 @@ def on_missing_factors(
         if _is_targeted(row, row.source, settings)
     ]
     lists = sorted({found[1] for found in map(_IN_LAYER.fullmatch, modules) if found})
+    # Experts are modules only in older versions of transformers, and then some have factors.
+    are_apart = any(re.search(r"\.experts\.\d", module) for module in modules)
+    rows = [row for row in family.layer_weights if are_apart or EXPERT not in row.source]
     for number, layer in enumerate(family.layers(config)):
         prefix = family.layer_prefix.format(number)
         starts = [f"{name}.{number}." for name in lists]
         start = next((s for s in starts if table_name(family, s) == prefix), prefix)
         missing += [
-            start + row.source
-            for row in family.layer_weights
-            if prefix + row.source not in changed and row.when(layer) and row.required(layer)
-            if _is_targeted(row, start + row.source, settings)
+            start + source
+            for row in rows
+            if row.when(layer) and row.required(layer)
+            for source in sources_of(row, layer)
+            if prefix + source not in changed and _is_targeted(row, start + source, settings)
         ]
     if names := list(dict.fromkeys(name.removesuffix(".weight") for name in missing)):
         yield (

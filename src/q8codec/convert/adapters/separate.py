@@ -24,7 +24,7 @@ from q8codec.convert.embedders_rerankers.modules import with_dense_layers
 from q8codec.convert.family import Family, Weight
 from q8codec.convert.metadata import hyperparameters
 from q8codec.convert.steps import transpose
-from q8codec.convert.tensors import EXPERT, by_table_name, idle_weights, tables
+from q8codec.convert.tensors import EXPERT, by_table_name, idle_weights, sources_of, tables
 from q8codec.errors import DataError
 from q8codec.files.gguf.schema import ARCHITECTURE_KEY, EMBEDDING
 from q8codec.files.gguf.writer import stored_entries
@@ -123,14 +123,9 @@ def _stacked(updates: Sequence[Update | None], shape: tuple[int, ...]) -> Update
     )
 
 
-def _sources(row: Weight, config: Config) -> list[str]:
-    experts = config.count("num_experts") if EXPERT in row.source else 1
-    return [row.source.replace(EXPERT, str(number)) for number in range(experts)]
-
-
 def _update_of(row: Weight, config: Config, changes: Changes) -> Update | None:
     """For one of llama.cpp's tensors. The step that reorders the tensor reorders one factor."""
-    found = [changes.by_name.get(name, TensorChange()) for name in _sources(row, config)]
+    found = [changes.by_name.get(name, TensorChange()) for name in sources_of(row, config)]
     updates = [change.update for change in found]
     if not (update := next(filter(None, updates), None)):
         return None
@@ -166,7 +161,7 @@ def _updates(described: Description, changes: Changes) -> Iterator[tuple[str, Up
                 if row.name in scaled:
                     _refuse(f"a change to {row.name}, which newer llama.cpp would not scale")
                 yield row.name, update
-                for name in _sources(row, settings):
+                for name in sources_of(row, settings):
                     unused.pop(name, None)
     for name, change in unused.items():
         raise no_such_weight(name, change, family)
