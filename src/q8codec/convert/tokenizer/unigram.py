@@ -16,12 +16,7 @@ def unigram_keys(json: TokenizerJson) -> dict[str, Any]:
     _require_words_apart([text for text, _ in json.model.vocab])
     first_step = (json.normalizer.normalizers or [json.normalizer])[0]
     character_map = first_step.precompiled_charsmap or b""
-    for blank in "\t\n\r":
-        if _replacement(character_map, blank) != b" ":
-            raise DataError(
-                f"tokenizer.json's precompiled_charsmap does not turn {blank!r} into a space, and "
-                "llama.cpp ends a word only at a space. Run this model with transformers"
-            )
+    _require_blanks_as_spaces(character_map)
     return {
         "model": "t5",
         "add_space_prefix": True,
@@ -41,25 +36,19 @@ def _require_words_apart(texts: list[str]) -> None:
         )
 
 
-def _replacement(character_map: bytes, character: str) -> bytes | None:
-    """What SentencePiece's map puts in place of an ASCII character.
+def _require_blanks_as_spaces(character_map: bytes) -> None:
+    # Imported here, because most models have no such map and need not wait for it.
+    from sentencepiece import SentencePieceNormalizer
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-    The map is the size of a trie, the trie as a darts-clone double array, and the replacements,
-    each ended by a NUL.
-    """
-    size = int.from_bytes(character_map[:4], "little")
-
-    def unit(index: int) -> int:
-        if not 4 * index + 4 <= size < len(character_map) - 4 or character_map[-1]:
-            raise DamagedFileError("tokenizer.json's precompiled_charsmap is damaged")
-        return int.from_bytes(character_map[4 + 4 * index : 8 + 4 * index], "little")
-
-    def offset(index: int) -> int:
-        return (unit(index) >> 10) << (8 if unit(index) & 0x200 else 0)
-
-    node = offset(0) ^ ord(character)
-    label, has_leaf = unit(node) & 0x800000FF, unit(node) & 0x100
-    if label != ord(character) or not has_leaf:
-        return None
-    start = 4 + size + (unit(node ^ offset(node)) & 0x7FFFFFFF)
-    return character_map[start:].partition(b"\0")[0]
+    model = ModelProto(normalizer_spec={"precompiled_charsmap": character_map})
+    try:
+        normalizer = SentencePieceNormalizer(model_proto=model.SerializeToString())
+        words = normalizer.normalize("a\tb\nc\rd").replace(SPACE, " ").strip().split(" ")
+    except (RuntimeError, UnicodeError):
+        raise DamagedFileError("tokenizer.json's precompiled_charsmap is damaged") from None
+    if words != list("abcd"):
+        raise DataError(
+            "tokenizer.json's precompiled_charsmap does not turn tabs and line breaks into spaces, "
+            "and llama.cpp ends a word only at a space. Run this model with transformers"
+        )
