@@ -179,7 +179,7 @@ def test_without_process_groups_the_program_is_still_stopped(replaying, monkeypa
         pytest.param(["encode", "--", "./mine"], "Permission denied", marks=POSIX),
         (["encode", "--", "python mine"], "as separate words"),
         (["encode"], "Missing argument"),
-        (["encode", "--timeout", "nan", "--", "true"], "not above 0"),
+        (["encode", "--timeout", "nan", "--", "true"], "more than 0 seconds"),
         (["decode", "--type", "Q4_K_M", "--", "true"], "a mix of types"),
     ],
 )

@@ -50,6 +50,8 @@ def test_selftest_fails_on_a_wrong_kernel(q8, monkeypatch):
     ran = q8("selftest")
     assert ran.status == 1
     assert "FAILED" in ran.out
+    listed = [line.split()[0] for line in ran.out.splitlines() if line]
+    assert ("smollm2" in listed, "Q4_K" in listed) == (True, False)  # only what failed
 
 
 def test_every_type_has_goldens():

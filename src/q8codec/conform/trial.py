@@ -98,7 +98,7 @@ def _judge(case: Case, outcome: Outcome, seconds: float) -> tuple[CaseReport, _A
     if wrong := np.count_nonzero(answer.wrong_bytes):
         return report(True, "differs", f"differs in {wrong:,}"), answer
     if other := np.count_nonzero(unlike.any(axis=1)):
-        return report(False, "differs", f"has other codes than x86 gives in {other:,}"), answer
+        return report(False, "differs", f"has codes unlike x86's in {other:,}"), answer
     return report(False, "agrees", "agrees"), answer
 
 

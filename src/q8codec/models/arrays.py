@@ -39,8 +39,8 @@ def _from_bytes(name: str, array: Array) -> StoredTensor:
     blocks, extra = divmod(packed.shape[-1], kind.block_bytes)
     if extra:
         raise DataError(
-            f"tensor {name!r} is {array.dtype}, which stands for {kind} blocks, but its rows of"
-            f" {packed.shape[-1]} bytes are not whole blocks; store other bytes as int8"
+            f"tensor {name!r} is taken for {kind}, but its rows of {packed.shape[-1]} bytes are"
+            " not whole blocks. To store plain bytes, pass .view(np.int8)"
         )
     shape = (*packed.shape[:-1], blocks * kind.block_values)
     return StoredTensor(name, shape, kind, packed.size, ArrayStore(packed), 0, big_endian)
@@ -81,8 +81,8 @@ def _require_findable(path: Path, count: object) -> None:
         and not (series and series.length == count)
     ):
         raise DataError(
-            f"{SPLIT_COUNT} is {count}, but {path.name} is not named as one of so many shards;"
-            " leave out the keys that start with 'split.'"
+            f"{SPLIT_COUNT} says that {path.name} is one of {count} shards, but its name does not."
+            " Leave out the keys that start with 'split.'"
         )
 
 

@@ -75,8 +75,8 @@ class DecodedChunk(cpu.NDBuffer):
         place[axis] = f"{start}:{min(start + BLOCK_VALUES, self.shape[axis])}"
         return (
             f"this write covers only part of the Q8_0 block at [{', '.join(place)}] of a chunk,"
-            " and would change the block's other values, which share its scale. The chunk is"
-            f" unchanged. Write whole rows (all of axis {axis}), or whole blocks of {BLOCK_VALUES}."
-            " If a resize cut this block, its values past the edge still count: grow the array"
-            " back, and write zeros there along with the rest of the block"
+            " whose values share one scale. The chunk is unchanged."
+            f" Write whole rows (all of axis {axis}), or whole blocks of {BLOCK_VALUES}."
+            " If a resize cut this block, grow the array back, and write the whole block with zeros"
+            " in the part to cut off"
         )

@@ -82,7 +82,9 @@ class Q8Codec(ArrayBytesCodec):
         # Any entry may say whether a reader must understand it, and we do.
         entry = {key: value for key, value in data.items() if key != "must_understand"}
         if entry != cls().to_dict():
-            raise DataError(f"cannot read the codec {data}: this q8codec knows {cls().to_dict()}")
+            raise DataError(
+                f"cannot read the codec {data}: this release reads only {cls().to_dict()}"
+            )
         return cls(_surroundings=data.surroundings if isinstance(data, _Entry) else UNSEEN)
 
     def to_dict(self) -> dict[str, Any]:
@@ -99,8 +101,8 @@ class Q8Codec(ArrayBytesCodec):
             raise DataError("Q8_0 holds rows of values, not an array of no dimensions")
         if array_spec.fill_value != 0:
             raise DataError(
-                f"Q8_0 needs fill_value=0, not {array_spec.fill_value}: Zarr fills out partly"
-                " written chunks with it, where it would set the scale of real values. With"
+                f"Q8_0 needs fill_value=0, not {array_spec.fill_value}, because the fill value"
+                " would set the scale of the real values beside it. With"
                 ' xarray, put "fill_value": 0 in the variable\'s encoding'
             )
         # A layout that cannot be written is refused later, because opening comes here too.

@@ -14,16 +14,16 @@ _A_DAY = 86_400
 
 def _require_seconds(_context: object, _parameter: object, seconds: float) -> float:
     if not 0 < seconds <= _A_DAY:  # click's FloatRange lets NaN through
-        raise click.BadParameter(f"{seconds} is not above 0 and at most {_A_DAY}")
+        raise click.BadParameter(f"give more than 0 seconds and at most {_A_DAY:,}, not {seconds}")
     return seconds
 
 
 @click.group()
 def conform() -> None:
-    """Hold another program's codec against llama.cpp, and name its mistake.
+    """Test your own codec against llama.cpp.
 
-    The program is run once for each case, with the input on its stdin. Exits with 0 if every byte
-    on its stdout agrees, and with 1 if not.
+    Your program runs once for each case, with the input on its stdin. The exit status is 0 if every
+    byte on its stdout agrees. Otherwise it is 1, and the report names the mistake if it can.
     """
 
 
