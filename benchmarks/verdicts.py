@@ -66,7 +66,7 @@ def statuses(folder, kind, weighted, cases, **options):
     recorded = {"quantize.imatrix.file": "matrix"} if weighted else {}
     write_gguf(model, dict(zip(names, packed, strict=True)), recorded)
     if weighted and not options:
-        entries = {f"{name}.in_sum2": case[1] for name, case in zip(names, cases, strict=True)}
+        entries = {f"{name}.in_sum2": case[1][None] for name, case in zip(names, cases, strict=True)}
         entries |= {f"{name}.counts": np.ones((1, 1), np.float32) for name in names}
         keys = {"imatrix.chunk_count": np.uint32(1), "imatrix.chunk_size": np.uint32(1)}
         write_gguf(imatrix, entries, {"general.type": "imatrix", "imatrix.datasets": [""], **keys})
@@ -81,7 +81,7 @@ def of_changes(folder, matrices):
         cases, labels = [], []
         for x, importance in matrices:
 
-            def made(values, given=importance[0] if weighted else None, kind=kind):
+            def made(values, given=importance if weighted else None, kind=kind):
                 return llama_cpp.encode(values, kind, given, newer=True)
 
             sound = decode(made(x), type=kind)
@@ -114,7 +114,7 @@ def of_sources(folder, matrices):
         for (name, make), (x, importance) in ((s, m) for s in SOURCES.items() for m in matrices):
             source = np.array(make(x), np.float32)
             for newer in (False, True):
-                data = llama_cpp.encode(source, kind, importance[0] if weighted else None, newer)
+                data = llama_cpp.encode(source, kind, importance if weighted else None, newer)
                 # ggml ruins a few such tensors, and to refuse one of those is no mistake.
                 if np.square(decode(data, type=kind) - source).sum() <= np.square(source).sum():
                     cases.append((source, importance, data))
