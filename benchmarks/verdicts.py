@@ -66,7 +66,9 @@ def statuses(folder, kind, weighted, cases, **options):
     recorded = {"quantize.imatrix.file": "matrix"} if weighted else {}
     write_gguf(model, dict(zip(names, packed, strict=True)), recorded)
     if weighted and not options:
-        entries = {f"{name}.in_sum2": case[1][None] for name, case in zip(names, cases, strict=True)}
+        entries = {
+            f"{name}.in_sum2": case[1][None] for name, case in zip(names, cases, strict=True)
+        }
         entries |= {f"{name}.counts": np.ones((1, 1), np.float32) for name in names}
         keys = {"imatrix.chunk_count": np.uint32(1), "imatrix.chunk_size": np.uint32(1)}
         write_gguf(imatrix, entries, {"general.type": "imatrix", "imatrix.datasets": [""], **keys})
