@@ -1,20 +1,21 @@
 """Tables that are part of a kernel's code, and looking things up in them."""
 
 import ctypes
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from q8codec.jit.program import Address, Program, Table
 from q8codec.jit.shuffles import concatenated
-from q8codec.jit.vector import I8, I32, I64, POINTER, Kind, Vec, bits_of, constants, intrinsic
+from q8codec.jit.vector import I8, I64, POINTER, Kind, Vec, bits_of, constants, intrinsic
 
 
-def shared_table(program: Program, array: NDArray[np.int32]) -> Table:
+def shared_table(program: Program, array: NDArray[Any], kind: Kind) -> Table:
     """A table too large to be copied into the code, which reads the contiguous array itself."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(array))  # like the code, it is never freed
-    pointer = program.builder.inttoptr(I64(array.ctypes.data), POINTER)
-    return Table(Address(program.builder, pointer), I32)
+    # Hidden from LLVM, which would make each offset from a known address a constant of its own.
+    address = program.spill(program.constant(I64, array.ctypes.data)).at(0)
+    return Table(Address(program.builder, program.builder.inttoptr(address.ir, POINTER)), kind)
 
 
 def look_up_row(program: Program, table: bytes, index: Vec, kind: Kind, lanes: int) -> Vec:

@@ -215,6 +215,9 @@ class Vec:
         name = f"llvm.cttz.{_type_name(self.kind, self.lanes)}"
         return Vec(self.builder, intrinsic(self.builder, name, self.ir.type, self.ir, BOOL(1)))
 
+    def count_ones(self) -> "Vec":
+        return self._intrinsic("ctpop")
+
     def byteswap(self) -> "Vec":
         return self._intrinsic("bswap")
 

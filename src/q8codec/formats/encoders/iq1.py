@@ -96,8 +96,9 @@ def _pack_iq1_m(block: BlockWriter, words: Vec, factors: Vec) -> None:
     block.store("scales", join_words(wide, bits=3, count=4) | nibbles << 12)
 
 
-# ggml makes IQ1_S only with importances.
+_S = Steps(iq1.iq1_s, _choose_iq1_s, _pack_iq1_s, registers=2)
+_M = Steps(iq1.iq1_m, _choose_iq1_m, _pack_iq1_m, registers=2)
 ENCODERS = {
-    "IQ1_S": encoders(Steps(iq1.iq1_s, _choose_iq1_s, _pack_iq1_s, 1), (100, 100))[1:],
-    "IQ1_M": encoders(Steps(iq1.iq1_m, _choose_iq1_m, _pack_iq1_m, 1), (100, 100)),
+    "IQ1_S": encoders(_S, costs=(75, 75))[1:],  # ggml makes it only with importances
+    "IQ1_M": encoders(_M, costs=(120, 120)),
 }

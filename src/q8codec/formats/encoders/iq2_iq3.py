@@ -169,11 +169,16 @@ def _pack_with_all_signs(block: BlockWriter, words: Vec, factors: Vec, high_bits
 _pack_iq2_s = partial(_pack_with_all_signs, high_bits=2)
 _pack_iq3_s = partial(_pack_with_all_signs, high_bits=1)
 
-# ggml makes the first two only with importances.
+_IQ2_XXS_STEPS = Steps(iq2_iq3.iq2_xxs, _choose_iq2_xxs, _pack_iq2_xxs, registers=2)
+_IQ2_XS_STEPS = Steps(iq2_iq3.iq2_xs, _choose_iq2_xs, _pack_iq2_xs, registers=2)
+_IQ2_S_STEPS = Steps(iq2_iq3.iq2_s, _choose_iq2_s, _pack_iq2_s, registers=2)
+_IQ3_XXS_STEPS = Steps(iq2_iq3.iq3_xxs, _choose_iq3_xxs, _pack_iq3_xxs, registers=2)
+_IQ3_S_STEPS = Steps(iq2_iq3.iq3_s, _choose_iq3_s, _pack_iq3_s, registers=2)
 ENCODERS = {
-    "IQ2_XXS": encoders(Steps(iq2_iq3.iq2_xxs, _choose_iq2_xxs, _pack_iq2_xxs, 2), (150, 150))[1:],
-    "IQ2_XS": encoders(Steps(iq2_iq3.iq2_xs, _choose_iq2_xs, _pack_iq2_xs, 2), (150, 150))[1:],
-    "IQ2_S": encoders(Steps(iq2_iq3.iq2_s, _choose_iq2_s, _pack_iq2_s, 2), (100, 100)),
-    "IQ3_XXS": encoders(Steps(iq2_iq3.iq3_xxs, _choose_iq3_xxs, _pack_iq3_xxs, 2), (200, 200)),
-    "IQ3_S": encoders(Steps(iq2_iq3.iq3_s, _choose_iq3_s, _pack_iq3_s, 2), (200, 200)),
+    # ggml makes these two only with importances.
+    "IQ2_XXS": encoders(_IQ2_XXS_STEPS, costs=(150, 150))[1:],
+    "IQ2_XS": encoders(_IQ2_XS_STEPS, costs=(140, 140))[1:],
+    "IQ2_S": encoders(_IQ2_S_STEPS, costs=(110, 110)),
+    "IQ3_XXS": encoders(_IQ3_XXS_STEPS, costs=(240, 240)),
+    "IQ3_S": encoders(_IQ3_S_STEPS, costs=(170, 170)),
 }

@@ -1,9 +1,10 @@
-"""From patterns of codes to the rows of a codebook that serve best in their place.
+"""From a pattern of codes to the row of a codebook that serves best in its place.
 
-Every block has lists of its own length to go through, so here the lanes do not hold blocks. They
-hold a list's rows if there is one scale, and the scales if there are many.
+Each block has a list of its own to go through, so here the lanes hold the rows of one list.
 """
 
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,21 +13,27 @@ from q8codec.formats.encoders.neighbours import (
     COUNT_BITS,
     INDEX_MASK,
     INDEX_SHIFT,
-    OVERRUN,
+    LANES,
     Book,
     neighbours_in,
 )
+from q8codec.formats.floats import float_bits, magnitude_bits
 from q8codec.jit.lookup import look_up_floats, shared_table
-from q8codec.jit.program import Address, Program, Table
+from q8codec.jit.program import Program, Table
 from q8codec.jit.strands import ITEM_BYTES, Strands
 from q8codec.jit.vector import F32, I32, I64, Vec, constants, lane_numbers
 
-_LANES = OVERRUN
-_FAR = float(np.finfo(np.float32).max)
+GREATEST_FLOAT = float(np.finfo(np.float32).max)
+_CLEARLY_NEAREST = 0.5 - 2.0**-14  # rounding errors move a code by less than a tenth of that margin
+
+
+def _error(x: Vec, weight: Vec, decoded: Vec) -> Vec:
+    miss = x - decoded
+    return weight * miss * miss
 
 
 class Wanted(NamedTuple):
-    """The values that one row of a codebook is to hold, and the weights of their errors."""
+    """Values that rows of a codebook are to hold, and the weights of their errors."""
 
     x: Strands
     weights: Strands
@@ -34,14 +41,22 @@ class Wanted(NamedTuple):
     def part(self, number: Vec, length: int) -> "Wanted":
         return Wanted(self.x.part(number, length), self.weights.part(number, length))
 
-    def error(self, i: int, lane: Vec, decoded: Vec) -> Vec:
-        x, weight = (strands.address(i, lane).load(F32) for strands in self)
-        miss = decoded - x
-        return miss * weight * miss
+    def errors(self, lane: Vec) -> Iterator[Callable[[Vec], Vec]]:
+        """For each value of one lane: from what it might decode to, to the weighted errors."""
+        for i in range(self.x.length):
+            yield partial(_error, *(s.address(i, lane).load(F32).broadcast(LANES) for s in self))
 
 
-def code_of(book: Book, row: Vec, i: int) -> Vec:
-    return row >> i * book.code_bits & (1 << book.code_bits) - 1
+def in_order(terms: Iterable[Vec]) -> Vec:
+    first, *others = terms
+    return sum(others, first)
+
+
+def level_of(book: Book, row: Vec, i: int, lowest: Vec, step: int) -> Vec:
+    """lowest + step * code, for the row's code number i."""
+    place = 1 << i * book.code_bits
+    code = (row & place * book.code_mask).to(F32)
+    return code.exact_product_plus(code.like(step / place), lowest)
 
 
 def index_of(row: Vec) -> Vec:
@@ -53,94 +68,74 @@ def stands_in(row: Vec) -> Vec:
     return row < 0
 
 
-def _list_of(program: Program, book: Book, pattern: Vec) -> tuple[Table, Vec]:
-    """The rows that may stand in for a pattern, and their count, or 0 if there is only one."""
-    rows, lists = (shared_table(program, array) for array in neighbours_in(book))
-    found = lists.at(pattern.zero_extend(I64)).zero_extend(I64)
-    return Table(rows.home + (found >> COUNT_BITS) * ITEM_BYTES, I32), found & 2**COUNT_BITS - 1
+def unrounded_code(position: Vec, book: Book) -> Vec:
+    """A position on the scale of the codes, held within their range. NaN becomes one end."""
+    return position.view(I32).minimum(float_bits(book.base - 1)).maximum(0).view(F32)
 
 
-def _in_order(terms: list[Vec]) -> Vec:
-    return sum(terms[1:], terms[0])
+def list_number(book: Book, pattern: Iterator[tuple[Vec, Vec]]) -> Vec:
+    """Which list to search. Each code of the pattern comes with its value's unrounded code.
+
+    The short list serves if every code is the nearest by more than a rounding error.
+    """
+    number, unrounded = next(pattern)
+    worst = magnitude_bits(unrounded - number)
+    for i, (code, unrounded) in enumerate(pattern, 1):
+        number = code.exact_product_plus(code.like(book.base**i), number)
+        worst = worst.maximum(magnitude_bits(unrounded - code))
+    if book.has_short_lists:
+        number += (worst < float_bits(_CLEARLY_NEAREST)).where(number.like(book.patterns), 0)
+    return number.truncated()
 
 
-def nearest_row(
-    book: Book, wanted: Wanted, pattern: Vec, scale: Vec, lowest: Vec, step: int
-) -> Vec:
-    """The first neighbour with the least error, where a level is lowest + step * code."""
-    program = wanted.x.program
-    patterns, scales, lowests = map(program.table, (pattern, scale, lowest))
-    found = program.table(pattern)
+class Lists:
+    """A book's `Neighbours`, as a kernel reads them."""
+
+    def __init__(self, program: Program, book: Book) -> None:
+        self._rows, self._spans = (shared_table(program, a, I32) for a in neighbours_in(book))
+
+    def span(self, number: Vec) -> Vec:
+        return self._spans.at(number.zero_extend(I64))
+
+    def rows(self, span: Vec) -> tuple[Table, Vec]:
+        """A list's rows, and their count, or 0 if there is only one."""
+        start, count = span.zero_extend(I64) >> COUNT_BITS, span & 2**COUNT_BITS - 1
+        return Table(self._rows.home + start * ITEM_BYTES, I32), count.zero_extend(I64)
+
+
+def nearest_row(book: Book, wanted: Wanted, number: Vec, scale: Vec, lowest: Vec, step: int) -> Vec:
+    """A list's first row with the least error, where a level is lowest + step * code."""
+    program, lists = wanted.x.program, Lists(wanted.x.program, book)
+    numbers, scales, lowests = map(program.table, (number, scale, lowest))
+    spans, found, choosing = (program.table(number) for _ in range(3))
     # The lanes that have a choice are listed first, so that no branch has to guess which they are.
-    choosing, count = program.table(pattern), program.variable(program.constant(I64, 0))
-    with program.loop(pattern.lanes) as lane:
-        rows, length = _list_of(program, book, patterns.at(lane))
+    choices = program.variable(program.constant(I64, 0))
+    with program.loop(number.lanes) as lane:
+        spans.put(lane, lists.span(numbers.at(lane)))
+        rows, count = lists.rows(spans.at(lane))
         found.put(lane, rows.at(0))
-        choosing.put(count.value, lane.to(I32))
-        count.value += (length > 0).zero_extend(I64)
+        choosing.put(choices.value, lane.to(I32))
+        choices.value += (count > 0).zero_extend(I64)
 
-    numbers = lane_numbers(program.builder, _LANES)
-    steps = constants(
-        program.builder, F32, [step * (k % (4 if book.base < 4 else 8)) for k in range(_LANES)]
-    )
-    with program.loop(count.value) as item:
-        lane = choosing.at(item).zero_extend(I64)
-        rows, length = _list_of(program, book, patterns.at(lane))
+    counting = lane_numbers(program.builder, LANES)
+    steps = constants(program.builder, F32, (step * (k & book.code_mask) for k in range(LANES)))
+    with program.loop(choices.value) as choice:
+        lane = choosing.at(choice).zero_extend(I64)
+        rows, count = lists.rows(spans.at(lane))
         decoded = (steps + lowests.at(lane)) * scales.at(lane)
-        errors = [wanted.error(i, lane, decoded) for i in range(book.width)]
-        least, best = program.variable(decoded.like(_FAR)), program.variable(numbers.like(0))
-        with program.loop(length, _LANES) as first:
-            some, places = rows.at(first, _LANES), numbers + first.to(I32)
-            error = _in_order(
-                [
-                    look_up_floats(program, by_code, book.base, some >> i * book.code_bits)
-                    for i, by_code in enumerate(errors)
-                ]
+        by_code = [error_of(decoded) for error_of in wanted.errors(lane)]
+        least = program.variable(decoded.like(GREATEST_FLOAT))
+        best = program.variable(counting.like(0))
+        with program.loop(count, LANES) as first:
+            some, places = rows.at(first, LANES), counting + first.to(I32)
+            error = in_order(
+                look_up_floats(program, errors, book.base, some >> i * book.code_bits)
+                for i, errors in enumerate(by_code)
             )
-            error = (places < length.to(I32)).where(error, _FAR)
+            error = (places < count.to(I32)).where(error, GREATEST_FLOAT)
             best.value = (error < least.value).where(places, best.value)
             least.value = error.at_most(least.value)
-        bits = least.value.view(I32) & 0x7FFFFFFF  # which order as the errors do
+        bits = magnitude_bits(least.value)
         place = bits.equals(bits.reduce("smin")).where(best.value, 2**COUNT_BITS).reduce("smin")
         found.put(lane, rows.at(place.zero_extend(I64)))
-    return found.at(0, pattern.lanes)
-
-
-def nearest_rows(
-    book: Book, wanted: Wanted, patterns: Strands, scales: Address, found: Strands
-) -> None:
-    """The same for each of several trials, with the levels 2 * code + 1.
-
-    `scales` has each lane's side by side, as many as `found` has items. Trials that follow each
-    other mostly have one pattern, so each run of them goes through its list together.
-    """
-    program, zero = patterns.program, patterns[0].like(0)
-    starts, runs, age = (program.variable(zero + start) for start in (1, 1, 1))
-    with program.loop(patterns.length - 1) as trial:
-        is_new = patterns[trial + 1].differs(patterns[trial]) | age.value.equals(_LANES)
-        starts.value |= is_new.to(I32) & trial.to(I32).like(2) << trial.to(I32)
-        runs.value -= is_new.to(I32)
-        age.value = is_new.where(zero, age.value) + 1
-    starts_of, runs_of = program.spill(starts.value), program.spill(runs.value)
-
-    levels = Table(program.data((2 * book.codes() + 1).astype("<f4").tobytes()), F32)
-    chosen = Table(program.scratch((found.lanes * found.length + _LANES) * ITEM_BYTES), I32)
-    with program.loop(patterns.lanes) as lane:
-        left = program.variable(starts_of.at(lane))
-        with program.loop(runs_of.at(lane).zero_extend(I64)):
-            trial = left.value.trailing_zeros().zero_extend(I64)
-            left.value &= left.value - 1
-            rows, length = _list_of(program, book, patterns.address(trial, lane).load(I32))
-            place = lane * found.length + trial
-            scale = Table(scales, F32).at(place, _LANES)
-            least = program.variable(scale.like(_FAR))
-            best = program.variable(rows.at(0).broadcast(_LANES))
-            with program.loop(length) as number:
-                row = rows.at(number)
-                first = index_of(row).zero_extend(I64) * book.width
-                decoded = (scale * levels.at(first + i) for i in range(book.width))
-                error = _in_order([wanted.error(i, lane, x) for i, x in enumerate(decoded)])
-                best.value = (error < least.value).where(best.value.like(row), best.value)
-                least.value = error.at_most(least.value)
-            chosen.put(place, best.value)  # the next run overwrites the lanes past this one's end
-    found.gather(lambda lane, first, count: chosen.at(lane * found.length + first, count))
+    return found.at(0, number.lanes)

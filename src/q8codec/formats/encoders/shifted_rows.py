@@ -3,13 +3,20 @@
 The values are sorted, and every way to split them into those three levels is tried.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from q8codec.formats.encoders.centred import Sums
-from q8codec.formats.encoders.nearest_rows import Wanted, code_of, nearest_row, stands_in
+from q8codec.formats.encoders.nearest_rows import (
+    GREATEST_FLOAT,
+    Wanted,
+    level_of,
+    list_number,
+    nearest_row,
+    stands_in,
+    unrounded_code,
+)
 from q8codec.formats.encoders.neighbours import Book
 from q8codec.formats.encoders.rounding import peak, zero_where
 from q8codec.jit.program import Variable
@@ -34,17 +41,17 @@ class BestSplit:
     """The best split so far: where the levels 0 and 1 start, and which rows are shifted down."""
 
     def __init__(self, x: Strands) -> None:
-        self.scale, self._merit = x.variable(), x.variable(-float(np.finfo(np.float32).max))
+        self.scale, self._merit = x.variable(), x.variable(-GREATEST_FLOAT)
         self.choice = x.program.variable(x.program.constant(I32, _NONE, x.lanes))
 
     def consider(self, sums: Sums, middle: Vec, upper: Vec, downward: int) -> None:
         """`downward` has a bit for each row."""
         cross, square = sums
         better = (square > 0) & (cross * cross > self._merit.value * square)
-        scale, choice = cross / square, (middle | upper << 8 | downward << 16).to(I32)
+        scale, split = cross / square, self.choice.value.like((middle | upper << 8).to(I32))
         self.scale.value = better.where(scale, self.scale.value)
         self._merit.value = better.where(scale * cross, self._merit.value)
-        self.choice.value = better.where(self.choice.value.like(choice), self.choice.value)
+        self.choice.value = better.where(split | downward << 16, self.choice.value)
 
 
 TrySplits: TypeAlias = Callable[[Sorted, BestSplit], None]
@@ -64,14 +71,26 @@ def splits_with_one_shift(group: Sorted, best: BestSplit) -> None:
     (x, weights, _), program, size = group, group.x.program, group.x.length
     crosses = _running_totals(x, lambda i: weights[i] * x[i])
     squares = _running_totals(x, lambda i: weights[i])
+    ways = [(_UP, 0), (_DOWN, 0b1111)]
+
+    def terms(level: float, cross: Vec, square: Vec) -> Sums:
+        return Sums(cross * level, square * level * level)
+
+    # The terms of the lowest level and of the highest depend on one boundary each.
+    ends = x.another(length=(size + 1) * 8)
+    with program.loop(size + 1) as i:
+        rest = crosses[size] - crosses[i], squares[size] - squares[i]
+        for way, (levels, _) in enumerate(ways):
+            both = *terms(levels[0], crosses[i], squares[i]), *terms(levels[2], *rest)
+            for k, term in enumerate(both):
+                ends.part(i, 8)[4 * way + k] = term
     with program.loop(size + 1) as middle, program.loop(size + 1 - middle) as count:
         upper = middle + count
-        (c0, c1, c2), (s0, s1, s2) = (
-            (totals[middle], totals[upper] - totals[middle], totals[size] - totals[upper])
-            for totals in (crosses, squares)
-        )
-        for (l0, l1, l2), downward in ((_UP, 0), (_DOWN, 0b1111)):
-            sums = Sums(c0 * l0 + c1 * l1 + c2 * l2, s0 * l0 * l0 + s1 * l1 * l1 + s2 * l2 * l2)
+        between = terms(_SHIFT, crosses[upper] - crosses[middle], squares[upper] - squares[middle])
+        for way, (_, downward) in enumerate(ways):
+            low, high = ends.part(middle, 8).part(way, 4), ends.part(upper, 8).part(way, 4)
+            cross = low[0] - between.cross if downward else low[0] + between.cross
+            sums = Sums(cross + high[2], low[1] + between.square + high[3])
             best.consider(sums, middle, upper, downward)
 
 
@@ -79,37 +98,47 @@ def splits_with_two_shifts(group: Sorted, best: BestSplit) -> None:
     """IQ1_M's: each row has its own shift, and every split adds up its terms in order."""
     (x, weights, places), program, size = group, group.x.program, group.x.length
     ways = [0b00, 0b10, 0b01, 0b11]
-    count = 2 * len(ways)
-    terms = [x.another(length=(size + 1) * count) for _ in _UP]  # for each level, value and sum
+
+    def table() -> Callable[[Vec | int, Vec], Strands]:
+        """For each of the two sums and each position, an item for each way."""
+        items = x.another(length=2 * (size + 1) * len(ways))
+        return lambda which, i: items.part(i * 2 + which, len(ways))
+
+    terms, below, sums = [table() for _ in _UP], table(), table()
     with x.loop() as i:
         in_first = places[i] < BOOK.width
         for of_level, *shifted in zip(terms, _UP, _DOWN, strict=True):
             own = [(weights[i] * level * x[i], weights[i] * level * level) for level in shifted]
-            for k, way in enumerate(ways):
-                for kind, (first, second) in enumerate(
-                    zip(own[way & 1], own[way >> 1], strict=True)
-                ):
-                    of_level[i * count + 2 * k + kind] = in_first.where(first, second)
+            for (k, way), which in itertools.product(enumerate(ways), range(2)):
+                of_level(which, i)[k] = in_first.where(own[way & 1][which], own[way >> 1][which])
 
-    def copy(sums: list[Variable]) -> list[Variable]:
-        return [program.variable(total.value) for total in sums]
+    def add(totals: list[Variable], more: Strands) -> None:
+        for k, total in enumerate(totals):
+            total.value += more[k]
 
-    def add(sums: list[Variable], level: int, i: Vec) -> None:
-        """Item `size` has no terms, but nothing reads the sums after it."""
-        for k, total in enumerate(sums):
-            total.value += terms[level].part(i, count)[k]
+    def store(totals: list[Variable], target: Strands) -> None:
+        for k, total in enumerate(totals):
+            target[k] = total.value
 
-    below = [x.variable() for _ in range(count)]
+    # Position `size` has no terms, but nothing reads a total after they are added.
+    with program.loop(2) as which:
+        totals = [x.variable() for _ in ways]
+        with program.loop(size + 1) as middle:
+            store(totals, below(which, middle))
+            add(totals, terms[0](which, middle))
     with program.loop(size + 1) as middle:
-        between = copy(below)
-        with program.loop(size + 1 - middle) as step:
-            upper, whole = middle + step, copy(between)
-            with program.loop(size - upper) as i:
-                add(whole, 2, upper + i)
+        with program.loop(2) as which:
+            between = [program.variable(below(which, middle)[k]) for k in range(len(ways))]
+            with program.loop(size + 1 - middle) as count:
+                upper, whole = middle + count, [program.variable(v.value) for v in between]
+                add(between, terms[1](which, upper))
+                with program.loop(size - upper) as i:
+                    add(whole, terms[2](which, upper + i))
+                store(whole, sums(which, upper))
+        with program.loop(size + 1 - middle) as count:
+            upper = middle + count
             for k, way in enumerate(ways):
-                best.consider(Sums(whole[2 * k].value, whole[2 * k + 1].value), middle, upper, way)
-            add(between, 1, upper)
-        add(below, 0, middle)
+                best.consider(Sums(sums(0, upper)[k], sums(1, upper)[k]), middle, upper, way)
 
 
 def _sort(x: Strands, weights: Strands) -> tuple[Sorted, Strands]:
@@ -144,7 +173,7 @@ def add_row(
     """Add a row's terms to the two sums, with its levels multiplied by `times`."""
     (x, weights), (cross, square), lowest = wanted, sums, lowest_level(downward)
     for i in range(BOOK.width):
-        level = code_of(BOOK, row, i).to(F32) + lowest
+        level = level_of(BOOK, row, i, lowest, step=1)
         level = level if times is None else level * times
         weighted = weights[i] * level
         cross.value += weighted * x[i]
@@ -163,16 +192,20 @@ def search_shifted_rows(
     middle, upper, is_mirrored = choice & 255, choice >> 8 & 255, scale < 0
     shifts, scale = choice >> 16 ^ is_mirrored.to(I32), abs(scale)
 
+    multiplier = 1 / scale
     sums, any_row = [rows.variable(), rows.variable()], program.variable(choice.like(0))
     with rows.loop() as k:
-        part, number = wanted.part(k, BOOK.width), program.variable(choice.like(0))
-        with program.loop(BOOK.width) as i:
-            rank = ranks[(k + 1) * BOOK.width - 1 - i]
-            code = (rank < middle).to(I32) + (rank < upper).to(I32) + 2
-            number.value = number.value * BOOK.base + code
-        pattern = is_mirrored.where(BOOK.base**BOOK.width - 1 - number.value, number.value)
+        part, own_ranks = wanted.part(k, BOOK.width), ranks.part(k, BOOK.width)
         downward[k] = zero_where(skipped, shifts >> k.to(I32) & 1)
-        row = nearest_row(BOOK, part, pattern, scale, lowest_level(downward[k]), step=1)
+        lowest = lowest_level(downward[k])
+
+        def code_and_position(i: int) -> tuple[Vec, Vec]:
+            below = (own_ranks[i] < middle).to(I32) + (own_ranks[i] < upper).to(I32)
+            code = is_mirrored.where(0 - below, below + 2).to(F32)
+            return code, unrounded_code(part.x[i] * multiplier - lowest, BOOK)
+
+        number = list_number(BOOK, map(code_and_position, range(BOOK.width)))
+        row = nearest_row(BOOK, part, number, scale, lowest, step=1)
         rows[k] = zero_where(skipped, row)
         any_row.value |= row
         add_row(sums, part, row, downward[k], None)
