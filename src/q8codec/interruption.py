@@ -9,6 +9,24 @@ interrupted = threading.Event()
 past_undoing = threading.Event()
 
 
+class Abandoned(BaseException):
+    """Ends a thread's wait for bytes when another thread of the same work has failed."""
+
+
+class _Watched(threading.local):
+    stop: threading.Event | None = None
+
+
+watched = _Watched()  # `stop` is that of the work which this thread is doing
+
+
 def heed_interruption() -> None:
     if interrupted.is_set():
         raise KeyboardInterrupt
+
+
+def heed_abandonment() -> None:
+    """For a wait that can be long."""
+    heed_interruption()
+    if watched.stop and watched.stop.is_set():
+        raise Abandoned

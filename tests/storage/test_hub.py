@@ -1,22 +1,16 @@
 """hf:// sources: against a stand-in server on loopback, and against the real hub."""
 
-import hashlib
 import io
 import json
-import os
-import re
 import struct
-import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlparse
 
 import numpy as np
 import pytest
 from safetensors.numpy import save
 
+from mock_hub import COMMIT, mock_hub
 from q8codec import convert_model, quantize_model, verify_model
-from support import MODELS, Q8, TINY_LLAMA, TINY_Q8, normal, python, string
+from support import MODELS, TINY_LLAMA, TINY_Q8, normal, python, string
 
 INDEX = {"weight_map": {"a.weight": "one.safetensors", "b.weight": "two.safetensors"}}
 SHARDED = {
@@ -26,7 +20,6 @@ SHARDED = {
 }
 SPLIT = {f"f16/{path.name}": path.read_bytes() for path in MODELS.glob("split-0*")}
 FILES = SHARDED | SPLIT | {"pytorch_model.bin": b"unwanted", "q8.gguf": TINY_Q8.read_bytes()}
-COMMIT = "1" * 40
 GGUF = TINY_Q8.read_bytes()
 np.save(NPY := io.BytesIO(), normal(2, 32))
 NUMBERED = {
@@ -51,7 +44,6 @@ def adapter_of(base, revision=None):
     return files | {"adapter_config.json": json.dumps(config).encode()}
 
 
-ROUTE = re.compile(r"(?:/api)?(?:/models)?/(datasets/)?a/([^/]+)/(\w+)/([^/]+)/?(.*)")
 REPOSITORIES = {
     "tiny-llama": {path.name: path.read_bytes() for path in TINY_LLAMA.iterdir()},
     "model": FILES,
@@ -74,64 +66,6 @@ REPOSITORIES = {
     "stray": adapter_of(str(TINY_LLAMA)),
     "old": {"m.ggmlv3.q4_0.bin": b"tjgg"},
 }
-
-
-class Hub(BaseHTTPRequestHandler):
-    def do_GET(self):
-        path = urlparse(self.path).path
-        kind, name, action, revision, file = (
-            unquote(part or "") for part in ROUTE.match(path).groups()
-        )
-        files = REPOSITORIES.get(kind + name)
-        if name == "tiny-llama" and revision == "main":  # which moves as soon as it has answered
-            self.server.asked_of_the_branch += 1
-            if self.server.asked_of_the_branch > 1:
-                files = dict.fromkeys(files, b"of a later commit")
-        if name == "busy":
-            self.reply(418)
-        elif files is None:
-            self.reply(
-                403 if name == "gated" else 404,
-                error="GatedRepo" if name == "gated" else "RepoNotFound",
-            )
-        elif revision not in ("main", "v1", "refs/pr/1", COMMIT):
-            self.reply(404, error="RevisionNotFound")
-        elif action == "revision":
-            self.reply(200, json.dumps({"id": f"a/{name}", "sha": COMMIT}).encode())
-        elif action == "tree":
-            recursive = "recursive=true" in self.path.lower()
-            listing = [
-                {"type": "file", "path": path, "size": len(data), "oid": "0"}
-                for path, data in files.items()
-                if path.startswith(file) and (recursive or "/" not in path[len(file) + 1 :])
-            ]
-            if listing:
-                self.reply(200, json.dumps(listing).encode())
-            else:
-                self.reply(404, error="EntryNotFound")
-        elif file in files:
-            self.server.fetched.add(file)
-            self.reply(200, files[file])
-        else:
-            self.reply(404, error="EntryNotFound")
-
-    do_HEAD = do_GET
-
-    def reply(self, status, body=b"", error=""):
-        self.send_response(status)
-        tag = hashlib.sha256(body).hexdigest()
-        for header in {
-            "Content-Length": len(body),
-            "ETag": tag,
-            "X-Repo-Commit": COMMIT,
-            "X-Error-Code": error,
-        }.items():
-            self.send_header(*header)
-        self.end_headers()
-        self.wfile.write(body if self.command == "GET" else b"")
-
-    def log_message(self, *_):
-        pass
 
 
 EVALUATE = """
@@ -163,50 +97,16 @@ print(json.dumps(list(map(outcome, sys.argv[1:]))))
 
 @pytest.fixture
 def hub(tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.fetched, server.asked_of_the_branch = set(), 0
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-
-        def environment(variables):
-            inherited = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
-            ours = {
-                "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-                "HF_HOME": str(tmp_path),
-                # As for most users of Windows. Wine only pretends to make a link.
-                "HF_HUB_DISABLE_SYMLINKS": str(os.name == "nt"),
-                "NO_PROXY": "127.0.0.1",
-            }
-            return inherited | variables | ours
-
-        def inspect(address, **variables):
-            command = [*Q8, "inspect", f"hf://{address}", "--json"]
-            return subprocess.run(
-                command, env=environment(variables), capture_output=True, text=True
-            )
+    with mock_hub(REPOSITORIES) as hub:
 
         def evaluate(*expressions, **variables):
             """Each one's value or error, from one process: the client reads its settings once."""
-            return json.loads(python(EVALUATE, *expressions, env=environment(variables)))
+            environment = hub.environment(tmp_path, **variables)
+            return json.loads(python(EVALUATE, *expressions, env=environment))
 
-        server.inspect, server.evaluate = inspect, evaluate
-        yield server
-        server.shutdown()
-
-
-@pytest.mark.parametrize(
-    ("address", "needed"),
-    [
-        ("a/model", SHARDED),
-        ("a/model@v1/q8.gguf", ["q8.gguf"]),
-        ("a/model@refs/pr/1/f16", SPLIT),
-        ("a/model/f16/split-00002-of-00003.gguf", SPLIT),
-    ],
-)
-def test_only_the_files_needed_are_fetched_and_then_work_offline(hub, address, needed):
-    online = hub.inspect(address)
-    assert online.returncode == 0, online.stderr
-    assert hub.fetched == set(needed)
-    assert hub.inspect(address, HF_HUB_OFFLINE="1").stdout == online.stdout
+        refusals = {"busy": 418, "gated": (403, {"X-Error-Code": "GatedRepo"})}
+        hub.evaluate, hub.fault = evaluate, lambda request: refusals.get(request.repository)
+        yield hub
 
 
 def test_an_adapter_finds_its_base_at_its_revision(hub, tmp_path):
@@ -219,7 +119,7 @@ def test_an_adapter_finds_its_base_at_its_revision(hub, tmp_path):
     for refusal, cause in zip(refusals, causes, strict=True):
         assert cause in refusal
         assert "with --base" in refusal
-    assert not any(name.endswith(".safetensors") for name in hub.fetched)
+    assert not any(name.endswith(".safetensors") for name in hub.sent)
     calls = call("tuned"), call("qlora", "hf://a/tiny-llama@v1")
     bases = ["hf://a/tiny-llama@refs%2Fpr%2F1", "hf://a/tiny-llama@v1"]
     notes = [[f"merged the adapter into its base, {base}"] for base in bases]
@@ -231,6 +131,9 @@ def test_an_adapter_finds_its_base_at_its_revision(hub, tmp_path):
 def test_every_form_of_address_online_and_then_offline(hub):
     expected = {
         "hf://models/a/model": SHARDED,
+        "hf://a/model@v1/q8.gguf": ["q8.gguf"],
+        "hf://a/model@refs/pr/1/f16": SPLIT,
+        "hf://a/model/f16/split-00002-of-00003.gguf": SPLIT,
         "hf://a/model/two.safetensors": SHARDED,
         "hf://a/numbered/model-00002-of-00002.safetensors": NUMBERED,
         "hf://datasets/a/arrays/x.npy": ["x.npy"],
@@ -246,7 +149,7 @@ def test_every_form_of_address_online_and_then_offline(hub):
     calls = [f"files({address!r})" for address in expected] + ["files(Path('hf://a/model'))"]
     needed = [*map(sorted, expected.values()), sorted(SHARDED)]
     assert hub.evaluate(*calls) == needed
-    assert hub.fetched == {name for names in needed for name in names}
+    assert hub.sent.keys() == {name for names in needed for name in names}
     assert hub.evaluate(*calls, HF_HUB_OFFLINE="1") == needed
 
 
@@ -273,7 +176,7 @@ def test_a_refusal_names_the_cause_and_downloads_no_weights(hub):
     outcomes = hub.evaluate(*(f"open_weights({address!r})" for address in expected))
     for words, outcome in zip(expected.values(), outcomes, strict=True):
         assert words in outcome
-    assert hub.fetched == {"config.json"}
+    assert hub.sent.keys() == {"config.json"}
     half, imatrix = hub.evaluate("files('hf://a/half')", "files('hf://a/imatrix:Q8_0')")
     assert "2 of 2 is missing: hf://a/half/model-00002" in half
     assert "an importance matrix" in imatrix
@@ -285,9 +188,8 @@ def test_the_hubs_answer_is_given_when_the_cache_has_other_files(hub):
 
 
 def test_offline_with_nothing_in_the_cache(hub):
-    done = hub.inspect("a/model", HF_HUB_OFFLINE="1")
-    assert done.returncode == 2
-    assert "not in the cache" in done.stderr
+    (refusal,) = hub.evaluate("files('hf://a/model')", HF_HUB_OFFLINE="1")
+    assert refusal == "hf://a/model is not in the cache, and HF_HUB_OFFLINE is set"
 
 
 def test_the_files_beside_the_weights(hub):
@@ -299,7 +201,7 @@ def test_the_files_beside_the_weights(hub):
     ]
     expected = [sorted(EXTRAS), sorted(EXTRAS), ["config.json"]]
     assert hub.evaluate(*calls) == expected
-    assert hub.fetched == set(EXTRAS)
+    assert hub.sent.keys() == set(EXTRAS)
     assert hub.evaluate(*calls[::2], HF_HUB_OFFLINE="1") == expected[::2]
     absent, bare = hub.evaluate(
         "extras('hf://a/numbered/absent', [])", "convert_model('hf://a/old', 'out.gguf')"
@@ -313,7 +215,9 @@ def test_a_branch_that_moves_meanwhile_gives_no_mixture(hub, tmp_path):
     (expected,) = convert_model(TINY_LLAMA, tmp_path / "expected/out.gguf").outputs
     hub.evaluate(f"convert_model('hf://a/tiny-llama', {str(tmp_path / 'out.gguf')!r}).bytes")
     assert (tmp_path / "out.gguf").read_bytes() == expected.read_bytes()
-    assert hub.asked_of_the_branch == 1
+    assert [request.action for request in hub.requests if request.revision != COMMIT] == [
+        "revision"
+    ]
 
 
 def test_offline_after_a_filtered_download(hub):

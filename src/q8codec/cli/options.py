@@ -55,6 +55,11 @@ base = click.option(
     metavar="SOURCE",
     help="The model that a LoRA adapter was trained on, in place of the one that it names.",
 )
+remote = click.option(
+    "--remote",
+    is_flag=True,
+    help="Stream weights from Hugging Face, and leave none in the cache.",
+)
 threads = click.option(
     "--threads",
     type=int,

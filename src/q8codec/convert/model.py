@@ -58,6 +58,6 @@ def convert_model(
             raise DataError("COPY is for quantize. To convert without loss, give bf16, f16 or f32")
         if as_adapter:
             require_plain_file(recipe, destination)
-    location = with_base(locate(source), base)
+    location = with_base(locate(source, remote=order.remote), base)
     with open_separate(location) if as_adapter else open_converted(location, draft=draft) as model:
         return write_order(model, order)

@@ -1,17 +1,39 @@
 """A Fortran-ordered array in a file, read in C order a large piece at a time."""
 
 import math
+import weakref
+from collections.abc import Iterable
 
 import numpy as np
 
 from q8codec.codec.arrays import Array, Shape
 from q8codec.codec.pieces import boxed, copy_values
-from q8codec.storage.stores import Store
+from q8codec.storage.stores import Extent, Store, file_error
 
 _HELD_BYTES = 24 << 20
 _WINDOW_BYTES = 1 << 20
 _GAP_WORTH_A_CALL = 32 << 10  # reading through fewer bytes costs less than another read
 _NOTHING: Array = np.empty(0)
+
+
+class _LocalCopy(Store):
+    """Remote bytes, fetched once for several passes. Only many of them go to a temporary file."""
+
+    def __init__(self, store: Store, offset: int, size: int) -> None:
+        import tempfile
+
+        self._offset, self._file = offset, tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        try:
+            for start in range(0, size, _HELD_BYTES):
+                self._file.write(store.read(offset + start, min(_HELD_BYTES, size - start)).data)
+            self._file.flush()
+        except OSError as error:
+            raise file_error("write a temporary file in", tempfile.gettempdir(), error) from None
+
+    def read_into(self, buffer: Array, offset: int) -> None:
+        self._file.seek(offset - self._offset)
+        self._file.readinto(buffer.data)
 
 
 class FortranStore(Store):
@@ -22,6 +44,12 @@ class FortranStore(Store):
         self._dtype = np.dtype(f"u{itemsize}")
         self._strides = tuple(itemsize * math.prod(shape[:axis]) for axis in range(len(shape)))
         self._first, self._held = 0, _NOTHING
+        self.is_remote, self._nbytes = store.is_remote, itemsize * math.prod(shape)
+        self._copy: Store | None = None
+
+    def extents(self, offset: int, size: int) -> Iterable[Extent]:
+        """The first row already has a value in every part of the file."""
+        return () if offset else self._store.extents(self._offset, self._nbytes)
 
     def _gather(self, out: Array, offset: int) -> None:
         """Fill a box of the array, which may have lost its last axes, in the file's order."""
@@ -35,10 +63,11 @@ class FortranStore(Store):
             for i in range(count):
                 self._gather(out[..., i], offset + i * step)
             return
+        source = self._copy or self._store
         together = max(1, _WINDOW_BYTES // step)
         for i in range(0, count, together):
             part = out[..., i : i + together]
-            window = self._store.read(offset + i * step, inner_reach + (part.shape[-1] - 1) * step)
+            window = source.read(offset + i * step, inner_reach + (part.shape[-1] - 1) * step)
             part[...] = np.ndarray(part.shape, out.dtype, window.data, strides=strides)
 
     def _load(self, first: int) -> Array:
@@ -47,11 +76,15 @@ class FortranStore(Store):
         if (first + size) % row < size:  # end on a row: part of one would cost another pass
             size -= (first + size) % row
         run = np.empty(size, self._dtype)
+        if self.is_remote and not self._copy:
+            self._copy = _LocalCopy(self._store, self._offset, self._nbytes)
         for box, part in boxed(run, self._shape, first):
             stored = np.empty(part.shape, self._dtype, order="F")
             corner = sum(side.start * step for side, step in zip(box, self._strides, strict=True))
             self._gather(stored, self._offset + corner)
             copy_values(part, stored)
+        if first + size == math.prod(self._shape):
+            self._copy = None
         return run
 
     def read_into(self, buffer: Array, offset: int) -> None:

@@ -146,7 +146,7 @@ def _from_dat(file: InputFile) -> ImportanceMatrix:
 
 def open_imatrix(address: PathLike, inputs: Inputs) -> ImportanceMatrix:
     """The format is told by the content: llama-imatrix writes GGUF under any suffix."""
-    location = locate(address, inputs)
+    location = locate(address, inputs, remote=False)  # it is small, and read in many small parts
     name = location.model_name()
     file = location.folder.open(name)
     is_gguf = describe(file) == Format.GGUF

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from q8codec.codec.arrays import Array, Shape
-from q8codec.errors import DamagedFileError, FileError, naming
+from q8codec.errors import DamagedFileError, FetchError, FileError, naming
 from q8codec.files import limits
 from q8codec.files.fortran import FortranStore
 from q8codec.files.source import Source, truncated
@@ -52,6 +52,8 @@ class _Archive:
             while stream.read(min(offset - stream.tell(), _SKIP_BYTES)):
                 pass
             buffer.data[:] = stream.read(buffer.size)
+        except FetchError:
+            raise
         except Exception as error:  # each decompressor has errors of its own
             place = f"{self.file.path}: {member.filename!r}"
             raise DamagedFileError(f"{place} is damaged or truncated: {error}") from None

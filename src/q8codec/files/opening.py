@@ -11,13 +11,13 @@ from q8codec.files.source import Source
 from q8codec.storage.identify import Format, identify
 from q8codec.storage.locating import Location, locate
 from q8codec.storage.shards import read_index
-from q8codec.storage.stores import InputFile, Inputs, PathLike
+from q8codec.storage.stores import InputFile, PathLike
 from q8codec.storage.weights import refuse_part
 
 
-def open_file(address: PathLike | Location, inputs: Inputs | None = None) -> InputFile:
+def open_file(address: PathLike, *, remote: bool = False) -> InputFile:
     """The one file that an address stands for, whatever it holds."""
-    location = locate(address, inputs)
+    location = locate(address, remote=remote)
     return location.folder.open(location.model_name())
 
 
@@ -43,13 +43,14 @@ def closing_on_error(location: Location) -> Iterator[None]:
 
 
 def open_model(
-    address: PathLike | Location, *formats: Format, allow_faults: bool = False
+    address: PathLike | Location, *formats: Format, allow_faults: bool = False, remote: bool = False
 ) -> Source:
     """Open the whole model at an address, if it is in one of the formats (any, if none).
 
     With `allow_faults`, damage that still lets the header be read is listed in `faults`.
+    `remote` is as for `locate`.
     """
-    location, accepted = locate(address), formats or tuple(Format)
+    location, accepted = locate(address, remote=remote), formats or tuple(Format)
     folder, model = location.folder, Source(location.folder, location.place)
     with closing_on_error(location):
         name = location.model_name(accepted)

@@ -14,7 +14,7 @@ from q8codec.errors import DataError
 from q8codec.files.types import TensorType
 from q8codec.formats.floats import FLOAT32, Float
 from q8codec.formats.format import BlockFormat
-from q8codec.storage.stores import Store
+from q8codec.storage.stores import Extent, Store
 
 # Values read at a time: few enough to stay in the cache from the read to the write.
 PIECE_VALUES = 1 << 19
@@ -31,6 +31,12 @@ class Piece(NamedTuple):
 
     first: int
     size: int
+
+
+def runs_of(numbers: Array) -> list[tuple[int, int]]:
+    """Rising numbers as runs of neighbours: the first of each, and how many it has."""
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    return [(int(run[0]), len(run)) for run in runs if len(run)]
 
 
 def swap_bytes(data: Array, kind: TensorType) -> None:
@@ -104,6 +110,12 @@ class StoredTensor:
         data = take(self.type.bytes_in(piece.size))
         self.store.read_into(data, self.offset + self.type.bytes_in(piece.first))
         return data
+
+    def extents(self, piece: Piece | None = None) -> Iterable[Extent]:
+        """What reading the piece would fetch; by default, reading the whole tensor."""
+        first = self.type.bytes_in(piece.first) if piece else 0
+        size = min(self.type.bytes_in(piece.size), self.nbytes - first) if piece else self.nbytes
+        return self.store.extents(self.offset + first, size) if size > 0 else ()
 
     def items(self, data: Array) -> Array:
         """Stored bytes as a run for the kernels: plain values, or blocks in their byte order."""

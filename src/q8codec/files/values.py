@@ -1,14 +1,16 @@
 """A stored tensor's values in memory: all of them, or those of some rows."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array, output_form, public_dtype
 from q8codec.errors import DataError, Q8Error, RowError, placed
-from q8codec.files.tensor import PIECE_VALUES, Piece, StoredTensor
+from q8codec.files.tensor import PIECE_VALUES, Piece, StoredTensor, runs_of
 from q8codec.files.walk import Job, Scratch, walk
 from q8codec.formats.floats import FLOAT32, Float
+from q8codec.storage.read_ahead import reading_ahead
 
 
 def _keeps_dtype(tensor: StoredTensor) -> bool:
@@ -74,13 +76,29 @@ def _without_ellipsis(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
     return key
 
 
+def _stored_rows(tensor: StoredTensor, key: tuple[Any, ...]) -> Array:
+    """The bytes of the rows at an index of the leading axes. Only these are fetched."""
+    if not tensor.store.is_remote:
+        return tensor.rows[(*key, slice(None))]
+    *leading, length = tensor.shape
+    numbers = np.arange(math.prod(leading)).reshape(*leading, 1)[(*key, slice(None))][..., 0]
+    needed, done = np.unique(numbers), 0
+    stored = np.empty((len(needed), tensor.type.bytes_in(length)), BYTE)
+    runs = [Piece(row * length, count * length) for row, count in runs_of(needed)]
+    for run in reading_ahead(runs, tensor.extents):
+        rows = stored[done : done + run.size // max(length, 1)]
+        tensor.store.read_into(rows.reshape(-1), tensor.offset + tensor.type.bytes_in(run.first))
+        done += len(rows)
+    return np.asarray(stored[needed.searchsorted(numbers)])
+
+
 def _picked(tensor: StoredTensor, rows: Any) -> Array:
     rank = len(tensor.shape)
     key = _without_ellipsis(rows if isinstance(rows, tuple) else (rows,), rank)
     if any(part is Ellipsis or part is None for part in key):
         raise IndexError("None and a second `...` are not supported")
     if len(key) < rank:
-        return _decoded_rows(tensor, tensor.rows[(*key, slice(None))])
+        return _decoded_rows(tensor, _stored_rows(tensor, key))
     if len(key) > rank or np.ndim(key[-1]):
         raise IndexError("within rows, only one index or slice can choose")
     if _would_reorder_axes(key):
@@ -102,7 +120,7 @@ def values_at(tensor: StoredTensor, rows: Any) -> Array:
     try:
         if len(tensor.shape) < 2 or not tensor.type.block_bytes:
             return values_of(tensor)[rows]  # type: ignore[no-any-return]
-        if type(rows) is int:  # a look-up in an embedding, which must be quick
+        if type(rows) is int and not tensor.store.is_remote:  # a look-up, which must be quick
             return _decoded_rows(tensor, tensor.rows[rows])
         return _picked(tensor, rows)
     except Q8Error:

@@ -3,9 +3,11 @@
 Writing, verifying, comparing and ranking differ only in their `Job`s.
 """
 
+import heapq
 import mmap
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -14,7 +16,9 @@ from q8codec.codec.arrays import BYTE, Array
 from q8codec.codec.threads import MEMORY_BOUND, run_tasks, thread_count
 from q8codec.errors import Q8Error
 from q8codec.files.tensor import PIECE_VALUES, Piece, StoredTensor
-from q8codec.interruption import heed_interruption
+from q8codec.interruption import Abandoned, heed_interruption, watched
+from q8codec.storage.read_ahead import reading_ahead
+from q8codec.storage.stores import Extent
 
 Progress: TypeAlias = Callable[[int, int], object]  # bytes read so far, and in all
 Finding = TypeVar("Finding")
@@ -77,7 +81,7 @@ class Job(Generic[Finding]):
             )
 
 
-_Task: TypeAlias = tuple[Job[Any], Iterable[Piece]]
+_Task: TypeAlias = tuple[Job[Any], tuple[Piece, ...]]
 _Findings: TypeAlias = tuple[Job[Any], list[tuple[Piece, Any]]]
 
 
@@ -85,10 +89,39 @@ def _tasks(jobs: Sequence[Job[Any]], workers: int) -> Iterator[_Task]:
     """Threads share a tensor's pieces, unless it must be read in order: then one takes it all."""
     for job in jobs:
         if workers > 1 and any(tensor.store.sequential for tensor in (job.tensor, *job.others)):
-            yield job, job.pieces()
+            yield job, tuple(job.pieces())
         else:
             for piece in job.pieces():
                 yield job, (piece,)
+
+
+def _extents(tensors: Sequence[StoredTensor], pieces: Iterable[Piece]) -> Iterator[Extent]:
+    return (extent for piece in pieces for tensor in tensors for extent in tensor.extents(piece))
+
+
+def _remote_tasks(jobs: Sequence[Job[Any]], workers: int) -> Iterator[_Task]:
+    """Jobs that read the same bytes, as tied tensors do, take turns: those are fetched once."""
+    alike: dict[object, list[Job[Any]]] = {}
+    for job in jobs:
+        first = next(_extents([*job.others, job.tensor], islice(job.pieces(), 1)), None)
+        alike.setdefault((first.file, first.start) if first else job, []).append(job)
+    for group in alike.values():
+        each = [_tasks([job], workers) for job in group]
+        yield from heapq.merge(*each, key=lambda task: task[1][:1])
+
+
+def _scheduled(jobs: Sequence[Job[Any]], workers: int) -> Iterator[_Task]:
+    if not any(tensor.store.is_remote for job in jobs for tensor in (job.tensor, *job.others)):
+        return _tasks(jobs, workers)
+    return reading_ahead(
+        _remote_tasks(jobs, workers),
+        lambda task: _extents([task[0].tensor, *task[0].others], task[1]),
+    )
+
+
+def pieces_ahead(*tensors: StoredTensor) -> Iterator[Piece]:
+    """For a plain loop over tensors of one shape: their pieces, with remote ones due early."""
+    return reading_ahead(tensors[0].pieces(), lambda piece: _extents(tensors, [piece]))
 
 
 def _workers(jobs: Sequence[Job[Any]], threads: int | None) -> int:
@@ -113,8 +146,13 @@ def walk(jobs: Sequence[Job[Any]], threads: int | None, progress: Progress | Non
                 heed_interruption()
                 if stop.is_set():
                     break
-            scratch.used = 0
-            findings.append((piece, job.work(piece, scratch)))
+            scratch.used, watched.stop = 0, stop
+            try:
+                findings.append((piece, job.work(piece, scratch)))
+            except Abandoned:
+                break
+            finally:
+                watched.stop = None
             if progress:
                 with reporting:
                     done += job.tensor.type.bytes_in(piece.size)
@@ -127,6 +165,6 @@ def walk(jobs: Sequence[Job[Any]], threads: int | None, progress: Progress | Non
             job.record(piece, finding)
             job.count(piece)
 
-    run_tasks(work, _tasks(jobs, workers), workers, collect, stop)
+    run_tasks(work, _scheduled(jobs, workers), workers, collect, stop)
     for job in jobs:
         job.require_complete()

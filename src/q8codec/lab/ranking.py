@@ -79,11 +79,12 @@ def rank(candidates: Collection[StoredTensor]) -> list[Ranked]:
     return sorted(ranked, key=lambda tensor: tensor.snr_db)
 
 
-def rank_tensors(source: PathLike) -> list[Ranked]:
+def rank_tensors(source: PathLike, *, remote: bool = False) -> list[Ranked]:
     """Rank a model's matrices by the error that Q8_0 would add, relative to their size.
 
     Args:
         source: A model file, a folder or an hf:// address. Quantized tensors are decoded first.
+        remote: Read weights on Hugging Face by ranges, and leave none in the cache.
 
     Returns:
         An entry for each matrix that is not Q8_0 already, with the lowest SNR first.
@@ -96,5 +97,5 @@ def rank_tensors(source: PathLike) -> list[Ranked]:
         >>> len(q8codec.lab.rank_tensors("fixtures/models/tiny-f16.gguf"))
         14
     """
-    with open_weights(source) as model:
+    with open_weights(source, remote=remote) as model:
         return rank(model.tensors.values())

@@ -33,10 +33,17 @@ class Survey(NamedTuple):
     notes: list[str]
 
 
-def survey(source: str, name: str | None, study_worst: bool, page: Destination | None) -> Survey:
+def survey(
+    source: str,
+    name: str | None,
+    study_worst: bool,
+    page: Destination | None,
+    *,
+    remote: bool = False,
+) -> Survey:
     """Take the named tensor, or the only one. Otherwise rank them, and perhaps take the worst."""
     ranking: list[Ranked] = []
-    with open_weights(source) as model:
+    with open_weights(source, remote=remote) as model:
         notes, subject = list(model.notes), None
         if page:  # now, so that no long work ends in a refusal
             page.require_free(page.path, model.inputs)

@@ -84,6 +84,7 @@ def dequantize_model(
     tensors: str | Iterable[str] | None = None,
     format: Literal["safetensors", "gguf", "npy"] | None = None,
     split_size: int | str | None = None,
+    remote: bool = False,
     dry_run: bool = False,
     force: bool = False,
     threads: int | None = None,
@@ -99,6 +100,7 @@ def dequantize_model(
         tensors: Shell patterns of the tensors to write. By default, all are written.
         format: "safetensors", "gguf", or "npy" for one tensor. By default, the ending of `dest`.
         split_size: Write a GGUF as shards of at most this size, in bytes or as "45G".
+        remote: Read weights on Hugging Face by ranges, and leave none in the cache.
         dry_run: Make the plan and its summary, and write nothing.
         force: Replace a file that exists.
         threads: The number of threads. By default, up to 8.
@@ -127,7 +129,7 @@ def dequantize_model(
     is_gguf, is_whole = container == "gguf", tensors is None
     if split_size is not None and not is_gguf:
         raise DataError("only a GGUF output can be split")
-    with open_model(source, Format.GGUF) as model:
+    with open_model(source, Format.GGUF, remote=remote or dry_run) as model:
         names = model.tensors.keys() if tensors is None else model.tensors.matching(tensors)
         chosen = [tensor for name, tensor in model.tensors.items() if name in names]
         if not is_gguf:

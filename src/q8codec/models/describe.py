@@ -11,6 +11,7 @@ from q8codec.errors import DataError
 from q8codec.files.gguf.metadata import Stored, TypedList, entries_of
 from q8codec.files.source import Source
 from q8codec.files.tensor import Piece, StoredTensor
+from q8codec.files.walk import pieces_ahead
 from q8codec.models.overview import overview_of
 from q8codec.storage.identify import Format
 
@@ -75,7 +76,7 @@ def describe_scales(tensor: StoredTensor) -> dict[str, Any] | None:
         return None
     # A count of each fp16 pattern gives exact statistics in constant memory.
     counts = np.zeros(_FP16_PATTERNS, np.int64)
-    for piece in tensor.pieces():
+    for piece in pieces_ahead(tensor):
         bits = tensor.items(tensor.read(piece)).view(format.dtype)["scale"].view("u2")
         counts += np.bincount(bits, minlength=_FP16_PATTERNS)
     scales = np.arange(_FP16_PATTERNS, dtype="u2").view("f2")

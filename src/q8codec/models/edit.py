@@ -22,6 +22,7 @@ def edit_model(
     set_file: Mapping[str, PathLike] | None = None,
     delete: str | Iterable[str] = (),
     split_size: int | str | None = None,
+    remote: bool = False,
     dry_run: bool = False,
     force: bool = False,
     threads: int | None = None,
@@ -39,6 +40,7 @@ def edit_model(
             deleted and set can change its type.
         split_size: The most bytes in a file, as a number or as text such as "45G". A larger model
             becomes shards named like DEST-00001-of-00003.gguf.
+        remote: Read weights on Hugging Face by ranges, and leave none in the cache.
         dry_run: Check everything and write nothing.
         force: Replace files that exist.
         threads: The number of threads. By default, up to 8.
@@ -60,7 +62,7 @@ def edit_model(
     """
     destination = Destination(dest, split_size, dry_run, force, threads, progress, source=source)
     destination.require_gguf_name()
-    with open_model(source, Format.GGUF) as model:
+    with open_model(source, Format.GGUF, remote=remote or dry_run) as model:
         notes = [
             f"{extra:,} bytes after the last tensor of {header.file.path} are left out"
             for header in model.headers

@@ -229,11 +229,13 @@ class Model:
         return f"<GGUF model of {len(self.tensors)} tensors>"
 
 
-def open_gguf(path: PathLike) -> Model:
+def open_gguf(path: PathLike, *, remote: bool = False) -> Model:
     """Open a GGUF model by reading only its header.
 
     Args:
         path: A file, any shard of a split model, a folder, or an `hf://` address.
+        remote: Do not download a model on Hugging Face. Each read then fetches what it asks for:
+            `tensor[rows]` those rows, and `decode` and `raw` the whole tensor.
 
     Returns:
         The whole model, with the tensors of all its shards.
@@ -247,4 +249,4 @@ def open_gguf(path: PathLike) -> Model:
         ...     model.tensors["output.weight"]
         Tensor('output.weight', shape=(256, 64), type=Q8_0)
     """
-    return Model(open_model(path, Format.GGUF))
+    return Model(open_model(path, Format.GGUF, remote=remote))

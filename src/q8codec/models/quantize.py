@@ -30,8 +30,8 @@ def _require_llama_names(model: Source) -> None:
         )
 
 
-def _open(address: PathLike) -> Source:
-    location = locate(address)
+def _open(address: PathLike, remote: bool) -> Source:
+    location = locate(address, remote=remote)
     with closing_on_error(location):
         if location.name is None and ".safetensors" in (name := location.model_name()):
             refuse_layers_apart(location.folder, name)
@@ -84,6 +84,7 @@ def quantize_model(
         set_file: Keys, and text files that hold their values, as for `edit_model`.
         override_kv: Keys as llama-quantize takes them, such as "general.name=str:Tiny".
         split_size: Write shards of at most this size, in bytes or as "45G".
+        remote: Read weights on Hugging Face by ranges, and leave none in the cache.
         dry_run: Make the plan and its summary, and write nothing.
         force: Replace files that exist.
         threads: The number of threads. By default, up to 8, and every core where scales are
@@ -113,7 +114,7 @@ def quantize_model(
         leave_output_tensor=leave_output_tensor,
         allow_requantize=allow_requantize,
     )
-    with _open(source) as model:
+    with _open(source, order.remote) as model:
         if keep_split and not model.headers:
             raise DataError(f"only a GGUF model's split can be kept, and this is {model.format}")
         if options.get("imatrix") is not None:

@@ -54,10 +54,11 @@ def encode_file(
     pad: bool,
     method: Method | None,
     importance: PathLike | None,
+    remote: bool = False,
 ) -> Shape:
     """Gives the array's shape, which the blocks do not record."""
     packer = packer_for(type, method, weighted=importance is not None)
-    model, tensor = _array_in(source)
+    model, tensor = _array_in(locate(source, remote=remote or destination.dry_run))
     with model:
         with naming(source):
             if tensor.type.dtype is None:
@@ -78,7 +79,7 @@ def encode_file(
 def is_a_container(file: InputFile) -> bool:
     kind = describe(file)
     if kind == Format.SAFETENSORS:  # it has no magic, and sparse blocks can start as it does
-        with suppress(FileError), open_model(file.path):
+        with suppress(FileError), open_model(file.address, remote=True):
             return True
     return kind in (Format.GGUF, Format.NPY, Format.NPZ)
 
@@ -91,10 +92,11 @@ def decode_file(
     offset: int,
     type: str,
     dtype: Any,
+    remote: bool = False,
 ) -> Shape:
     form, format = output_form(dtype), format_named(type)
     stored_type = block_type(type)
-    with closing(open_file(source)) as file:
+    with closing(open_file(source, remote=remote or destination.dry_run)) as file:
         size = file.size - offset
         if size < 0:
             raise FileError(

@@ -37,7 +37,7 @@ def _counterpart(name: str, source: Source, example: Source) -> str:
 
 
 def read_example(address: PathLike, source: Source) -> Example:
-    example = open_model(locate(address, source.inputs), Format.GGUF)
+    example = open_model(locate(address, source.inputs, remote=True), Format.GGUF)
     theirs = {name: _counterpart(name, source, example) for name in source.tensors}
 
     def unlike(difference: str) -> DataError:

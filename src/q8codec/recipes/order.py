@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     set_file: Mapping[str, PathLike] | None
     override_kv: str | Iterable[str]
     split_size: int | str | None
+    remote: bool
     dry_run: bool
     force: bool
     threads: int | None
@@ -42,6 +43,7 @@ class Options(TypedDict, total=False):
 class Order(NamedTuple):
     outputs: list[tuple[Recipe, Destination]]  # one for each type
     keys: KeyChanges
+    remote: bool  # a dry run needs only headers, so it too reads by ranges
 
 
 Types: TypeAlias = str | Sequence[str] | None
@@ -120,4 +122,5 @@ def order_of(
         destination.require_gguf_name()
         return destination
 
-    return Order([(recipe_for(mix), destination_for(mix)) for mix in mixes], keys)
+    remote = options.get("remote", False) or options.get("dry_run", False)
+    return Order([(recipe_for(mix), destination_for(mix)) for mix in mixes], keys, remote)

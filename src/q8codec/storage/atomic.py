@@ -10,12 +10,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from q8codec.errors import FileError
-from q8codec.interruption import heed_interruption
+from q8codec.interruption import heed_interruption, past_undoing
 from q8codec.storage.stores import InputFile, PathLike, file_error
 
 _OPEN_FILES = "/proc/self/fd"
 _WRITE_BACK_BYTES = 8 << 20
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_FULL_SYNC = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY)  # as on a network
 _SHARING_VIOLATION = 32  # Windows' error for a file that is in use
 
 
@@ -40,7 +41,7 @@ def require_replaceable(path: Path, inputs: Iterable[InputFile], force: bool) ->
         raise file_error("write", path, error) from None
     for file in inputs:
         with suppress(OSError):  # a link to nothing
-            if os.path.samestat(path.stat(), file.status):
+            if not file.is_remote and os.path.samestat(path.stat(), file.status):
                 raise FileError(f"the output {path} is the input {file.path}")
     # Renaming would replace the link itself, and following it could replace a cache's shared file.
     if stat.S_ISLNK(status.st_mode):
@@ -84,6 +85,34 @@ def _copy_access(descriptor: int, old: os.stat_result) -> None:
         os.fchmod(descriptor, mode)
 
 
+def _set_size(descriptor: int, size: int) -> None:
+    """On Windows, ftruncate writes zeros up to the end. SetEndOfFile only claims the space."""
+    if sys.platform == "win32":
+        import ctypes
+        import msvcrt
+
+        os.lseek(descriptor, size, os.SEEK_SET)
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor))
+        if not ctypes.WinDLL("kernel32", use_last_error=True).SetEndOfFile(handle):
+            raise ctypes.WinError(ctypes.get_last_error())
+    else:
+        os.ftruncate(descriptor, size)
+
+
+def _flush(descriptor: int) -> None:
+    """On macOS, fsync leaves the data in the drive's own cache, where a power cut loses it."""
+    os.fsync(descriptor)
+    if sys.platform != "win32":
+        import fcntl
+
+        if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+            try:
+                fcntl.fcntl(descriptor, full_sync)
+            except OSError as error:
+                if error.errno not in _NO_FULL_SYNC:
+                    raise
+
+
 class Output:
     """A file of known size that any thread may write at any offset. The rest of it is zeros."""
 
@@ -123,7 +152,7 @@ class Output:
             except OSError as error:
                 if error.errno in _NO_ROOM:
                     raise
-        os.ftruncate(self._descriptor, self._size)
+        _set_size(self._descriptor, self._size)
 
     def _write_some(self, data: memoryview, offset: int) -> int:
         if hasattr(os, "pwrite"):
@@ -152,7 +181,7 @@ class Output:
     def finish(self) -> None:
         """Make sure that the file is on the disk."""
         with self._writing():
-            os.fsync(self._descriptor)
+            _flush(self._descriptor)
             self._status = os.fstat(self._descriptor)
 
     @contextmanager
@@ -232,7 +261,7 @@ def _sync(folders: Iterable[int | None]) -> None:
     for folder in folders:
         if folder is not None:
             with suppress(OSError):
-                os.fsync(folder)
+                _flush(folder)
 
 
 def _lock(folder: int | None) -> None:
@@ -261,6 +290,7 @@ def _publish_together(
             output.set_earlier_aside()
             output.take_name()
         _sync(folders)
+        past_undoing.set()
         for first in firsts:
             first.take_name()
     except BaseException:
@@ -288,5 +318,6 @@ def publish(models: Sequence[Sequence[Output]]) -> None:
         if others or len(firsts) > 1:
             _publish_together(firsts, others, folders)
         else:
+            past_undoing.set()
             firsts[0].take_name()
             _sync(folders)

@@ -67,20 +67,23 @@ def _local(source: PathLike) -> tuple[Path, str | None]:
     return path.parent, path.name
 
 
-def locate(address: PathLike | Location, inputs: Inputs | None = None) -> Location:
+def locate(
+    address: PathLike | Location, inputs: Inputs | None = None, *, remote: bool | None = None
+) -> Location:
     """Resolve an address. Do so once for a job: a branch on the Hub can move in the meantime.
 
     What is read through the result joins `inputs`, if those of a job under way are given.
+    With `remote`, weights on the Hub are read by ranges. By default, they are if the job's are.
     """
     if isinstance(address, Location):
         return address
-    inputs, place = inputs or Inputs(), os.fspath(address)
-    if not (remote := _hub_address(address)):
+    inputs, place = inputs or Inputs(remote=bool(remote)), os.fspath(address)
+    if not (on_hub := _hub_address(address)):
         path, name = _local(address)
         return Location(LocalFolder(path, inputs), name, place)
     from q8codec.storage.hub import resolve_address
 
-    folder, name, tag = resolve_address(remote, inputs)
+    folder, name, tag = resolve_address(on_hub, inputs, inputs.remote if remote is None else remote)
     if tag:
         tagged = PurePosixPath(choose_tagged(folder, tag))
         return Location(folder.child(str(tagged.parent)), tagged.name, place, by_tag=True)

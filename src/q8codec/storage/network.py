@@ -130,7 +130,7 @@ def within(seconds: float, request: Callable[[], Answer]) -> Answer:
         except Exception as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=run, name="q8codec request", daemon=True).start()
     deadline = time.monotonic() + seconds
     while not future.done() and time.monotonic() < deadline:
         wait([future], 0.1)  # in short steps, since Windows heeds Ctrl-C only between them

@@ -5,15 +5,18 @@ import os
 import stat
 import threading
 import weakref
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array
 from q8codec.codec.pieces import copy_piece
 from q8codec.errors import FileError
+
+if TYPE_CHECKING:
+    from q8codec.storage.remote import RemoteFile
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -29,12 +32,25 @@ def _version(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
+class Extent(NamedTuple):
+    """A range of a remote file."""
+
+    file: "RemoteFile"
+    start: int
+    end: int
+
+
 class Store:
     """Bytes that can be read at any offset."""
 
     file: "InputFile | None" = None  # the file behind them, which must never become an output
     address: Path | str | None = None  # of a whole file: where it can be opened again
     sequential = False  # one thread at a time may read them, and they are slow out of order
+    is_remote = False  # reading them takes the network, so it pays to ask early
+
+    def extents(self, offset: int, size: int) -> Iterable[Extent]:
+        """What a read of these bytes would fetch."""
+        return ()
 
     def read_into(self, buffer: Array, offset: int) -> None:
         raise NotImplementedError
@@ -55,18 +71,21 @@ class Store:
 class InputFile(Store):
     """Reads use system calls, which report a file that shrinks; a mapping would crash on one."""
 
+    path: PurePath  # as messages show it
+    address: Path | str
+
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+        self.path = path = Path(path)
         try:
             # Before opening, which would wait for ever on a pipe.
-            if not stat.S_ISREG(self.path.stat().st_mode):
+            if not stat.S_ISREG(path.stat().st_mode):
                 raise FileError(f"cannot read {path}: it is a folder, pipe or device, not a file")
             self.stream = open(path, "rb", buffering=0)  # noqa: SIM115
         except (OSError, ValueError) as error:
             raise file_error("read", path, error) from None
         self._close_stream = weakref.finalize(self, self.stream.close)
         self._close_stream.atexit = False  # other exit handlers may still read
-        self.address = self.path.absolute()
+        self.address = path.absolute()
         self.status = os.fstat(self.stream.fileno())
         self.size = self.status.st_size
         self._seeking = threading.Lock()
@@ -125,15 +144,22 @@ class InputFile(Store):
 
 
 class Inputs:
-    """Every file that a job has read. None may become its output, or change before it ends."""
+    """Every file that a job has read. None may become its output, or change before it ends.
 
-    def __init__(self) -> None:
-        self._files: dict[Path, InputFile] = {}
+    With `remote`, weights on Hugging Face are read by ranges unless they are in the cache.
+    """
+
+    def __init__(self, *, remote: bool = False) -> None:
+        self.remote = remote
+        self._files: dict[Path | str, InputFile] = {}
+
+    def once(self, address: Path | str, open_file: Callable[[], InputFile]) -> InputFile:
+        if address not in self._files:
+            self._files[address] = open_file()
+        return self._files[address]
 
     def open(self, path: PathLike) -> InputFile:
-        if Path(path) not in self._files:
-            self._files[Path(path)] = InputFile(path)
-        return self._files[Path(path)]
+        return self.once(Path(path), lambda: InputFile(path))
 
     def __iter__(self) -> Iterator[InputFile]:
         return iter(self._files.values())

@@ -4,27 +4,47 @@ Each function gives a `StoredTensor` whose store does the work, so that streamin
 indexing treat it as they treat a tensor in a file. All take little-endian tensors of plain values.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from q8codec.codec.arrays import BYTE, Array, Shape
 from q8codec.files.fortran import FortranStore
-from q8codec.files.tensor import Piece, StoredTensor
+from q8codec.files.tensor import Piece, StoredTensor, runs_of
 from q8codec.files.types import F32, TensorType
 from q8codec.formats.floats import FLOAT32
-from q8codec.storage.stores import ArrayStore, Store
+from q8codec.storage.stores import ArrayStore, Extent, Store
 
 Fill: TypeAlias = Callable[[Array, int], None]  # fills rows of bytes, given the first one's number
+# The stored rows that some rows are made from, as runs: each a first row's number and a count.
+_Origins: TypeAlias = Callable[[int, int], Iterable[tuple[int, int]]]
 
 
 class _RowStore(Store):
     """Bytes that can only be made in whole rows."""
 
-    def __init__(self, source: StoredTensor, row_bytes: int, fill: Fill) -> None:
+    def __init__(
+        self,
+        source: StoredTensor,
+        row_length: int,
+        row_bytes: int,
+        fill: Fill,
+        others: Sequence[StoredTensor],
+        origins: _Origins | None,
+    ) -> None:
         self.file, self.sequential = source.store.file, source.store.sequential
-        self._row_bytes, self._fill = row_bytes, fill
+        self.is_remote = any(tensor.store.is_remote for tensor in (source, *others))
+        self._row_length, self._row_bytes, self._fill = row_length, row_bytes, fill
+        self._source, self._others, self._origins = source, others, origins
+
+    def extents(self, offset: int, size: int) -> Iterator[Extent]:
+        first, length = offset // self._row_bytes, self._row_length
+        count = -(-(offset + size) // self._row_bytes) - first
+        for row, rows in self._origins(first, count) if self._origins else [(first, count)]:
+            yield from self._source.extents(Piece(row * length, rows * length))
+        for tensor in self._others:
+            yield from tensor.extents()
 
     def read_into(self, buffer: Array, offset: int) -> None:
         while buffer.size:
@@ -46,14 +66,25 @@ class _JoinedStore(Store):
     def __init__(self, parts: Sequence[StoredTensor]) -> None:
         self.file = parts[0].store.file
         self.sequential = any(part.store.sequential for part in parts)
+        self.is_remote = any(part.store.is_remote for part in parts)
         self._parts, self._ends = parts, np.cumsum([part.nbytes for part in parts])
 
-    def read_into(self, buffer: Array, offset: int) -> None:
-        while buffer.size:
+    def _stretches(self, offset: int, size: int) -> Iterator[tuple[Store, int, int]]:
+        """Where these bytes are: in each part that has some, its store, an offset and a size."""
+        while size > 0:
             number = int(self._ends.searchsorted(offset, side="right"))
             part, left = self._parts[number], int(self._ends[number]) - offset
-            part.store.read_into(buffer[:left], part.offset + part.nbytes - left)
-            buffer, offset = buffer[left:], offset + left
+            yield part.store, part.offset + part.nbytes - left, min(left, size)
+            offset, size = offset + left, size - left
+
+    def extents(self, offset: int, size: int) -> Iterator[Extent]:
+        for store, start, length in self._stretches(offset, size):
+            yield from store.extents(start, length)
+
+    def read_into(self, buffer: Array, offset: int) -> None:
+        for store, start, length in self._stretches(offset, buffer.size):
+            store.read_into(buffer[:length], start)
+            buffer = buffer[length:]
 
 
 def _over(store: Store, name: str, shape: Shape, kind: TensorType) -> StoredTensor:
@@ -65,9 +96,20 @@ def _row_length(shape: Shape) -> int:
     return shape[-1] if len(shape) > 1 else 1
 
 
-def by_rows(source: StoredTensor, shape: Shape, kind: TensorType, fill: Fill) -> StoredTensor:
-    """A tensor whose rows `fill` makes from `source`."""
-    store = _RowStore(source, kind.bytes_in(_row_length(shape)), fill)
+def by_rows(
+    source: StoredTensor,
+    shape: Shape,
+    kind: TensorType,
+    fill: Fill,
+    *others: StoredTensor,
+    origins: _Origins | None = None,
+) -> StoredTensor:
+    """A tensor whose rows `fill` makes from the same rows of `source`, or from their `origins`.
+
+    `others` are any small tensors that it reads too, so that remote ones can be fetched early.
+    """
+    length = _row_length(shape)
+    store = _RowStore(source, length, kind.bytes_in(length), fill, others, origins)
     return _over(store, source.name, shape, kind)
 
 
@@ -135,14 +177,17 @@ def picked_rows(
         wanted = origin(np.arange(first, first + len(rows)))
         in_order, stored, done = np.sort(wanted), np.empty_like(rows), 0
         # Neighbouring rows are read together, in whatever order they are wanted.
-        for run in np.split(in_order, np.flatnonzero(np.diff(in_order) > 1) + 1):
-            start = tensor.offset + int(run[0]) * rows.shape[1]
-            tensor.store.read_into(stored[done : done + len(run)].reshape(-1), start)
-            done += len(run)
+        for row, count in runs_of(in_order):
+            start = tensor.offset + row * rows.shape[1]
+            tensor.store.read_into(stored[done : done + count].reshape(-1), start)
+            done += count
         # In its default mode, `take` would copy everything twice.
         stored.take(in_order.searchsorted(wanted), axis=0, out=rows, mode="clip")
 
-    return by_rows(tensor, shape or tensor.shape, tensor.type, fill)
+    def origins(first: int, count: int) -> list[tuple[int, int]]:
+        return runs_of(np.sort(origin(np.arange(first, first + count))))
+
+    return by_rows(tensor, shape or tensor.shape, tensor.type, fill, origins=origins)
 
 
 def picked_columns(matrix: StoredTensor, order: Array) -> StoredTensor:

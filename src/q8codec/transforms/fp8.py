@@ -150,6 +150,6 @@ def apply_scales(model: Source) -> Source:
             if not weight.size:
                 raise DataError(f"{weight.place} is {weight.type} and empty")
             fill = _Scaling(weight, scale, _tile_of(weight, scale, stated))
-            tensors[weight.name] = derived.by_rows(weight, weight.shape, F32, fill)
+            tensors[weight.name] = derived.by_rows(weight, weight.shape, F32, fill, scale)
             del tensors[scale.name]
     return model.changed(tensors=tensors, notes=left_out_notes(left_out))

@@ -12,6 +12,7 @@ from q8codec.codec.low_rank import add_low_rank, as_panels, squared_norms
 from q8codec.errors import naming
 from q8codec.files.tensor import PIECE_VALUES, StoredTensor
 from q8codec.files.types import F32
+from q8codec.files.walk import pieces_ahead
 from q8codec.formats.floats import FLOAT32
 from q8codec.transforms import derived
 
@@ -65,7 +66,7 @@ class Factors:
         def fill(rows: Array, first: int) -> None:
             rows.view(np.float32)[...] = self._held(make)[first : first + len(rows)]
 
-        return derived.by_rows(tensor, shape, F32, fill)
+        return derived.by_rows(tensor, shape, F32, fill, tensor)
 
     def transposed(self, update: Update) -> Update:
         def turned(factor: StoredTensor) -> StoredTensor:
@@ -91,7 +92,7 @@ class Factors:
             left = finite_rows(update.left, first, len(rows))
             add_low_rank(old, left, self._held(panels), update.scale, rows.view(np.float32))
 
-        return derived.by_rows(base, base.shape, F32, fill)
+        return derived.by_rows(base, base.shape, F32, fill, update.left, update.right)
 
 
 def _factors_for(norms: Array, squares: Array) -> Array:
@@ -108,7 +109,7 @@ def with_row_norms(matrix: StoredTensor, norms: StoredTensor) -> StoredTensor:
         with np.errstate(all="ignore"):
             values *= _factors_for(wanted, squared_norms(values))[:, None]
 
-    return derived.by_rows(matrix, matrix.shape, F32, fill)
+    return derived.by_rows(matrix, matrix.shape, F32, fill, norms)
 
 
 def with_column_norms(matrix: StoredTensor, norms: StoredTensor) -> StoredTensor:
@@ -133,7 +134,7 @@ def plus_vector(vector: StoredTensor, other: StoredTensor, scale: float) -> Stor
         with np.errstate(all="ignore"):
             rows.view(np.float32)[:, 0] = old + more * np.float32(scale)
 
-    return derived.by_rows(vector, vector.shape, F32, fill)
+    return derived.by_rows(vector, vector.shape, F32, fill, other)
 
 
 def with_rows(matrix: StoredTensor, numbers: list[int], rows: StoredTensor) -> StoredTensor:
@@ -148,4 +149,5 @@ def with_rows(matrix: StoredTensor, numbers: list[int], rows: StoredTensor) -> S
 def have_same_values(first: StoredTensor, second: StoredTensor) -> bool:
     """Whatever their types. It stops at the first piece that differs."""
     a, b = (derived.computed(tensor, lambda values: values) for tensor in (first, second))
-    return a.shape == b.shape and all(np.array_equal(a.read(p), b.read(p)) for p in a.pieces())
+    pieces = pieces_ahead(a, b)
+    return a.shape == b.shape and all(np.array_equal(a.read(p), b.read(p)) for p in pieces)

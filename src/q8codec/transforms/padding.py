@@ -1,6 +1,6 @@
 """Rows that are no multiple of a block: zero-filled when read, trimmed when written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from q8codec.codec.arrays import Array
@@ -9,7 +9,7 @@ from q8codec.codec.runs import padded_shape
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.q8_0.decode import q8_0
-from q8codec.storage.stores import Store
+from q8codec.storage.stores import Extent, Store
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,14 @@ class Rows:
 class _PaddedStore(Store):
     def __init__(self, tensor: StoredTensor, width: int) -> None:
         self.file, self.sequential = tensor.store.file, tensor.store.sequential
-        self._tensor = tensor
+        self._tensor, self.is_remote = tensor, tensor.store.is_remote
         self._rows = Rows(tensor.shape[-1], width, tensor.type.block_bytes)
+
+    def extents(self, offset: int, size: int) -> Iterable[Extent]:
+        rows, tensor = self._rows, self._tensor
+        piece = Piece(offset // rows.itemsize, size // rows.itemsize)
+        start = tensor.offset + rows.bytes_before(piece.first)
+        return tensor.store.extents(start, rows.bytes_in(piece))
 
     def read_into(self, buffer: Array, offset: int) -> None:
         rows, tensor = self._rows, self._tensor

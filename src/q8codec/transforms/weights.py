@@ -24,7 +24,9 @@ def adapter_notes(folder: Folder) -> list[str]:
     return [note] if places else []
 
 
-def open_weights(address: PathLike | Location, *, is_base: bool = False) -> Source:
+def open_weights(
+    address: PathLike | Location, *, is_base: bool = False, remote: bool = False
+) -> Source:
     """As `open_model`, with the scales of FP8 weights applied.
 
     A note tells of any adapter beside them, unless they are the base that one is merged into.
@@ -32,7 +34,7 @@ def open_weights(address: PathLike | Location, *, is_base: bool = False) -> Sour
     Raises:
         DataError: The source is a GPTQ, AWQ, MLX or similar checkpoint. GGUF and FP8 pass.
     """
-    location = locate(address)
+    location = locate(address, remote=remote)
     with closing_on_error(location):
         name = location.model_name()
         # The config comes first, as it can save downloading the weights.

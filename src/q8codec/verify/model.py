@@ -17,6 +17,7 @@ from q8codec.llama_cpp.tensors import runs_as
 from q8codec.models.raw import is_a_container
 from q8codec.storage.folders import LocalFolder
 from q8codec.storage.identify import Format
+from q8codec.storage.locating import locate
 from q8codec.storage.stores import InputFile, PathLike
 from q8codec.verify.bare import as_bare_blocks
 from q8codec.verify.conclusion import conclude
@@ -57,7 +58,9 @@ def _open(
     if request.type is not None:
         raise DataError("a type is only for bare blocks, with an npy file as their source")
     try:
-        return stack.enter_context(open_model(path, Format.GGUF, allow_faults=True))
+        return stack.enter_context(
+            open_model(path, Format.GGUF, allow_faults=True, remote=request.remote)
+        )
     except DamagedFileError as error:
         return Source(LocalFolder(Path()), os.fspath(path), faults=[str(error)])
 
@@ -109,7 +112,8 @@ def verify_each(
         @cache
         def origin_as(form: Form) -> Source:
             assert request.source is not None
-            origin = stack.enter_context(open_source(request.source, request.base, form))
+            location = locate(request.source, remote=request.remote)
+            origin = stack.enter_context(open_source(location, request.base, form))
             return read_once(origin) if len(paths) > 1 else origin
 
         outcomes: dict[str, VerifyReport | Q8Error] = {}
@@ -145,6 +149,7 @@ def verify_model(
     require_exact: bool = False,
     require_ggml: bool = False,
     require_runnable: bool = False,
+    remote: bool = False,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> VerifyReport:
@@ -170,6 +175,7 @@ def verify_model(
         require_ggml: Also fail unless llama.cpp's loader would read the container.
         require_runnable: Also fail on anything that is known to stop llama.cpp from running the
             model, such as a missing architecture or tokenizer.
+        remote: Read weights on Hugging Face by ranges, and leave none in the cache.
         threads: The number of threads, as for `quantize_model`.
         progress: Called as `progress(done, total)` with counts of the model's bytes.
 
@@ -197,6 +203,7 @@ def verify_model(
         require_exact=require_exact,
         require_ggml=require_ggml,
         require_runnable=require_runnable,
+        remote=remote,
     )
     (outcome,) = verify_each([path], request, threads, progress)
     if isinstance(outcome, Q8Error):

@@ -18,6 +18,7 @@ class Request:
     require_exact: bool = False
     require_ggml: bool = False
     require_runnable: bool = False
+    remote: bool = False
 
     def __post_init__(self) -> None:
         if self.source is not None:

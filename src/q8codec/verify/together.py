@@ -12,7 +12,7 @@ from q8codec.codec.arrays import Array
 from q8codec.files.source import Source, Tensors
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.walk import Job, Progress, Scratch, walk
-from q8codec.storage.stores import Store
+from q8codec.storage.stores import Extent, Store
 from q8codec.verify.tensors.verification import Verification
 
 Result = TypeVar("Result")
@@ -35,6 +35,10 @@ class _Remembering(Store):
 
     def __init__(self, store: Store) -> None:
         self._store, self.file, self.sequential = store, store.file, store.sequential
+        self.is_remote = store.is_remote
+
+    def extents(self, offset: int, size: int) -> Iterable[Extent]:
+        return self._store.extents(offset, size)
 
     def read_into(self, buffer: Array, offset: int) -> None:
         if _in_hand.reads is None:

@@ -34,6 +34,7 @@ from q8codec.cli.terminal import progress_bar
     help="Leave out Qwen3.5's layer for speculative decoding, which older llama.cpp cannot load.",
 )
 @options.recipe
+@options.remote
 @options.writing_a_model
 @options.every_tensor
 def convert(

@@ -31,6 +31,7 @@ def _parse_shape(_context: object, _parameter: object, text: str | None) -> list
 )
 @click.option("--type", default="Q8_0", show_default=True, help="The GGML type of the blocks.")
 @options.dtype
+@options.remote
 @options.writing
 def decode(
     source: str,

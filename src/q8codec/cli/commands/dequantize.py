@@ -26,6 +26,7 @@ from q8codec.cli.terminal import progress_bar
     type=click.Choice(["safetensors", "gguf", "npy"]),
     help="Default: the ending of DEST.",
 )
+@options.remote
 @options.writing_a_model
 @options.every_tensor
 def dequantize(

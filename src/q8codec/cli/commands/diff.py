@@ -68,10 +68,17 @@ def _lines(report: "DiffReport", a: str, b: str, most: int | None) -> Iterator[s
 @click.argument("b")
 @click.option("--all", "show_all", is_flag=True, help=f"List every difference, not only {_ROWS}.")
 @options.base
+@options.remote
 @options.threads
 @options.as_json
 def diff(
-    a: str, b: str, base: str | None, show_all: bool, threads: int | None, as_json: bool
+    a: str,
+    b: str,
+    base: str | None,
+    show_all: bool,
+    remote: bool,
+    threads: int | None,
+    as_json: bool,
 ) -> None:
     """Compare two models. Exits with 1 if they differ.
 
@@ -81,7 +88,7 @@ def diff(
     from q8codec.verify.diff.models import diff_models
 
     with progress_bar("comparing") as progress:
-        report = diff_models(a, b, base=base, threads=threads, progress=progress)
+        report = diff_models(a, b, base=base, remote=remote, threads=threads, progress=progress)
     if as_json:
         show_json(report)
     else:

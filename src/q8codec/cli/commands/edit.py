@@ -16,6 +16,7 @@ from q8codec.cli.terminal import progress_bar, show_json
 @click.option(
     "--delete", multiple=True, metavar="KEY", help="Remove a key, or those that match a pattern."
 )
+@options.remote
 @options.writing_a_model
 def edit(source: str, dest: str, as_json: bool, **settings: Any) -> None:
     """Change a GGUF model's metadata, split it, or merge its shards.

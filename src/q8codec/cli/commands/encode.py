@@ -16,6 +16,7 @@ from q8codec.cli.terminal import progress_bar
 @click.option("--pad", is_flag=True, help="Zero-fill each row to whole blocks.")
 @options.method
 @click.option("--importance", metavar="NPY", help="How much an error costs in each column.")
+@options.remote
 @options.writing
 def encode(
     source: str,

@@ -21,6 +21,7 @@ from q8codec.cli.terminal import show, show_json, show_raw
 )
 @click.option("--key", help="Print this metadata value whole, as JSON.")
 @click.option("--raw", is_flag=True, help="With --key: print text as it is, without quotes.")
+@click.option("--remote", is_flag=True, hidden=True, expose_value=False)  # it always is
 @options.as_json
 def inspect(
     source: str,
@@ -40,7 +41,7 @@ def inspect(
     from q8codec.files.source import unknown_name
     from q8codec.models import describe
 
-    with open_model(source) as model:
+    with open_model(source, remote=True) as model:
         if key is not None:
             if key not in model.metadata:
                 raise unknown_name("metadata key", key, model.metadata)

@@ -136,6 +136,7 @@ def _tell_notes(notes: list[str]) -> None:
     default=0,
     help="Draw the demonstration data from this seed. The default is 0.",
 )
+@options.remote
 @options.force
 @options.as_json
 def lab(
@@ -145,6 +146,7 @@ def lab(
     trace: str | None,
     collisions: bool,
     top: int,
+    remote: bool,
     force: bool,
     as_json: bool,
     **choices: Any,
@@ -174,7 +176,7 @@ def lab(
 
     if source is not None:
         asks_for_more = bool(page or trace or collisions or _any_given(choices))
-        ranking, subject, notes = survey(source, name, asks_for_more, page)
+        ranking, subject, notes = survey(source, name, asks_for_more, page, remote=remote)
         _tell_notes(notes)
     else:
         ranking, subject = [], Subject(f"demonstration {demo['demo']}", demonstration(**demo))

@@ -61,6 +61,7 @@ class _LikeLlamaQuantize(click.Command):
 @click.option("--keep-split", is_flag=True, help="Write one shard for each of the source's.")
 # llama-quantize's limit on its memory. Ours is small whatever the model.
 @click.option("--max-buffer-size", type=click.IntRange(1), hidden=True, expose_value=False)
+@options.remote
 @options.writing_a_model
 @options.every_tensor
 def quantize(

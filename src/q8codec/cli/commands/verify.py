@@ -157,6 +157,7 @@ def _line_for_each(reports: Sequence["VerifyReport"]) -> list[str]:
     "--require-runnable", is_flag=True, help="Also fail if llama.cpp is known not to run it."
 )
 @click.option("--all", "everything", is_flag=True, help="List every tensor, failure and note.")
+@options.remote
 @options.threads
 @options.as_json
 def verify(

@@ -7,7 +7,8 @@ from q8codec.errors import DamagedFileError
 from q8codec.files import limits
 from q8codec.storage.stores import InputFile
 
-_READ_AHEAD = 1 << 19
+# Each read doubles what is loaded, so a remote header costs few requests, and under twice its size.
+_LEAST_READ, _MOST_READ = 4 << 10, 4 << 20
 
 
 class Cursor:
@@ -34,7 +35,8 @@ class Cursor:
         """Make `data` reach `end` at least."""
         while (loaded := len(self.data)) < end:
             self.require_room(end)
-            size = min(_READ_AHEAD, self.file.size - loaded, limits.GGUF_HEADER_BYTES - loaded)
+            step = min(max(loaded, end - loaded, _LEAST_READ), _MOST_READ)
+            size = min(step, self.file.size - loaded, limits.GGUF_HEADER_BYTES - loaded)
             self.data += self.file.read(loaded, size).data
 
     def skip(self, size: int) -> int:

@@ -212,6 +212,7 @@ def diff_models(
     b: PathLike,
     *,
     base: PathLike | None = None,
+    remote: bool = False,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> DiffReport:
@@ -226,6 +227,7 @@ def diff_models(
         b: The model to hold against it, in any of the same forms.
         base: The model that a LoRA adapter, which is compared merged, was trained on, in place of
             the one that it names.
+        remote: Read weights on Hugging Face by ranges, and leave none in the cache.
         threads: The number of threads. By default, up to 8.
         progress: Called as `progress(done, total)` with counts of `b`'s bytes.
 
@@ -244,7 +246,7 @@ def diff_models(
         (False, 14, 45)
     """
     with ExitStack() as stack:
-        first, second = locate(a), locate(b)
+        first, second = locate(a, remote=remote), locate(b, remote=remote)
         old, new = open_both(first, second, base, stack)
         are_folders = not (first.name or second.name) and old.format == new.format != Format.GGUF
         settings = changed_settings(old.folder, new.folder) if are_folders else []
