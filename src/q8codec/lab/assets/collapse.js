@@ -20,6 +20,7 @@ function drawCollapse(row, view, range) {
     x: values.flatMap((x, i) => [x, back[i], null]), y: values.flatMap(() => [1, 0, null]),
   };
   const tallest = Math.max(4, ...stack);
+  const heights = [1, 2, 3, 4, 5].map((n) => n * Math.max(2, Math.ceil(tallest / 5))); // clear of the label "codes"
   // The tensor's range, and not the group's, so that the axis holds still between schemes.
   const all = padded([Math.min(data.extremes[0], back[0]), Math.max(data.extremes[1], back.at(-1))], 0.04);
   draw("collapse", [
@@ -30,7 +31,7 @@ function drawCollapse(row, view, range) {
     hovermode: "closest",
     xaxis: axis("value", { range: range ?? all }),
     yaxis: axis("dots on the code", {
-      domain: [0, 0.66], range: [tallest * 1.05, 1 - tallest * 0.025], fixedrange: true, tick0: 0, dtick: Math.max(2, Math.ceil(tallest / 5)), zeroline: false,
+      domain: [0, 0.66], range: [tallest * 1.05, 1 - tallest * 0.025], fixedrange: true, tickvals: heights, zeroline: false,
     }),
     yaxis2: axis("", {
       domain: [0.66, 1], range: [0, 1.15], fixedrange: true, showgrid: false, tickvals: [0, 1], ticktext: ["codes", "values"],

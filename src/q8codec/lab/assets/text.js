@@ -13,13 +13,7 @@ function formatted(x, options) {
 const fixed = (x, places) => formatted(x, { minimumFractionDigits: places, maximumFractionDigits: places });
 const scientific = (x, count = 3) =>
   formatted(x, { notation: "scientific", minimumSignificantDigits: count, maximumSignificantDigits: count }).toLowerCase();
-
-function digits(x, count = 3) {
-  if (!Number.isFinite(x)) return x < 0 ? "-∞" : "∞";
-  const mayBeAHalf = x.toExponential(count).includes("5e"); // Intl is slow, and a map has 25,000 numbers
-  return String(Number(mayBeAHalf ? scientific(x, count) : x.toPrecision(count)));
-}
-
+const digits = (x, count = 3) => (Number.isFinite(x) ? String(Number(scientific(x, count))) : x < 0 ? "-∞" : "∞");
 const whole = (n) => n.toLocaleString("en-US");
 const counted = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
 const countAndShare = (n, total) => (n ? `${whole(n)} (${digits((100 * n) / total, 2)}%)` : "0");
