@@ -207,7 +207,8 @@ def test_two_runs_to_one_output(start, force, status):
     first.send_signal(signal.SIGCONT)
     assert finish(first)[0] == status
     report = verify_model("out.gguf", "f16.gguf")
-    assert (report.ok, report.exact, len(os.listdir())) == (True, not force, 2)
+    assert (report.exact, len(os.listdir())) == (True, 2)
+    assert report.tensors[0].method == ("refined" if force else "reference")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from q8codec.codec.arrays import Array
 from q8codec.judging.block_errors import Errors, Run
 from q8codec.judging.nudging import COARSE, FINE, Excerpt
 
-_VALUES_FOR_EACH_DIFFERENCE = 512  # with more differences than that, they must be close calls
+_VALUES_FOR_EACH_DIFFERENCE = 2048  # with more differences than that, they must be close calls
 _SEVERAL, _MOST_SAMPLED = 4, 32  # blocks
 _LEAST_CLOSE_CALLS = 1 / 3  # of those
 _MOST_ERROR = 1.25  # of a block, as a multiple of ours
@@ -29,14 +29,16 @@ def differ_too_often(run: Run, blocks: Array, theirs: Errors, ours: Errors) -> b
     sample = np.unique(np.linspace(0, len(blocks) - 1, _MOST_SAMPLED).astype(np.intp))
     excerpt, noise = Excerpt(run, blocks[sample]), theirs.noise[sample]
     least = most = ours.noise[sample]
+    is_perfect = noise <= theirs.signal[sample] * _NEGLIGIBLE**2
 
     def other_choices() -> Iterator[Errors]:
+        yield excerpt.nudged(range(1), COARSE, fusing=True)  # no nudge, and mostly enough
         yield from (excerpt.nudged(range(n, n + 4), FINE) for n in range(1, 33, 4))
         yield excerpt.nudged(range(8), FINE, fusing=True)
 
     for errors in other_choices():
         least, most = np.minimum(least, errors.noise.min(0)), np.maximum(most, errors.noise.max(0))
-        if np.mean((least <= noise) & (noise <= most)) >= _LEAST_CLOSE_CALLS:
+        if np.mean(is_perfect | (least <= noise) & (noise <= most)) >= _LEAST_CLOSE_CALLS:
             return False
     return True
 

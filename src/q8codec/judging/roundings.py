@@ -146,7 +146,7 @@ class RoundingTally:
     def _beyond_any_importances(self) -> str | None:
         sums, (our_noise, squares, our_squares) = self._sums, self._totals.tolist()
         our_noise += sums.signal * _NEGLIGIBLE_NOISE
-        if not our_squares:
+        if not our_squares or our_noise > sums.signal:  # ours is then no measure
             return None
         if sums.noise > _MOST_NOISE * our_noise:
             return f"it has {sums.noise / our_noise:,.1f} times our squared error"
