@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from q8codec import FileError, encode, open_gguf, quantize_model, write_gguf
+from q8codec import FileError, open_gguf, quantize_model, write_gguf
 from q8codec.judging.selftest import Goldens
 from support import MODELS, Q8, TINY, TINY_LLAMA, TINY_Q8, normal
 
@@ -110,9 +110,6 @@ def test_a_reader_that_has_gone_ends_the_command_quietly():
 def test_every_encoder_fits_a_new_threads_stack():
     """Windows gives a thread its stack a page at a time, so a large frame must probe each one."""
     goldens = Goldens()
-    matrix, importance = goldens.encoder_input()
-    for name in goldens.manifest["encoders"]:
-        for ending, weights in (("encoded", None), ("weighted", importance)):
-            with ThreadPoolExecutor(1) as new_thread:
-                packed = new_thread.submit(encode, matrix, type=name, importance=weights).result()
-            assert packed.tobytes() == goldens.read(f"{name}.{ending}")
+    with ThreadPoolExecutor(1) as new_thread:
+        for result in new_thread.map(goldens.type_case, goldens.manifest["encoders"]):
+            assert all(result.passed.values()), result

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import llama_cpp
-from q8codec import DataError, encode
-from q8codec.formats.registry import encoders_of
+from q8codec import DataError, decode, encode
+from q8codec.codec.importance import keeping_idle_columns
+from q8codec.formats.registry import encoders_of, format_named
 from q8codec.judging.selftest import Goldens
 from support import normal
 
@@ -61,17 +62,28 @@ def importances(draw, width):
     return np.ldexp(np.exp(x[1] * draw(st.integers(0, 3))) * kept, draw(st.integers(-40, 20)))
 
 
+def ggmls(x, name, importance):
+    """With the importances that we put in place of a whole group of zeros."""
+    if importance is not None:
+        importance = keeping_idle_columns(np.asarray, format_named(name).lost_group)(importance)
+    return llama_cpp.encode(x, name, importance)
+
+
 @pytest.mark.llama
 @each_encoder
 @settings(max_examples=200)
 @given(matrices(), st.data())
 def test_the_bytes_are_llama_cpps_unless_it_cannot_hold_the_values(name, weighted, x, data):
     importance = data.draw(importances(x.shape[1])) if weighted else None
-    expected = llama_cpp.encode(x, name, importance)
-    if np.abs(x).max() < 2**29 and np.isfinite(llama_cpp.dequantize(expected, name)).all():
+    if name == "MXFP4":  # C leaves a block with so small an exponent undefined
+        blocks = x.reshape(-1, 32)
+        blocks[np.log2(np.abs(blocks).max(axis=1) + np.float32(1e-45)) < -125] = 0
+    expected = ggmls(x, name, importance)
+    limit = min(2**29, encoders_of(name)[0].magnitude_limit) if name != "MXFP4" else np.inf
+    if np.abs(x).max() < limit and np.isfinite(llama_cpp.dequantize(expected, name)).all():
         assert encode(x, type=name, importance=importance).tobytes() == expected.tobytes()
     else:
-        with pytest.raises(DataError, match="scale overflows"):
+        with pytest.raises(DataError, match=r"scale overflows|does not fit"):
             encode(x, type=name, importance=importance)
 
 
@@ -84,7 +96,7 @@ def test_factors_that_overflow_their_fields_are_llama_cpps(name):
     )
     x = x.reshape(512, -1)
     importance = np.exp(normal(768, seed=2)) * (normal(768, seed=3) > 1.5)
-    expected = llama_cpp.encode(x, name, importance)
+    expected = ggmls(x, name, importance)
     assert encode(x, type=name, importance=importance).tobytes() == expected.tobytes()
 
 
@@ -98,12 +110,40 @@ def test_roundings_that_wrap_are_llama_cpps():
     assert encode(x, type="Q4_1", importance=importance).tobytes() == expected.tobytes()
 
 
+@pytest.mark.llama
+@pytest.mark.parametrize("name", ["MXFP4", "NVFP4", "F8_E4M3"])
+def test_small_floats_are_llama_cpps_on_both_sides_of_every_boundary(name):
+    """Each block's largest is beside a number of six bits, and the rest lie beside ties."""
+    exponents = np.arange(-124, 127) if name == "MXFP4" else np.arange(-14, 12)
+    short = np.ldexp(np.arange(32, 64)[:, None] / 32, exponents).astype("f4").reshape(-1, 1)
+    steps = np.arange(-48, 3, dtype="i4")
+    largest = (short.view("i4") + (steps if name == "MXFP4" else steps[-5:])).view("f4").ravel()
+    largest = largest[largest < encoders_of(name)[0].magnitude_limit]
+    x = largest[:, None] * (np.resize([24, -1, 3, -5, 7, 10, -14, 20], 64) / 24).astype("f4")
+    x[:, 1::16] = np.exp2(np.floor(np.log2(largest)))[:, None] * [0.0625, -0.1875, 0.625, -0.875]
+    assert encode(x, type=name).tobytes() == llama_cpp.encode(x, name).tobytes()
+
+
+@pytest.mark.parametrize(("name", "last", "limit"), [("F8_E4M3", 448, 464), ("NVFP4", 2688, 3136)])
+def test_what_ggml_would_clip_is_refused(name, last, limit):
+    assert decode(encode(np.full(64, limit - 1), type=name))[0] == last
+    with pytest.raises(DataError, match=f"{limit:,} or more does not fit {name}"):
+        encode(np.full(64, -limit), type=name)
+
+
+def test_a_block_too_small_for_mxfp4s_exponent_is_zeros():
+    assert encode(np.full(32, 2.0**-126), type="MXFP4").tobytes() == bytes(17)
+    assert decode(encode(np.full(32, 2.0**-125), type="MXFP4"))[0] == 2.0**-125
+
+
 @each_encoder
 @pytest.mark.parametrize(
     ("value", "named"),
     [(np.nan, "NaN"), (-np.inf, "-infinity"), (4e8, "400000000"), (-3e38, r"-3\S+e\+38")],
 )
 def test_what_cannot_be_held_is_refused_with_its_place(name, weighted, value, named):
+    if (name, value) == ("MXFP4", 4e8):
+        value, named = 2e38, r"1\S+e\+38"  # its scale is no fp16
     x = normal(70, 512)
     x[67, 301] = x[69, 5] = value
     with pytest.raises(DataError, match=rf"cannot encode {named} at index \(67, 301\)"):

@@ -348,7 +348,7 @@ def test_no_type_leaves_its_buffers_and_each_narrows_as_numpy_does(name):
 @pytest.mark.parametrize("name", Goldens().manifest["encoders"])
 def test_no_encoder_leaves_its_buffers_and_no_block_depends_on_its_lane(name):
     goldens, format = Goldens(), format_named(name)
-    matrix, importance = goldens.encoder_input()
+    matrix, importance = goldens.encoder_input(name)
     row_blocks = importance.size // format.block_values
     for encoder in encoders_of(name):
         stored = goldens.encoded(name, bool(encoder.weights))

@@ -99,7 +99,9 @@ class Packer(NamedTuple):
         if not math.isfinite(value):
             return DataError(f"cannot encode {name_of(value)} at {place}")
         if math.isfinite(limit):
-            cause = f"a magnitude of {limit:,.0f} or more overflows the fp16 scale"
+            has_scale = "scale" in (self.format.dtype.names or ())
+            fate = "overflows the fp16 scale" if has_scale else f"does not fit {self.format.name}"
+            cause = f"a magnitude of {limit:,.9g} or more {fate}"
         else:
             too_large = "it or the importances are" if self.importance else "it is"
             cause = f"{too_large} so large that its {self.format.name} block's scale overflows"

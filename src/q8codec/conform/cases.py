@@ -13,7 +13,8 @@ from q8codec.conform.misreadings import decode_or_nan
 from q8codec.conform.seeded import float_fields, seeded_blocks, seeded_groups, seeded_values
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.q8_0 import readable
-from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES, CODES_OFFSET, MAGNITUDE_LIMIT
+from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES, CODES_OFFSET
+from q8codec.formats.registry import encoders_of
 from q8codec.judging.selftest import Goldens
 
 Kind: TypeAlias = Literal["golden", "seeded", "undefined", "refused"]
@@ -78,20 +79,26 @@ def _q8_0_cases(goldens: Goldens, seed: int) -> Iterator[Case]:
 
 def _may_be_undefined(x: NDArray[np.float32]) -> NDArray[np.bool_]:
     """The blocks with a group so narrow that an inverse may overflow, or a rounding wrap."""
-    groups = x.reshape(len(x), -1, _LEAST_GROUP)
+    groups = x.reshape(len(x), -1, min(_LEAST_GROUP, x.shape[1]))
     spans, largest = np.ptp(groups, axis=2), np.abs(groups).max(axis=2)
     is_narrow = (spans > 0) & (spans < largest * 2.0**-12) | (largest > 0) & (largest < 1e-30)
     return np.asarray(is_narrow.any(axis=1))
 
 
+def _too_large(format: BlockFormat) -> float:
+    """The least magnitude that the type refuses or, where that depends on the block, a huge one."""
+    limit = encoders_of(format.name)[0].magnitude_limit
+    return limit if np.isfinite(limit) else 1e9
+
+
 def _other_cases(goldens: Goldens, format: BlockFormat, seed: int) -> Iterator[Case]:
-    x = goldens.encoder_input()[0].reshape(-1, format.block_values)
+    x = goldens.encoder_input(format.name)[0].reshape(-1, format.block_values)
     values = _value_rows(x, format.block_values)
     packed = _rows(goldens.read(f"{format.name}.encoded"), format.block_bytes)
     undefined = _may_be_undefined(x)
     yield Case(format.name, "golden", values[~undefined], packed[~undefined])
     for name, x in seeded_groups(format, seed):
-        x = x[~_may_be_undefined(x)]
+        x = x[~_may_be_undefined(x) & (np.abs(x) < _too_large(format)).all(axis=1)]
         expected = encode(x, type=format.name).view(np.uint8)
         case = Case(name, "seeded", _value_rows(x, format.block_values), expected)
         yield from _with_short_runs(case) if name == "weights" else [case]
@@ -102,7 +109,7 @@ def encoder_cases(goldens: Goldens, format: BlockFormat, seed: int) -> Iterator[
     """Blocks that a sound program may die on come last, in cases of their own."""
     is_q8_0 = format.name == "Q8_0"
     yield from _q8_0_cases(goldens, seed) if is_q8_0 else _other_cases(goldens, format, seed)
-    too_large = MAGNITUDE_LIMIT if is_q8_0 else 1e9
+    too_large = _too_large(format)
     for name, value in {"NaN": np.nan, "infinity": np.inf, "too large": too_large}.items():
         given = _value_rows(np.append(np.ones(format.block_values - 1), value), format.block_values)
         yield Case(name, "refused", given, np.zeros((1, format.block_bytes), np.uint8))

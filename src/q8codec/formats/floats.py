@@ -50,7 +50,7 @@ def from_fp16(program: Program, bits: Vec) -> Vec:
     return (unsigned | (wide >> 15 << 31)).view(F32)
 
 
-def _drop_bits(bits: Vec, count: int) -> Vec:
+def drop_bits(bits: Vec, count: int) -> Vec:
     """Shift right, rounding to nearest with ties to even."""
     return (bits + ((1 << count - 1) - 1) + (bits >> count & 1)) >> count
 
@@ -59,7 +59,7 @@ def to_fp16(program: Program, x: Vec) -> Vec:
     if program.target.converts_fp16:
         return x.to(F16).view(I16)
     magnitude = magnitude_bits(x)
-    normal = _drop_bits(magnitude - _REBIAS, 13).minimum(FP16_INFINITY)
+    normal = drop_bits(magnitude - _REBIAS, 13).minimum(FP16_INFINITY)
     # Between 0.5 and 1 a float32 is spaced as fp16's subnormals are, so the sum rounds for us.
     subnormal = (abs(x) + 0.5).view(I32) - float_bits(0.5)
     number = (magnitude < float_bits(FP16_LEAST_NORMAL)).where(subnormal, normal)
@@ -82,7 +82,7 @@ def narrow(program: Program, x: Vec, form: Float) -> Vec:
     """What to store for float32 values, rounded to nearest. NaN needs `keeping_nan` first."""
     if form == FLOAT16:
         return to_fp16(program, x)
-    return _drop_bits(x.view(I32), 16).to(I16) if form == BFLOAT16 else x
+    return drop_bits(x.view(I32), 16).to(I16) if form == BFLOAT16 else x
 
 
 def keeping_nan(x: Vec) -> Vec:

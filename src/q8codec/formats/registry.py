@@ -22,8 +22,8 @@ class _Entry(NamedTuple):
 
 _TYPES = {
     "Q8_0": _Entry(8, "q8_0.decode", "q8_0.encode"),
-    "Q1_0": _Entry(41, "simple"),
-    "Q2_0": _Entry(42, "simple"),
+    "Q1_0": _Entry(41, "simple", "encoders.simple"),
+    "Q2_0": _Entry(42, "simple", "encoders.simple"),
     "Q4_0": _Entry(2, "simple", "encoders.simple"),
     "Q4_1": _Entry(3, "simple", "encoders.simple"),
     "Q5_0": _Entry(6, "simple", "encoders.simple"),
@@ -43,11 +43,11 @@ _TYPES = {
     "IQ3_S": _Entry(21, "iq2_iq3", "encoders.iq2_iq3"),
     "IQ4_NL": _Entry(20, "iq4", "encoders.iq4"),
     "IQ4_XS": _Entry(23, "iq4", "encoders.iq4"),
-    "TQ1_0": _Entry(34, "ternary"),
-    "TQ2_0": _Entry(35, "ternary"),
-    "MXFP4": _Entry(39, "minifloats"),
-    "NVFP4": _Entry(40, "minifloats"),
-    "F8_E4M3": _Entry(43, "minifloats"),
+    "TQ1_0": _Entry(34, "ternary", "encoders.ternary"),
+    "TQ2_0": _Entry(35, "ternary", "encoders.ternary"),
+    "MXFP4": _Entry(39, "minifloats", "encoders.minifloats"),
+    "NVFP4": _Entry(40, "minifloats", "encoders.minifloats"),
+    "F8_E4M3": _Entry(43, "minifloats", "encoders.minifloats"),
 }
 FORMAT_IDS = {name: entry.id for name, entry in _TYPES.items()}
 ENCODED_FORMATS = tuple(name for name, entry in _TYPES.items() if entry.encoders)

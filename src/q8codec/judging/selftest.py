@@ -66,7 +66,7 @@ class Goldens:
         }
         values = len(decoded) // 4 + count * format.block_values
         if name in self.manifest["encoders"]:
-            x, importance = self.encoder_input()
+            x, importance = self.encoder_input(name)
             for encoder in encoders_of(name):
                 found = encode(x, type=name, importance=importance if encoder.weights else None)
                 label = "with importances" if encoder.weights else "encode"
@@ -78,11 +78,11 @@ class Goldens:
         """What llama.cpp makes of `encoder_input`, with the importances or without."""
         return self.read(f"{name}.weighted" if weighted else f"{name}.encoded")
 
-    def encoder_input(self) -> tuple[Array, Array]:
-        """The matrix for the encoders of the types beside Q8_0, and its columns' importances."""
+    def encoder_input(self, name: str) -> tuple[Array, Array]:
+        """The rows on which a type's encoders are tried, and the importances of their columns."""
         importance = np.frombuffer(self.read("encoders.importance"), "<f4")
         x = np.frombuffer(self.read("encoders.input"), "<f4")
-        return x.reshape(-1, importance.size), importance
+        return x.reshape(-1, importance.size)[: self.manifest["fewer_rows"].get(name)], importance
 
     def _q8_0_cases(self) -> Iterator[GoldenResult]:
         for name, dtype in self.manifest["input_dtypes"].items():

@@ -12,5 +12,5 @@ No product may be regrouped or fused with a sum.
     offset.py      the search for a scale and a minimum
     uneven.py      the search for a scale, with IQ4's levels
     factors.py     from the scales of a block's groups to integer factors of one scale
-    simple.py, k_quants.py, iq4.py     each type's steps, and its packing
+    simple.py, k_quants.py, iq4.py, ternary.py, minifloats.py     each type's steps, and its packing
 """

@@ -1,5 +1,6 @@
 """The two kernels that run any type's steps, and the `Encoder` values that name them."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,9 @@ from q8codec.jit.kernel import kernel
 from q8codec.jit.program import Address, Program
 from q8codec.jit.vector import Int64
 
+# No fp16 scale reaches a value this large, and below it no sum of ggml's own weights overflows.
+_BEYOND_ANY_SCALE = 2.0**29
+
 
 class Steps(NamedTuple):
     """How a type is encoded: `choose` works on a tile, and `pack` on each of its blocks."""
@@ -23,12 +27,14 @@ class Steps(NamedTuple):
     pack: Pack
     # The lanes fill this many registers, so that some have work while others wait for a result.
     registers: int = 4
+    magnitude_limit: float = math.inf  # for a type that has no fp16 scale to overflow
 
 
 def _encode(program: Program, steps: Steps, operands: Operands, packed: Address) -> None:
     lanes = steps.registers * program.target.float_lanes
+    limit = _BEYOND_ANY_SCALE if math.isinf(steps.magnitude_limit) else steps.magnitude_limit
     with program.loop(operands.blocks, lanes) as first:
-        tile = Tile(program, steps.format, operands, first, lanes)
+        tile = Tile(program, steps.format, operands, first, lanes, limit)
         steps.choose(tile)
         tile.write(packed, steps.pack)
 
@@ -72,16 +78,22 @@ def _as_float32(importance: NDArray[Any]) -> NDArray[np.float32]:
         return np.array(importance, np.float32)
 
 
+def plain_encoder(steps: Steps, cost: int) -> Encoder:
+    """A type's encoder without importances."""
+    return Encoder(
+        lambda form, stream: encode_plain.variant(steps, form),
+        cost,
+        magnitude_limit=steps.magnitude_limit,
+        compile_fused=lambda form, stream: encode_fused.variant(steps, form),
+    )
+
+
 def encoders(
     steps: Steps, costs: tuple[int, int], whole_rows: bool = False
 ) -> tuple[Encoder, Encoder]:
     """A type's encoder without importances and the one with them, which `whole_rows` is about."""
     return (
-        Encoder(
-            lambda form, stream: encode_plain.variant(steps, form),
-            costs[0],
-            compile_fused=lambda form, stream: encode_fused.variant(steps, form),
-        ),
+        plain_encoder(steps, costs[0]),
         Encoder(
             lambda form, stream: encode_weighted.variant(steps, form),
             costs[1],

@@ -54,6 +54,14 @@ def inverse(x: Vec) -> Vec:
     return zero_where(x.equals(0), 1 / x)
 
 
+def largest_magnitude(x: Strands) -> Vec:
+    """NaN if there is one among the items."""
+    largest = x.program.variable(x.program.constant(I32, 0, x.lanes))
+    with x.loop() as i:
+        largest.value = largest.value.maximum(magnitude_bits(x[i]))
+    return largest.value.view(F32)
+
+
 def peak(x: Strands) -> Vec:
     """The first item of the greatest magnitude, with its sign."""
     magnitude, found = x.variable(), x.variable()

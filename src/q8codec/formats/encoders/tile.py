@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from q8codec.formats.encoders.rounding import is_finite
+from q8codec.formats.encoders.rounding import is_finite, largest_magnitude
 from q8codec.formats.floats import (
     FP16_INFINITY,
     FP16_MAGNITUDE,
@@ -11,7 +11,6 @@ from q8codec.formats.floats import (
     float_bits,
     from_fp16,
     load_floats,
-    magnitude_bits,
     to_fp16,
 )
 from q8codec.formats.format import BlockFormat
@@ -20,8 +19,6 @@ from q8codec.jit.program import Address, Program, Table
 from q8codec.jit.strands import ITEM_BYTES, Strands
 from q8codec.jit.vector import I8, I32, I64, Kind, Vec, joined, lane_numbers
 
-# No type can hold a value this large, and below it no sum of ggml's own weights overflows.
-_MAGNITUDE_LIMIT = 2.0**29
 _PREFETCH_BYTES = 8192
 
 # A type's packing. It is given a BlockWriter, the block's codes, and its factors if it has any.
@@ -51,10 +48,17 @@ class Tile:
     They fill `codes`, set `factors` if there are any, and call `store_scale` for each fp16 field.
     A type with a codebook sets `words`, an int32 for each row of that, in place of `codes`.
     Lanes past the last block repeat it, so nothing outside the arrays is touched.
+    `largest` is each block's greatest magnitude. A block is refused if that reaches `limit`.
     """
 
     def __init__(
-        self, program: Program, format: BlockFormat, operands: Operands, first: Vec, lanes: int
+        self,
+        program: Program,
+        format: BlockFormat,
+        operands: Operands,
+        first: Vec,
+        lanes: int,
+        limit: float,
     ) -> None:
         self.program, self.is_weighted = program, operands.importances is not None
         self._format, self.operands, self.first = format, operands, first
@@ -70,10 +74,8 @@ class Tile:
         ahead = max(_PREFETCH_BYTES, lanes * block_bytes)
         start = operands.start + first * block_bytes
         self.gather(self.values, start, blocks * block_bytes, operands.form, ahead)
-        largest = program.variable(program.constant(I32, 0, lanes))
-        with self.values.loop() as i:
-            largest.value = largest.value.maximum(magnitude_bits(self.values[i]))
-        self._fault = program.variable((largest.value >= float_bits(_MAGNITUDE_LIMIT)).to(I32))
+        self.largest = largest_magnitude(self.values)
+        self._fault = program.variable((self.largest.view(I32) >= float_bits(limit)).to(I32))
 
     def gather(
         self, target: Strands, start: Address, offsets: Vec, form: Float, ahead: int = 0
