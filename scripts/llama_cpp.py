@@ -32,9 +32,13 @@ def program(name, build="llama"):
 
 
 def run(name, *arguments, build="llama"):
+    """The build "unfused" is the native one's program, with the unfused ggml-base."""
+    env = None
+    if build == "unfused":
+        build, env = "native", os.environ | {"LD_PRELOAD": str(program("libggml-base.so", build))}
     command = [program(name, build), *map(str, arguments)]
     done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", env=env
     )
     if done.returncode:
         raise RuntimeError(f"{name} failed:\n{done.stderr[-2000:]}")

@@ -7,7 +7,7 @@ import llama_cpp
 from q8codec import DataError, encode
 from q8codec.conform import fusing, trial
 from q8codec.conform.running import Outcome
-from q8codec.formats.registry import format_named
+from q8codec.formats.registry import format_named, takes_importances
 from q8codec.jit.target import host
 from q8codec.judging.selftest import Goldens
 
@@ -133,4 +133,5 @@ def test_a_type_that_we_do_not_encode_is_refused(q8):
 def test_b9222_agrees_and_the_build_for_this_cpu_differs_only_by_fusing(conform, name):
     assert conform(name, lambda x: llama_cpp.encode(x, name)).status == 0
     report = conform(name, lambda x: llama_cpp.encode(x, name, newer=True), "--json").json
-    assert report["ok"] if name in ("Q4_1", "Q5_1") else report["diagnosis"]["names"] == FUSED
+    has_nothing_to_fuse = name in ("Q4_1", "Q5_1") or not takes_importances(name)
+    assert report["ok"] if has_nothing_to_fuse else report["diagnosis"]["names"] == FUSED

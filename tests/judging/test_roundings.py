@@ -71,6 +71,9 @@ PLAIN_TO_SEE = [
 def test_a_change_before_encoding_fails(name, weighted):
     given = options(name, weighted)
     made = {change: encode(changed(X, *change), **given) for change in PLAIN_TO_SEE}
+    sound = encode(X, **given).tobytes()  # a ternary type prunes half of the values by itself
+    made = {change: data for change, data in made.items() if data.tobytes() != sound}
+    assert len(made) >= len(PLAIN_TO_SEE) - 1
     assert [change for change, data in made.items() if check(X, data, **given)] == []
 
 

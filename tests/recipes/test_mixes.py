@@ -20,6 +20,7 @@ from q8codec import (
     verify_model,
     write_gguf,
 )
+from q8codec.formats.registry import ENCODED_FORMATS
 from support import MODELS, TINY_LLAMA, normal
 
 DIGESTS = json.loads((MODELS / "mixes.json").read_text())
@@ -44,6 +45,12 @@ def test_every_run_gives_llama_quantizes_file(q8, tmp_path, model):
     for words in (words for name, words in mixes.RUNS if name == model):
         ran = q8("quantize", "--force", *mixes.arguments(words))
         found[words] = mixes.digest("out.gguf") if ran.status == 0 else ran.err
+    for words in (words for name, words in mixes.PLANS if name == model):
+        tensors = q8("quantize", "--dry-run", "--force", "--json", *mixes.arguments(words)).json[
+            "tensors"
+        ]
+        types = {tensor["name"]: tensor["type"] for tensor in tensors if tensor["type"] != "F32"}
+        found[f"--dry-run {words}"] = mixes.digest_of_types(types)
     assert found == DIGESTS[model]
 
 
@@ -66,9 +73,23 @@ def test_q8_0_in_a_mix_is_refined_only_if_asked(tmp_path, method):
     assert is_reference == (method is None)
 
 
-def test_q2_k_s_needs_importances(dense):
-    with pytest.raises(DataError, match=r"Q2_K_S needs an importance matrix .*'blk\.0\.attn_k"):
-        quantize_model(dense, "out", type="Q2_K_S")
+@pytest.mark.parametrize("mix", ["Q2_K_S", "IQ3_XS", *mixes.SLOW_MIXES])
+def test_the_smallest_mixes_need_importances(dense, mix):
+    with pytest.raises(DataError, match=r"'blk\.0\.attn_k.* needs an importance matrix: give"):
+        quantize_model(dense, "out", type=mix)
+    assert not Path("out").exists()
+
+
+def test_a_tensor_that_the_matrix_lacks_is_refused_if_its_type_needs_importances(dense):
+    with pytest.raises(DataError, match=r"'token_embd.weight' would be IQ2_XS.* has no entry"):
+        quantize_model(dense, "out", type="IQ2_XS", pure=True, imatrix="imatrix.gguf")
+
+
+def test_q1_0_falls_back_where_llama_quantize_gives_up(tmp_path):
+    write_gguf(tmp_path / "in", {"a.weight": normal(2, 128), "b.weight": normal(2, 96)})
+    summary = quantize_model(tmp_path / "in", tmp_path / "out", type="Q1_0")
+    assert [tensor.type for tensor in summary.tensors] == ["Q1_0", "Q4_0"]
+    assert "no multiple of 128" in summary.notes[-1]
 
 
 def test_a_mix_is_not_made_of_quantized_tensors_unasked(dense):
@@ -83,7 +104,6 @@ def test_a_mix_is_not_made_of_quantized_tensors_unasked(dense):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("IQ3_XS", "`llama-quantize [--imatrix FILE] bf16.gguf DEST IQ3_XS`"),
         ("Q4_K_XL", "must be one of Q8_0, Q6_K"),
         ("Q4_K_M --output-tensor-type q8_k", "the output layer would be Q8_K"),
         ("Q4_K_M --tensor-type attn_v=q4_k_m", "'attn_v' would be Q4_K_M"),
@@ -167,13 +187,24 @@ def test_importances_of_zero_do_not_erase_a_tensor(tmp_path):
 
 def test_like_a_file_with_a_type_that_we_do_not_write(tmp_path):
     source, like, out = tmp_path / "in", tmp_path / "like", tmp_path / "out"
-    write_gguf(source, {"a.weight": normal(2, 32), "b.weight": normal(2, 32)})
-    mxfp4 = np.zeros((2, 17), [("MXFP4", "u1")])
-    write_gguf(like, {"a.weight": mxfp4, "b.weight": encode(normal(2, 32), type="Q4_1")})
-    with pytest.raises(DataError, match=r"a\.weight would be MXFP4"):
+    write_gguf(source, {"a.weight": normal(2, 256), "b.weight": normal(2, 256)})
+    q8_k = np.zeros((2, 292), [("Q8_K", "u1")])
+    write_gguf(like, {"a.weight": q8_k, "b.weight": encode(normal(2, 256), type="Q4_1")})
+    with pytest.raises(DataError, match=r"a\.weight would be Q8_K"):
         quantize_model(source, out, like=like)
     quantize_model(source, out, like=like, tensor_types={"^a": "q4_0"})
     assert types_in(out) == {"a.weight": "Q4_0", "b.weight": "Q4_1"}
+
+
+@pytest.mark.parametrize("name", ENCODED_FORMATS)
+def test_a_pattern_and_an_example_give_every_type(tmp_path, name):
+    mixes.write_inputs(tmp_path, "tied")
+    options = {"imatrix": tmp_path / "imatrix.gguf"}
+    source, first, second = (tmp_path / file for file in ("in.gguf", "first", "second"))
+    quantize_model(source, first, type="Q4_0", tensor_types={"ffn_up": name}, **options)
+    quantize_model(source, second, like=first, **options)
+    assert types_in(first)["blk.3.ffn_up.weight"] == name
+    assert filecmp.cmp(first, second, shallow=False)
 
 
 @pytest.mark.parametrize("mix", ["q4_k_m", "q5_0", "iq4_xs"])

@@ -16,14 +16,15 @@ from q8codec.storage.json_files import read_utf8_text
 from q8codec.storage.stores import PathLike
 
 _Pattern = tuple[re.Pattern[str], TensorType]
+# It can be larger than all the layers, so a pattern may set it apart from the other embedding.
+_LAYER_EMBEDDING = "per_layer_token_embd.weight"
 
 
 def writable_type(type: str, asker: str) -> TensorType:
     kind = type if isinstance(type, TensorType) else type_named(str(type).upper())
     if not kind.is_writable:
         known = ", ".join([*ENCODED_FORMATS, "BF16", "F16", "F32"])
-        hint = "; llama-quantize writes that one" if kind.format else ""
-        raise DataError(f"{asker} would be {kind}, but a tensor's type is one of {known}{hint}")
+        raise DataError(f"{asker} would be {kind}, but a tensor's type is one of {known}")
     return kind
 
 
@@ -87,11 +88,14 @@ class AskedTypes:
 
     def type_for(self, name: str, role: Role) -> TensorType | None:
         """A role outranks a pattern, and of the patterns the first that matches decides."""
+        matched = next((kind for pattern, kind in self.patterns if pattern.search(name)), None)
+        if matched and name == _LAYER_EMBEDDING:
+            return matched
         if role is Role.EMBEDDING and self.overrides.embedding_type:
             return self.overrides.embedding_type
         if role is Role.OUTPUT and self.overrides.output_type:
             return self.overrides.output_type
-        return next((kind for pattern, kind in self.patterns if pattern.search(name)), None)
+        return matched
 
     def notes(self, source: Source, has_imatrix: bool) -> list[str]:
         idle = [p.pattern for p, _ in self.patterns if not any(map(p.search, source.tensors))]

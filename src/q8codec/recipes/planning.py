@@ -8,7 +8,8 @@ from q8codec.errors import DataError, naming
 from q8codec.files.imatrix import open_imatrix
 from q8codec.files.source import Source
 from q8codec.files.types import Q8_0
-from q8codec.llama_cpp.mixes import Role, role_of
+from q8codec.formats.registry import needs_importances
+from q8codec.llama_cpp.mixes import demands_importances
 from q8codec.phrases import some_of
 from q8codec.recipes.choice import TypeChoice
 from q8codec.recipes.choosing import choose_types
@@ -29,20 +30,26 @@ from q8codec.writing.summary import Summary
 from q8codec.writing.write import planned_gguf, write_types
 
 
-def _require_importances(packers: Mapping[str, Packer]) -> None:
-    """Q2_K_S leaves so much in two bits that llama-quantize makes it only with importances."""
-    lacking = [
-        name
+def _require_importances(recipe: Recipe, packers: Mapping[str, Packer]) -> None:
+    lacking = {
+        name: kind
         for name, packer in packers.items()
-        if packer.format.name == "Q2_K"
-        and not packer.importance
-        and role_of(name) not in (Role.EMBEDDING, Role.OUTPUT)
-    ]
-    if lacking:
+        for kind in [packer.format.name]
+        if not packer.importance
+        and (needs_importances(kind) or demands_importances(recipe.mix, name, kind))
+    }
+    if not lacking:
+        return
+    which = f"{some_of(list(lacking))} would be {' or '.join(sorted(set(lacking.values())))}"
+    if recipe.imatrix is None:
         raise DataError(
-            f"Q2_K_S needs an importance matrix with an entry for {some_of(lacking)}:"
-            " give one from llama-imatrix as --imatrix (in Python, imatrix=)"
+            f"{which}, which needs an importance matrix: give one from llama-imatrix as --imatrix"
+            " (in Python, imatrix=)"
         )
+    raise DataError(
+        f"{which}, which needs importances, and {recipe.imatrix} has no entry to use: give a matrix"
+        " that has, or another type with --tensor-type NAME=q4_k (in Python, tensor_types=)"
+    )
 
 
 def _packers(
@@ -54,13 +61,15 @@ def _packers(
         for name, choice in choices.items()
         if choice.type != source.tensors[name].type and choice.type.format
     }
-    plain = {kind: packer_for(kind, recipe.method_for(kind)) for kind in set(types.values())}
+    plain = {
+        kind: packer_for(kind, recipe.method_for(kind), needs_importances(kind))
+        for kind in set(types.values())
+    }
     packers, weighing = {name: plain[kind] for name, kind in types.items()}, None
     if recipe.imatrix is not None:
         weighing = Weighing(open_imatrix(recipe.imatrix, source.inputs), source, types.keys())
         packers = {name: weighing.weighted(name, packer) for name, packer in packers.items()}
-    if recipe.mix.name == "Q2_K_S":
-        _require_importances(packers)
+    _require_importances(recipe, packers)
     return packers, weighing
 
 

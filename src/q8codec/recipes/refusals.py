@@ -60,14 +60,16 @@ def shortfall_notes(
         why = _why_kept(source, choices, kept)
         yield f"only {followed / total:.0%} of the values are {recipe.mix.name}: {why}"
     is_mixed = recipe.has_rows and not recipe.pure
-    if is_mixed and all(role_of(name) is Role.OTHER for name in choices):
+    is_even = all(choice.wanted in (None, recipe.main_type) for choice in choices.values())
+    if is_mixed and is_even and all(role_of(name) is Role.OTHER for name in choices):
         yield (
             f"a mix goes by llama.cpp's names for tensors, and this model has others, so it is"
             f" {recipe.main_type} throughout, as with --pure"
         )
     if fallen := [c for c in choices.values() if not c.kept and c.wanted not in (None, c.type)]:
         swaps = ", ".join(sorted({f"{choice.type} for {choice.wanted}" for choice in fallen}))
+        block = max(choice.wanted.block_values for choice in fallen if choice.wanted)
         yield (
-            f"the rows of {counted(len(fallen), 'tensor')} are no multiple of 256, so the file is"
-            f" larger than usual: as in llama-quantize, they get {swaps}"
+            f"the rows of {counted(len(fallen), 'tensor')} are no multiple of {block}, so the file"
+            f" is larger than usual: they get {swaps}"
         )
