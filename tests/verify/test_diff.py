@@ -173,8 +173,9 @@ def test_long_lists_are_cut_unless_all_is_asked_for(q8):
     write_gguf("a", {f"t{n}": X for n in range(25)} | {"\x1b[2J": X, "shape": X})
     write_gguf("b", {f"t{n}": X + n + 1 for n in range(25)} | {"shape": X.T})
     short, full = q8("diff", "a", "b").out, q8("diff", "a", "b", "--all").out
-    assert [short.count(f"\n{name} ") for name in ("t24", "t5", "t4")] == [2, 2, 0]
-    assert "and 5 more tensors; --all lists them" in short
+    assert [short.count(f"\n{name} ") for name in ("t24", "t20", "t19")] == [2, 2, 0]
+    assert len(short.splitlines()) <= 24
+    assert "and 20 more tensors; --all lists them" in short
     assert (full.count("\nt0 "), "more" in full) == (2, False)
     assert "tensor '\\x1b[2J' is only in a" in short
     assert "tensor 'shape' (F32, 4x64 -> 64x4): the shapes differ" in short

@@ -1,5 +1,6 @@
 """`q8 diff`."""
 
+from bisect import bisect
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -21,7 +22,7 @@ from q8codec.phrases import counted
 if TYPE_CHECKING:
     from q8codec.verify.diff.report import DiffReport, TensorDiff
 
-_ROWS = 20  # of each list, without --all
+_SCREEN = 24  # lines
 
 
 def _some(lines: list[str], most: int | None, noun: str) -> Iterator[str]:
@@ -63,10 +64,17 @@ def _lines(report: "DiffReport", a: str, b: str, most: int | None) -> Iterator[s
     yield "SAME" if report.same else "DIFFERENT"
 
 
+def _on_one_screen(report: "DiffReport", a: str, b: str) -> Iterator[str]:
+    """With as much of each list as fits, and at least its first item."""
+    lengths = range(1, _SCREEN)
+    most = bisect(lengths, _SCREEN, key=lambda most: len(list(_lines(report, a, b, most))))
+    return _lines(report, a, b, max(most, 1))
+
+
 @click.command()
 @click.argument("a")
 @click.argument("b")
-@click.option("--all", "show_all", is_flag=True, help=f"List every difference, not only {_ROWS}.")
+@click.option("--all", "show_all", is_flag=True, help="List every difference.")
 @options.base
 @options.remote
 @options.threads
@@ -92,6 +100,6 @@ def diff(
     if as_json:
         show_json(report)
     else:
-        show(*_lines(report, a, b, None if show_all else _ROWS))
+        show(*(_lines(report, a, b, None) if show_all else _on_one_screen(report, a, b)))
     if not report.same:
         raise click.exceptions.Exit(options.CHECK_FAILED)
