@@ -22,7 +22,7 @@ from q8codec.phrases import counted, some_of
 if TYPE_CHECKING:
     from q8codec.verify.report import VerifyReport
 
-_FAILURES_SHOWN, _FAILURES_OF_EACH, _NOTES_SHOWN = 6, 1, 3  # without --all
+_FAILURES_SHOWN, _FAILURES_OF_EACH, _NOTES_SHOWN = 4, 1, 3  # without --all
 _MEANINGS = {  # in the order that they are told
     "failed": "failed",
     "unchecked": "not checked: a type that cannot be decoded, here or in the source",

@@ -13,7 +13,7 @@ from q8codec.llama_cpp.keys import standard_type
 from q8codec.verify.keys.differences import KeyChange
 
 _LONGEST = 60  # characters of a value that is written out in a command
-_MAKE_AGAIN = "Make the file again from the source; or if you meant this, change the source too"
+_MAKE_AGAIN = "Make the file again from its source. If you meant this, change the source too"
 
 
 def edit_command(path: str, options: Iterable[str]) -> str:
