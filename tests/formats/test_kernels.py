@@ -61,7 +61,11 @@ if host().has("avx2"):
         TARGETS["avx512-shapes"] = ShapedAsAvx512(*host())
 
 
-@pytest.fixture(scope="module", params=TARGETS, autouse=True)
+# Each target compiles every kernel again.
+EACH_TARGET = [pytest.param(name, marks=[pytest.mark.slow] * (name != "host")) for name in TARGETS]
+
+
+@pytest.fixture(scope="module", params=EACH_TARGET, autouse=True)
 def target(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jit, "host", lambda: TARGETS[request.param])

@@ -92,7 +92,7 @@ def test_quantized_tensors_are_ranked_and_studied_as_they_decode(q8, kind, type_
 def test_q8_0_tensors_are_studied_but_not_ranked(q8):
     x = normal(8, 64)
     write_gguf("packed", {"a": encode(x), "norm": normal(64)})
-    assert "Give its source" in q8("lab", "packed", "--json").out
+    assert "Rank its source" in q8("lab", "packed", "--json").out
     results = q8("lab", "packed", "--tensor", "a", "--json").json["results"]
     assert results[0]["rmse"] == compare(decode(encode(x)))[0].rmse
 
@@ -181,7 +181,7 @@ def test_the_page_is_under_10_mb(q8, bits):
         ("m --trace x", "decimal number"),
         ("--outliers 9999", "room for"),
         ("--outlier-size nan", "NaN"),
-        ("m --seed 1", "do not go with"),
+        ("m --seed 1", "cannot be used with"),
         ("m -o m --force", "is the input"),
         (f"{TINY.name} --tensor blk.0.attn_qq.weight", "did you mean 'blk.0.attn_q.weight'"),
     ],

@@ -122,7 +122,7 @@ def test_text_that_safetensors_cannot_hold(tmp_path, contents):
 
 
 def test_the_format_is_never_guessed(tmp_path):
-    with pytest.raises(DataError, match=r"m\.bin has no known ending"):
+    with pytest.raises(DataError, match=r"m\.bin: the output must be \.safetensors"):
         dequantize_model(TINY_Q8, tmp_path / "m.bin")
 
 

@@ -64,7 +64,7 @@ threads = click.option(
     "--threads",
     type=int,
     metavar="N",
-    help="By default, up to 8, or every core to search for scales.",
+    help="The number of threads. By default, up to 8, or every core where scales are searched.",
 )
 dry_run = click.option(
     "--dry-run", is_flag=True, help="Say what would be written, and write nothing."
@@ -87,7 +87,7 @@ method = click.option(
 imatrix = click.option(
     "--imatrix",
     metavar="FILE",
-    help="Choose scales by this file from llama-imatrix, to keep closer to the source.",
+    help="An importance matrix from llama-imatrix, which keeps the model closer to its source.",
 )
 dtype = click.option(
     "--dtype",
@@ -122,7 +122,9 @@ recipe = _together(
     imatrix,
     method,
     keep,
-    click.option("--like", metavar="GGUF", help="Give each tensor the type that it has there."),
+    click.option(
+        "--like", metavar="GGUF", help="Give each tensor the type that it has in this GGUF."
+    ),
     click.option("--pure", is_flag=True, help="Give every matrix the mix's main type."),
     click.option("--output-tensor-type", metavar="TYPE", help="The type of the output layer."),
     click.option("--token-embedding-type", metavar="TYPE", help="The type of the embedding."),
@@ -134,7 +136,9 @@ recipe = _together(
         metavar="REGEX=TYPE",
         help="The type of matching tensors, such as attn_v=q8_0. May be repeated.",
     ),
-    click.option("--tensor-type-file", metavar="FILE", help="More of those, as words in a file."),
+    click.option(
+        "--tensor-type-file", metavar="FILE", help="Read REGEX=TYPE words from this file."
+    ),
     keys,
     click.option(
         "--override-kv",

@@ -63,13 +63,13 @@ def rank(candidates: Collection[StoredTensor]) -> list[Ranked]:
         and len(tensor.shape) >= least_axes
     ]
     if not tensors:
-        raise DataError("the model has no matrix of floats or of decodable blocks to rank")
+        raise DataError("the model has no matrix that can be ranked")
     # Packing these again would lose nothing, which says nothing of what they have lost.
     tensors = [tensor for tensor in tensors if tensor.type != Q8_0]
     if not tensors:
         raise DataError(
-            "the model's matrices are Q8_0 already, so their errors cannot be seen in it. Give"
-            " its source to rank them, or study one as it decodes with q8 lab --tensor"
+            "the model's matrices are Q8_0 already, so it does not show what they lost."
+            " Rank its source instead, or choose one with --tensor"
         )
     jobs = [_Measuring(padded(tensor)) for tensor in tensors]
     walk(jobs, threads=None)

@@ -48,7 +48,9 @@ def _in_original_shape(tensor: StoredTensor, model: Source) -> StoredTensor:
     shape = model.metadata[key]
     is_shape = isinstance(shape, list) and all(type(n) is int and n >= 0 for n in shape)
     if not is_shape or len(shape) > limits.RANK or math.prod(shape) != tensor.size:
-        raise DamagedFileError(f"key {key!r} is {shape!r:.80}, but the tensor is {tensor.shape}")
+        raise DamagedFileError(
+            f"key {key!r} gives the shape {shape!r:.80}, which does not fit {tensor.shape}"
+        )
     reshaped = copy.copy(tensor)
     reshaped.shape = tuple(shape)
     return reshaped
@@ -124,8 +126,8 @@ def dequantize_model(
     kind = F32 if dtype is None else BY_FORM[output_form(dtype)]
     container = format or destination.path.suffix.lower().removeprefix(".")
     if container not in _FORMATS:
-        cause = f"there is no format {format!r}" if format else f"{dest} has no known ending"
-        raise DataError(f"{cause}: dequantize writes .safetensors, .gguf or .npy")
+        asked = f"the format {format!r}" if format else dest
+        raise DataError(f"cannot write {asked}: the output must be .safetensors, .gguf or .npy")
     is_gguf, is_whole = container == "gguf", tensors is None
     if split_size is not None and not is_gguf:
         raise DataError("only a GGUF output can be split")

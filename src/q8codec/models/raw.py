@@ -104,7 +104,8 @@ def decode_file(
             )
         if not offset and is_a_container(file):
             raise FileError(
-                f"{source} is {describe(file)}, not bare blocks: give --offset, or dequantize it"
+                f"{source} is {describe(file)}, not bare blocks:"
+                " give --offset, or use `q8 dequantize`"
             )
         # An offset points into a larger file, so other data may follow the shape's.
         if offset and shape and min(shape) >= 0:

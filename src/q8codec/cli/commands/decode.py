@@ -25,7 +25,9 @@ def _parse_shape(_context: object, _parameter: object, text: str | None) -> list
 @click.command()
 @click.argument("source")
 @click.argument("dest")
-@click.option("--shape", callback=_parse_shape, help="Such as 4096,768 or -1,768. Default: flat.")
+@click.option(
+    "--shape", callback=_parse_shape, help="Such as 4096,768 or -1,768. By default, one row."
+)
 @click.option(
     "--offset", type=click.IntRange(0), default=0, help="The byte where the blocks start."
 )

@@ -24,7 +24,7 @@ from q8codec.cli.terminal import progress_bar
 @click.option(
     "--format",
     type=click.Choice(["safetensors", "gguf", "npy"]),
-    help="Default: the ending of DEST.",
+    help="By default, the ending of DEST decides.",
 )
 @options.remote
 @options.writing_a_model
@@ -37,7 +37,10 @@ def dequantize(
     everything: bool,
     **settings: Any,
 ) -> None:
-    """Decode a GGUF model to safetensors or an unquantized GGUF, or one tensor to npy."""
+    """Decode a GGUF model to floats.
+
+    DEST is a .safetensors or .gguf file, or an .npy file for one --tensor.
+    """
     from q8codec.models.dequantize import dequantize_model
 
     if click.get_current_context().get_parameter_source("dtype") is ParameterSource.DEFAULT:

@@ -32,7 +32,7 @@ def inspect(
     raw: bool,
     as_json: bool,
 ) -> None:
-    """Say what a model is, or look into one of its keys, tensors or blocks."""
+    """Say what a model is, or show a key, tensor or block."""
     if block is not None and name is None:
         raise click.UsageError("--block needs --tensor.")
     if raw and (key is None or as_json):

@@ -151,14 +151,15 @@ def lab(
     as_json: bool,
     **choices: Any,
 ) -> None:
-    """Compare integer schemes with GGML's types on a tensor, or on demonstration data.
+    """Compare integer schemes with GGML's types.
 
     SOURCE is a model or a NumPy file. Given a model alone, the command ranks its tensors by their
-    Q8_0 error. Asked for more with no --tensor, it also studies the worst of them.
+    Q8_0 error. Any option that needs one tensor takes the worst, unless --tensor names another.
+    With no SOURCE, it studies demonstration data.
     """
     demo = {key: choices.pop(key) for key in _DEMO_OPTIONS}
     if source and _any_given(demo):
-        raise click.UsageError("The options for demonstration data do not go with SOURCE.")
+        raise click.UsageError("The options for demonstration data cannot be used with SOURCE.")
     if name is not None and not source:
         raise click.UsageError("--tensor needs SOURCE.")
     from q8codec.lab.choices import Choices
