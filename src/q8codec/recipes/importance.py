@@ -14,6 +14,7 @@ from q8codec.codec.packer import Packer, packer_for
 from q8codec.errors import DataError, naming
 from q8codec.files.gguf.metadata import entries_of
 from q8codec.files.gguf.schema import (
+    BALANCE_KEY,
     EMBEDDING,
     IMATRIX_PREFIX,
     JOINED_EXPERTS,
@@ -29,6 +30,7 @@ from q8codec.formats.encoder import MakeWeights
 from q8codec.formats.registry import encoders_of
 from q8codec.llama_cpp.exemptions import layer_of, output_layer
 from q8codec.phrases import some_of
+from q8codec.transforms.balancing import Balance
 
 _FINAL_NORM = "output_norm"
 # A layer's norms, the last first, each with a weight whose input is that norm's output.
@@ -192,8 +194,18 @@ class Weighing:
         self._unweighted: list[str] = []
         self._with_idle_columns: list[str] = []
         self._is_used = False
+        self._balance: Balance | None = None
         # A large model's matrix is a gigabyte, so each row is read when its tensor's turn comes.
         self._weights_of = functools.lru_cache(_CACHED_ROWS)(_weights_of)
+
+    @property
+    def entries(self) -> Mapping[str, Entry]:
+        """Those that say something, by the names of the model's tensors."""
+        return self._telling
+
+    def follow(self, balance: Balance) -> None:
+        """From now on, give the importances of the model as it is balanced."""
+        self._balance, self._is_used = balance, True
 
     def weighted(self, name: str, packer: Packer) -> Packer:
         """The same type and method with the tensor's importances, if it has any to use."""
@@ -202,6 +214,8 @@ class Weighing:
             return packer
         self._is_used = True
         importance = self._for_refining(name) if method == "refined" else self._measured(name)
+        if self._balance and name == self._output:  # llama-quantize's bytes are given up anyway
+            importance = importance or self._for_refining(name)
         if importance is None:
             self._unweighted.append(name)
             return packer
@@ -210,13 +224,15 @@ class Weighing:
         return packer_for(kind, method, weighted=True)._replace(importance=importance)
 
     def _has_idle_columns(self, name: str, group: int | None) -> bool:
+        if name in self._estimated:
+            return False
         entry, width = self._entries[name], self._tensors[name].shape[-1]
         rows = (entry.importances(row, width) for row in range(entry.sums.size // width))
         return any(idle_columns(row, group).any() for row in rows)
 
     def _from(self, entry: Entry, name: str) -> Importance:
         width = self._tensors[name].shape[-1]
-        weights_of = functools.partial(self._weights_of, entry, width)
+        weights_of = functools.partial(self._weights_of, entry, width, self._balance, name)
         return Importance(entry.sums.size // width, weights_of)
 
     def _measured(self, name: str) -> Importance | None:
@@ -250,12 +266,24 @@ class Weighing:
             notes.append(
                 "the importances changed nothing: give --method refined for Q8_0 to use them"
             )
+        if BALANCE_KEY in source.metadata and not self._balance:
+            notes.append(
+                "the source is balanced, so the importance matrix must have been measured on it:"
+                " one of the plain model does not fit"
+            )
         entries = entries_of(source.metadata)
         keys = {key: value for key, value in _keys_of(self._matrix).items() if key not in entries}
         return source.changed(metadata=entries | keys, notes=notes)
 
 
-def _weights_of(entry: Entry, width: int, make_weights: MakeWeights, row: int) -> Array:
+def _weights_of(
+    entry: Entry,
+    width: int,
+    balance: Balance | None,
+    name: str,
+    make_weights: MakeWeights,
+    row: int,
+) -> Array:
     importances = entry.importances(row, width)
     require_importance(importances, row * width)
-    return make_weights(importances)
+    return make_weights(balance.importances(name, row, importances) if balance else importances)

@@ -22,6 +22,7 @@ class Recipe:
     mix: Mix
     method: Method | None = None
     imatrix: PathLike | None = None
+    balance: bool = False
     keep: Sequence[str] = ()
     pack: Sequence[str] = ()
     pure: bool = False
@@ -33,10 +34,17 @@ class Recipe:
         require_method(self.method)
         if self.overrides.like and (self.mix.name != Q8_0 or self.pure):
             raise DataError("--like (in Python, like=) chooses the types, so give no type with it")
+        if self.balance and self.imatrix is None:
+            raise DataError(
+                "--balance needs --imatrix, which tells it the large channels"
+                " (in Python, balance= needs imatrix=)"
+            )
+        if self.balance and self.mix is COPY:
+            raise DataError("COPY changes no tensor, so it cannot be balanced; name a type")
         if self.is_q8_0:
             packer_for(Q8_0, self.method, self.imatrix is not None)
         elif not (self.main_type.format or self.overrides) and (
-            self.imatrix or self.method == "refined"
+            (self.imatrix and not self.balance) or self.method == "refined"
         ):
             raise DataError(
                 f"a method or an importance matrix is for quantized types, not for {self.mix.name}"
@@ -56,7 +64,11 @@ class Recipe:
         return self.mix.name != Q8_0 and self.main_type.format is not None
 
     def method_for(self, kind: TensorType) -> Method:
-        """Q8_0's reference has no use for importances, so they refine it, except in a mix."""
-        by_importances = self.imatrix is not None and self.is_q8_0
+        """Q8_0's reference has no use for importances, so they refine it.
+
+        A mix is to have llama-quantize's bytes, unless it is balanced and so cannot.
+        """
+        is_free = self.is_q8_0 or (self.balance and self.method is None)
+        by_importances = self.imatrix is not None and is_free
         refines = kind == Q8_0 and (self.method == "refined" or by_importances)
         return "refined" if refines else "reference"

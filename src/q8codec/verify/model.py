@@ -19,6 +19,7 @@ from q8codec.storage.folders import LocalFolder
 from q8codec.storage.identify import Format
 from q8codec.storage.locating import locate
 from q8codec.storage.stores import InputFile, PathLike
+from q8codec.verify.balanced import as_balanced
 from q8codec.verify.bare import as_bare_blocks
 from q8codec.verify.conclusion import conclude
 from q8codec.verify.keys.verdict import KeyVerdict, judge_keys
@@ -83,6 +84,7 @@ def _verify(
                 f"{model.place} and {origin.place} share no tensor name; if a converter renamed"
                 " them, give its unquantized GGUF as the source, or the folder with config.json"
             )
+        pairing = as_balanced(pairing, request.imatrix)
         keys = judge_keys(pairing)  # first, as it may show that there can be no verdict
         spoiled = _spoiled_types(pairing)
         found = yield from findings.against(pairing, request)

@@ -8,6 +8,7 @@ from q8codec.codec.arrays import Shape
 from q8codec.errors import Q8Error
 from q8codec.files.gguf.metadata import entries_of
 from q8codec.files.source import Source, Tensors
+from q8codec.recipes.importance import Weighing
 from q8codec.recipes.stamp import ORIGINAL_SHAPE_PREFIX, SAFETENSORS_PREFIX
 from q8codec.storage.identify import Format
 
@@ -21,6 +22,7 @@ class Pairing:
     tolerances: Mapping[str, float] = field(default_factory=dict)  # relative, of computed tensors
     tensors_only: bool = False  # the keys are not to be compared
     tokenizer_refusal: str | None = None  # why a Hugging Face model gave no tokenizer's keys
+    weighing: Weighing | None = None  # the importances by which `expected` was balanced
 
     @property
     def shared(self) -> list[str]:

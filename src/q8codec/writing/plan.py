@@ -15,7 +15,8 @@ from q8codec.codec.threads import MEMORY_BOUND
 from q8codec.files.layout import Layout
 from q8codec.files.source import Source
 from q8codec.files.tensor import Piece, StoredTensor, Take, swap_bytes
-from q8codec.files.types import TensorType
+from q8codec.files.types import F32, TensorType
+from q8codec.transforms.balancing import BalancedTensor
 from q8codec.transforms.padding import Rows
 
 
@@ -31,8 +32,12 @@ class PlannedTensor:
     packer: Packer | None = None  # for blocks that are made anew; by default, the reference
     shape: Shape = field(init=False)
     nbytes: int = field(init=False)
+    balanced: BalancedTensor | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
+        # The plain tensor stands as the source, so that all outputs share the reading of it.
+        if isinstance(self.source, BalancedTensor):
+            self.balanced, self.source = self.source, self.source.plain
         source, is_copy = self.source, self.type == self.source.type
         self.shape = source.shape
         self.nbytes = source.nbytes if is_copy else self.type.bytes_for(source.shape)
@@ -46,11 +51,13 @@ class PlannedTensor:
     @property
     def unit(self) -> int:
         """Every piece must be a multiple of this many values."""
+        if self.balanced:
+            return self.shape[-1]
         return self.packer.unit(self.shape) if self.packer else 1
 
     def has_bytes_of(self, other: "PlannedTensor") -> bool:
         """Given that they have one source."""
-        return self.type == other.type and self.packer == other.packer
+        return (self.type, self.packer, self.balanced) == (other.type, other.packer, other.balanced)
 
     def offset_of(self, position: int) -> int:
         return self.type.bytes_in(position)
@@ -64,6 +71,9 @@ class PlannedTensor:
         """
         source, kind = self.source, self.type
         stored = source.read(piece, take) if stored is None else stored
+        if self.balanced:
+            source, plain, stored = self.balanced, stored, take(F32.bytes_in(piece.size))
+            self.balanced.fill(stored, plain, piece.first)
         data, is_big = stored, source.big_endian
         if self.finite_only and not self.packer:  # encoders refuse such values themselves
             source.require_finite(data, piece.first)

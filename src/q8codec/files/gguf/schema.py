@@ -21,6 +21,7 @@ ALIGNMENT_KEY = "general.alignment"
 ARCHITECTURE_KEY = "general.architecture"
 FILE_TYPE_KEY = "general.file_type"
 IMATRIX_PREFIX = "quantize.imatrix."  # of the keys that say which importance matrix was used
+BALANCE_KEY = "quantize.balance.exponent"  # only a balanced model has it
 EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"  # without the second, the two are tied
 # Pairs of a layer's tensors that newer versions of llama.cpp's converter join into one.
 JOINED_TENSORS = {

@@ -20,6 +20,7 @@ from q8codec.llama_cpp.loaded import Loaded
 from q8codec.storage.identify import Format
 from q8codec.storage.locating import locate
 from q8codec.storage.stores import PathLike
+from q8codec.verify.balanced import balance_notes
 from q8codec.verify.diff.report import DiffReport, KindTotal, TensorDiff
 from q8codec.verify.diff.settings import changed_settings
 from q8codec.verify.keys.differences import KeyChange, key_changes, keys_of
@@ -254,4 +255,6 @@ def diff_models(
         measured = _measure(pairing, threads, progress)
         old.inputs.require_unchanged()
         new.inputs.require_unchanged()
-        return _report(pairing, measured, settings, trailing_notes(old.headers + new.headers))
+        notes = balance_notes(old, new) if measured else []
+        notes += trailing_notes(old.headers + new.headers)
+        return _report(pairing, measured, settings, notes)

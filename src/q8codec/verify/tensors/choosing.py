@@ -13,6 +13,7 @@ from q8codec.files.types import BF16, F16, F32, Q8_0
 from q8codec.formats.registry import ENCODED_FORMATS, needs_importances, takes_importances
 from q8codec.judging.checking import BLOCKS_TO_KEEP
 from q8codec.recipes.stamp import claims_imatrix
+from q8codec.transforms.balancing import plain_of
 from q8codec.verify.pairing import Pairing
 from q8codec.verify.report import TensorReport
 from q8codec.verify.request import Request
@@ -63,8 +64,8 @@ class Chooser:
 
     @cached_property
     def _weighing(self) -> "Weighing | None":
-        if self.request.imatrix is None:
-            return None
+        if self.pairing.weighing or self.request.imatrix is None:
+            return self.pairing.weighing
         from q8codec.files.imatrix import open_imatrix  # only this case needs them
         from q8codec.recipes.importance import Weighing
 
@@ -115,8 +116,11 @@ class Chooser:
 
     def pair(self, tensor: StoredTensor, source: StoredTensor) -> Pair:
         # What a converter computes, it keeps in float32, so that never passes through 16 bits.
-        is_stored = source.form and tensor.name not in self.pairing.tolerances
-        routes = [None, *(kind for kind in (F16, BF16) if is_stored and kind != source.type)]
+        is_stored = plain_of(source).form and tensor.name not in self.pairing.tolerances
+        routes = [
+            None,
+            *(kind for kind in (F16, BF16) if is_stored and kind != plain_of(source).type),
+        ]
         packers = self._packers(tensor, source) if _is_encoded(tensor, source) else [None]
         ways = [Way(through, packer) for through in routes for packer in packers]
         return Pair(source, ways, partial(self._check, tensor))

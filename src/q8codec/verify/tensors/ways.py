@@ -18,6 +18,7 @@ from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import BF16, F16, F32, TensorType
 from q8codec.files.walk import Scratch
 from q8codec.formats.floats import FLOAT32
+from q8codec.transforms.balancing import BalancedTensor
 from q8codec.transforms.derived import by_rows, reshaped
 from q8codec.verify.report import TensorReport
 from q8codec.verify.tensors.check import TensorCheck
@@ -39,6 +40,8 @@ class Way(NamedTuple):
 
 def _rounded(source: StoredTensor, through: TensorType) -> StoredTensor:
     """In the source's own type, which holds them all, so that no further kernel is compiled."""
+    if isinstance(source, BalancedTensor):  # the rounding came first
+        return BalancedTensor(_rounded(source.plain, through), source.factors_of)
     kind = source.type if source.type in (F16, BF16) else F32
     by_way_of, form = through.form or FLOAT32, kind.form or FLOAT32
 
