@@ -34,6 +34,10 @@ def dictionary(folder):
     return text[text.index("ABASEMENT") :]  # the first entry
 
 
+def manual():
+    return " ".join(topics[name] for name in sorted(topics))
+
+
 def perplexity(build, *options):
     done = llama_cpp.run("llama-perplexity", *options, build=build)
     return done.stdout + done.stderr
@@ -72,8 +76,9 @@ def measure(name, folder, calibration, scoring):
             row(label, method, f"{mean:.6f} ± {error:.6f}", share, same)
 
 
-with scratch() as folder:
-    calibration = write_text(folder / "calibration.txt", dictionary(folder))
-    scoring = write_text(folder / "scoring.txt", " ".join(topics[name] for name in sorted(topics)))
-    for name in sys.argv[1:] or CHUNKS:
-        measure(name, folder, calibration, scoring)
+if __name__ == "__main__":
+    with scratch() as folder:
+        calibration = write_text(folder / "calibration.txt", dictionary(folder))
+        scoring = write_text(folder / "scoring.txt", manual())
+        for name in sys.argv[1:] or CHUNKS:
+            measure(name, folder, calibration, scoring)
