@@ -19,6 +19,7 @@ from q8codec.codec import low_rank, runs
 from q8codec.codec.comparing import FloatRun, compare_runs
 from q8codec.codec.importance import Importance
 from q8codec.codec.packer import packer_for
+from q8codec.codec.scaling import scale_run
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.q8_0.decode import q8_0
@@ -409,3 +410,13 @@ def test_a_low_rank_product_adds_in_order_and_stays_in_its_buffers(at_end, form,
         while sums.shape[1] > 1:
             sums = np.add(*np.hsplit(sums, 2))
         np.testing.assert_array_equal(low_rank.squared_norms(out), sums[:, 0])
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize(("form", "dtype"), [(FLOAT32, np.float32), (BFLOAT16, BF16)])
+def test_scaling_takes_the_columns_first_and_stays_in_its_buffers(at_end, form, dtype):
+    for rows, columns in itertools.product([1, 3], [1, 32, 77]):
+        x, factors = normal(rows, columns, dtype=dtype), (normal(rows), normal(columns, seed=1))
+        out = guarded(np.zeros(x.shape, "f4"), at_end)
+        scale_run(guarded(x, at_end), form, *(guarded(each, at_end) for each in factors), out)
+        np.testing.assert_array_equal(out, x.astype("f4") * factors[1] * factors[0][:, None])

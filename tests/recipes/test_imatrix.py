@@ -10,6 +10,7 @@ from safetensors.numpy import save_file
 import fuzz_imatrix
 import llama_cpp
 from fuzz_imatrix import dat_bytes
+from importances import write_imatrix
 from q8codec import (
     DamagedFileError,
     DataError,
@@ -42,21 +43,6 @@ SUMS[EXPERTS][1] = 0  # an expert that no token was routed to
 
 def write_dat(path, sums, **options):
     path.write_bytes(dat_bytes(sums, **options))
-    return path
-
-
-def write_imatrix(path, sums):
-    tensors = {}
-    for name, values in sums.items():
-        tensors[f"{name}.in_sum2"] = values
-        tensors[f"{name}.counts"] = np.ones((*values.shape[:-1], 1), "f4")
-        tensors[f"{name}.stats"] = np.full(12, np.nan, "f4")  # newer builds add these
-    keys = {
-        "datasets": ["/texts/text.txt"],
-        "chunk_count": np.uint32(10),
-        "chunk_size": np.uint32(512),
-    }
-    write_gguf(path, tensors, {f"imatrix.{key}": value for key, value in keys.items()})
     return path
 
 

@@ -120,6 +120,11 @@ keys = _together(
 )
 recipe = _together(
     imatrix,
+    click.option(
+        "--balance",
+        is_flag=True,
+        help="Even out the large channels by --imatrix: less error in a file of the same size.",
+    ),
     method,
     keep,
     click.option(

@@ -72,6 +72,8 @@ def quantize_model(
             less error.
         imatrix: A file from llama-imatrix, GGUF or .dat, whose importances keep the model's
             predictions closer to the source's. For the type Q8_0 it selects the refined method.
+        balance: Even out the model's large channels by `imatrix`, for less error in the same size.
+            The tensors are then no longer llama-quantize's.
         keep: Shell patterns of tensors to leave in their type. They outrank `pack`.
         like: A GGUF of the same architecture and size, whose tensors' types are to be copied.
         pure: Give every matrix the mix's main type.

@@ -22,6 +22,7 @@ class Options(TypedDict, total=False):
 
     method: Method | None
     imatrix: PathLike | None
+    balance: bool
     keep: str | Iterable[str]
     like: PathLike | None
     pure: bool
@@ -102,6 +103,7 @@ def order_of(
             mix,
             method=None if is_spared else options.get("method"),
             imatrix=None if is_spared else options.get("imatrix"),
+            balance=options.get("balance", False) and not is_spared,
             keep=keep,
             pure=options.get("pure", False),
             overrides=overrides,

@@ -7,11 +7,11 @@ from q8codec.codec.packer import Packer, packer_for
 from q8codec.errors import DataError, naming
 from q8codec.files.imatrix import open_imatrix
 from q8codec.files.source import Source
-from q8codec.files.types import Q8_0
+from q8codec.files.types import Q8_0, TensorType
 from q8codec.formats.registry import needs_importances
 from q8codec.llama_cpp.mixes import demands_importances
 from q8codec.phrases import some_of
-from q8codec.recipes.choice import TypeChoice
+from q8codec.recipes.balancing import balanced, exponent_for
 from q8codec.recipes.choosing import choose_types
 from q8codec.recipes.importance import Weighing
 from q8codec.recipes.order import Order
@@ -53,24 +53,17 @@ def _require_importances(recipe: Recipe, packers: Mapping[str, Packer]) -> None:
 
 
 def _packers(
-    recipe: Recipe, source: Source, choices: Mapping[str, TypeChoice]
-) -> tuple[dict[str, Packer], Weighing | None]:
-    """For each tensor whose blocks are made anew."""
-    types = {
-        name: choice.type
-        for name, choice in choices.items()
-        if choice.type != source.tensors[name].type and choice.type.format
-    }
+    recipe: Recipe, types: Mapping[str, TensorType], weighing: Weighing | None
+) -> dict[str, Packer]:
     plain = {
         kind: packer_for(kind, recipe.method_for(kind), needs_importances(kind))
         for kind in set(types.values())
     }
-    packers, weighing = {name: plain[kind] for name, kind in types.items()}, None
-    if recipe.imatrix is not None:
-        weighing = Weighing(open_imatrix(recipe.imatrix, source.inputs), source, types.keys())
+    packers = {name: plain[kind] for name, kind in types.items()}
+    if weighing:
         packers = {name: weighing.weighted(name, packer) for name, packer in packers.items()}
     _require_importances(recipe, packers)
-    return packers, weighing
+    return packers
 
 
 def _planned(
@@ -83,7 +76,17 @@ def _planned(
     choices = choose_types(recipe, changed, asked, keep_order=destination.keep_split)
     if not source.is_converted:  # a conversion is worth making even if it packs nothing
         require_effect(recipe, source, choices)
-    packers, weighing = _packers(recipe, source, choices)
+    types, weighing = {name: choice.type for name, choice in choices.items()}, None
+    packed = {
+        n: kind for n, kind in types.items() if kind.format and kind != source.tensors[n].type
+    }
+    if recipe.imatrix is not None:
+        weighed = types if recipe.balance and not packed else packed  # floats can be balanced too
+        weighing = Weighing(open_imatrix(recipe.imatrix, source.inputs), source, weighed.keys())
+        if recipe.balance:
+            exponent = exponent_for(source, types)
+            source = balanced(source, changed.metadata, types, weighing, exponent)
+    packers = _packers(recipe, packed, weighing)
     tensors = [
         PlannedTensor(
             name, kind, source.tensors[name], kept, finite_only=True, packer=packers.get(name)

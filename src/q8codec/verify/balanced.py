@@ -1,10 +1,9 @@
 """A balanced model has other tensors than its source: what verify and diff make of that."""
 
-from collections import ChainMap
 from dataclasses import replace
 
 from q8codec.errors import DataError
-from q8codec.files.gguf.schema import BALANCE_KEY, IMATRIX_PREFIX
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY, BALANCE_KEY, IMATRIX_PREFIX
 from q8codec.files.imatrix import open_imatrix
 from q8codec.files.source import Source
 from q8codec.recipes.balancing import balanced
@@ -38,7 +37,7 @@ def as_balanced(pairing: Pairing, imatrix: PathLike | None) -> Pairing:
         raise DataError(f"{model.place}: q8codec never writes this value of {BALANCE_KEY}")
     types = {name: tensor.type for name, tensor in model.tensors.items()}
     weighing = Weighing(open_imatrix(imatrix, source.inputs), source, source.tensors.keys())
-    keys = ChainMap(source.metadata, model.metadata)  # type: ignore[arg-type]
+    keys = source.metadata if ARCHITECTURE_KEY in source.metadata else model.metadata
     expected = balanced(source, keys, types, weighing, exponent)
     note = (
         f"the file was balanced by {_matrix_of(model)}, so it is compared with the source as the"
