@@ -1,6 +1,7 @@
 """The error of floats, or of packed blocks, against a run of floats, summed over each block."""
 
 import math
+from functools import reduce
 
 from q8codec.formats.floats import FLOAT32, Float, load_floats, magnitude_bits
 from q8codec.formats.format import BlockFormat
@@ -31,6 +32,10 @@ def squares(x: Vec, kind: Kind) -> Vec:
 
 def _fold(x: Vec) -> Vec:
     return Vec.__add__(*x.halves())
+
+
+def _plus_square(total: Vec, x: Vec) -> Vec:
+    return x.product_plus(x, total)
 
 
 def _both_sums(a: Vec, b: Vec) -> Vec:
@@ -97,27 +102,28 @@ def sum_block_errors(
     *,
     format: BlockFormat,
     form: Float,
+    with_squares: bool,
 ) -> None:
     """Three rows of float32 with an item for each block: its signal, noise and largest error.
 
     Here a block is what the decoder takes at once, and its values never leave the registers. One
-    that does not decode has a noise that is not finite. `decoded_squares` gets one sum.
+    that does not decode has a noise that is not finite. `decoded_squares` gets one sum,
+    which is 0 unless `with_squares`.
     """
     values, size = (n * format.blocks_at_once for n in (format.block_values, format.block_bytes))
     nothing = program.constant(F32, 0, SUM_LANES)
     stored = program.variable(nothing)
     with program.loop(blocks) as block:
-        signal, noise, squared = (program.variable(nothing) for _ in range(3))
+        signal, noise = program.variable(nothing), program.variable(nothing)
         largest = program.variable(nothing.view(I32))
 
         def put(first: Vec | int, decoded: Vec) -> None:
-            for offset in range(0, decoded.lanes, SUM_LANES):
-                y = decoded.shuffle(range(offset, offset + SUM_LANES))
-                start = source + (block * values + first + offset) * form.size
-                x = load_floats(program, start, form, SUM_LANES)
-                for total, term in [(signal, x), (noise, x - y), (squared, y)]:
-                    total.value = term.product_plus(term, total.value)
-                largest.value = largest.value.maximum(magnitude_bits(x - y))
+            start = source + (block * values + first) * form.size
+            x = load_floats(program, start, form, decoded.lanes)
+            error, parts = x - decoded, decoded.lanes // SUM_LANES
+            for total, terms in [(signal, x), (noise, error), *[(stored, decoded)] * with_squares]:
+                total.value = reduce(_plus_square, terms.parts(parts), total.value)
+            largest.value = reduce(Vec.maximum, magnitude_bits(error).parts(parts), largest.value)
 
         def spoil_if(is_nan: Vec) -> None:
             with program.when(is_nan):
@@ -128,7 +134,6 @@ def sum_block_errors(
         both = program.table(_both_sums(signal.value, noise.value))
         for row, figure in enumerate([both.at(0), both.at(1), largest.value.reduce("smax")]):
             (figures + (blocks * row + block) * FLOAT32.size).store(figure)
-        stored.value += squared.value
     decoded_squares.store(program.table(_both_sums(stored.value, nothing)).at(0))
 
 

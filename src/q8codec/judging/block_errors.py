@@ -1,5 +1,6 @@
 """A run of values beside its encoder, and the errors of blocks that are said to hold them."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -46,14 +47,16 @@ def in_rows(run: Array, length: int) -> Array:
     return (np.pad(run.reshape(-1), (0, short)) if short else run).reshape(-1, length)
 
 
-def measure(format: BlockFormat, source: FloatRun, packed: Array) -> tuple[Errors, float]:
-    """The blocks' errors, and the sum of the squares of all that they decode to."""
+def measure(
+    format: BlockFormat, source: FloatRun, packed: Array, *, with_squares: bool = False
+) -> tuple[Errors, float]:
+    """The blocks' errors and, if asked for, the sum of the squares of all that they decode to."""
     values = np.ascontiguousarray(in_rows(source.values, judged_values(format)))
     blocks = np.ascontiguousarray(in_rows(packed, judged_bytes(format)))
     if (len(values), values.itemsize, blocks.dtype) != (len(blocks), source.form.size, BYTE):
         raise ValueError(f"the check needs {len(values)} blocks, and values in their own format")
     figures, squares = np.empty((3, len(blocks)), np.float32), np.empty(1, np.float32)
-    sum_errors = sum_block_errors.variant(format=format, form=source.form)
+    sum_errors = sum_block_errors.variant(format, source.form, with_squares)
     sum_errors(values, blocks, figures, squares, len(blocks))
     return Errors(*figures), squares.item()
 
@@ -61,7 +64,7 @@ def measure(format: BlockFormat, source: FloatRun, packed: Array) -> tuple[Error
 def unlike_blocks(format: BlockFormat, a: Array, b: Array) -> Array:
     """The numbers of the blocks whose bytes differ."""
     size = judged_bytes(format)
-    word = 1 if size % 2 else 2  # wider words make fewer positions to list
+    word = math.gcd(size, 8)  # wider words make fewer positions to list
     a, b = (in_rows(run, size).view(f"u{word}") for run in (a, b))
     differs = np.zeros(len(a), bool)
     differs[np.flatnonzero(a != b) // (size // word)] = True

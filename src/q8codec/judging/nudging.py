@@ -71,9 +71,11 @@ class Excerpt:
     def nudged(self, nudges: range, size: float, *, fusing: bool = False) -> Errors:
         """The errors against the true values, with a row for each nudge. Nudge 0 moves nothing."""
         packer = (fusing and fused(self._packer)) or self._packer
+        true = FloatRun(self._stored.repeat(len(nudges), axis=1), self._form)
+        if nudges == range(1):
+            return self._errors(packer, true, true)
         floats = widened(self._stored, self._form).astype(np.float32)
         moved = floats + floats * (_shares(nudges, floats.shape[-1]) * np.float32(size))
-        true = FloatRun(self._stored.repeat(len(nudges), axis=1), self._form)
         if size == COARSE and self._form in (FLOAT16, BFLOAT16):
             # These can hold so coarse a nudge, which spares compiling the encoder for float32.
             narrow = true.values.copy()

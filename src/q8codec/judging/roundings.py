@@ -88,7 +88,7 @@ def judge_run(
     """Raises DataError for a value that the packer refuses. Damage to `packed` is a finding."""
     format, ours = run.packer.format, take(packed.size)
     run.packer.pack(*run.source, ours, run.first, run.shape)
-    theirs, squares = measure(format, run.source, packed)
+    theirs, squares = measure(format, run.source, packed, with_squares=unknown_importances)
 
     def some(blocks: Array, finding: str = "") -> Blocks | None:
         return Blocks(blocks.size, number_of(blocks[0]), finding) if blocks.size else None
@@ -104,7 +104,7 @@ def judge_run(
     )
     with np.errstate(all="ignore"):  # a damaged scale gives infinities and NaN
         if unknown_importances:
-            errors, our_squares = measure(format, run.source, ours)
+            errors, our_squares = measure(format, run.source, ours, with_squares=True)
             found.totals = _total(errors.noise), squares, our_squares
             lost = blocks[_is_lost(format, theirs, errors)[blocks]]
             found.failing = some(lost, "lost, which no importances explain")
