@@ -47,6 +47,20 @@ def results(report):
 COMMAND = "verify", "model", "--source", "source"
 
 
+def test_without_the_recorded_imatrix_there_is_no_verdict_unless_less_is_asked_for(q8):
+    quantize_model("source", "model", type="Q4_0", imatrix="imatrix")
+    ran = q8(*COMMAND)
+    assert (ran.status, ran.out.splitlines()[-1]) == (2, "NO VERDICT")
+    assert "that the file records as 'imatrix'. Give it as --imatrix" in ran.out
+    ran = q8(*COMMAND, "--unknown-imatrix")
+    assert (ran.status, "without the importance matrix" in ran.out.splitlines()[-1]) == (0, True)
+    report = verify_model("model", "source", unknown_imatrix=True)
+    assert (report.ok, report.exact, results(report)) == (True, False, {("plausible", None)})
+    assert q8(*COMMAND, "--unknown-imatrix", "--require-exact").status == 1
+    assert q8(*COMMAND, "--imatrix", "imatrix", "--require-exact").status == 0
+    assert q8(*COMMAND, "--imatrix", "imatrix", "--unknown-imatrix").status == 2
+
+
 def test_q8_0_needs_its_imatrix_only_to_be_exact(q8):
     quantize_model("source", "model", imatrix="imatrix")
     report = verify_model("model", "source")
@@ -54,6 +68,26 @@ def test_q8_0_needs_its_imatrix_only_to_be_exact(q8):
     ran = q8(*COMMAND, "--require-exact")
     assert (ran.status, "give that file as --imatrix" in ran.out) == (1, True)
     assert q8(*COMMAND, "--require-exact", "--imatrix", "imatrix").status == 0
+
+
+def test_the_refined_method_is_exact_and_is_not_called_llama_cpps(q8):
+    quantize_model("source", "model", method="refined")
+    ran = q8(*COMMAND, "--require-exact")
+    assert (ran.status, "llama.cpp's reference" in ran.out) == (0, False)
+    assert {tensor.method for tensor in verify_model("model", "source").tensors} == {"refined"}
+
+
+def test_what_used_no_importances_is_exact_whatever_is_recorded_or_given():
+    for options in [{}, {"imatrix": "imatrix"}, {"unknown_imatrix": True}]:
+        report = verified(encoded("Q4_K"), CLAIM, **options)
+        assert (report.exact, report.limits) == (True, [])
+
+
+def test_importances_that_are_not_recorded_fail_with_advice():
+    report = verified(encoded("Q4_K", True))
+    assert (report.verdict, "--unknown-imatrix" in report.summary[0]) == ("failed", True)
+    assert verify_model("model", "source", unknown_imatrix=True)
+    assert verify_model("model", "source", imatrix="imatrix").exact
 
 
 def without_a_block(x):
@@ -69,6 +103,15 @@ def test_gross_damage_fails_though_the_importances_are_unknown(kind):
     tensors = [encode(y, type=kind, importance=IMPORTANCE) for y in changed]
     report = verified(dict(zip(names, tensors, strict=True)), CLAIM)
     assert [tensor.status for tensor in report.tensors] == ["plausible"] + ["failed"] * 5
+
+
+@pytest.mark.parametrize(("kind", "columns"), [("Q4_0", 32), ("Q6_K", 16), ("Q4_K", 256)])
+def test_weights_that_idle_columns_wiped_never_pass(kind, columns):
+    idle = np.where(np.arange(512) < columns, 0, IMPORTANCE)
+    write_imatrix(idle)
+    wiped = {n: encode(x * (idle > 0), type=kind, importance=idle) for n, x in WEIGHTS.items()}
+    for options in [{}, {"imatrix": "imatrix"}, {"unknown_imatrix": True}]:
+        assert results(verified(wiped, CLAIM, **options)) == {("failed", None)}
 
 
 def test_q8_0_in_a_mix_is_the_references_even_with_an_imatrix():
@@ -90,6 +133,7 @@ def test_a_source_that_was_rounded_on_the_way_is_sound(route, kind):
     assert (report.ok, results(report)) == (True, {("exact", route)})
     assert f"rounded to {route} on the way" in report.notes[0]
     weighted = encoded(kind, True, rounded)
+    assert verified(weighted, unknown_imatrix=True)
     assert results(verified(weighted, imatrix="imatrix")) == {("exact", route)}
 
 

@@ -47,8 +47,8 @@ def _tolerances(tensors: Mapping[str, StoredTensor], source: Source) -> dict[str
     found = {name: _FORMULA_ERROR for name in tensors if name.endswith(_BY_FORMULA)}
     for name, tensor in tensors.items():
         origin = source.tensors.get(tensor.name)
-        if origin and origin.type == F16 and tensor.type != F16 and len(tensor.shape) == 1:
-            found[name] = _FLOAT16_ERROR
+        if origin and origin.type != tensor.type and len(tensor.shape) == 1:  # so it is computed
+            found[name] = _FLOAT16_ERROR if origin.type == F16 else found.get(name, 0)
     return found
 
 

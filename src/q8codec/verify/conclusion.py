@@ -26,7 +26,7 @@ def _tensor_failures(found: Findings, situation: Situation) -> tuple[list[Failur
     summary += causes.of_values(by_values, situation)
     unchecked = [causes.sentence(t) for t in found.tensors if t.status == "unchecked"]
     plausible = sum(tensor.status == "plausible" for tensor in found.tensors)
-    is_unproved = plausible and not getattr(situation.request, "unknown_imatrix", False)
+    is_unproved = plausible and not situation.request.unknown_imatrix
     unproved = [causes.of_unproved(plausible, situation)] if is_unproved else []
     return (
         failures_of("tensor", each) + failures_of("unchecked", unchecked + unproved),

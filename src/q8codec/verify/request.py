@@ -14,6 +14,7 @@ class Request:
     base: PathLike | None = None
     type: str | None = None
     imatrix: PathLike | None = None
+    unknown_imatrix: bool = False
     tensors_only: bool = False
     require_exact: bool = False
     require_ggml: bool = False
@@ -21,9 +22,11 @@ class Request:
     remote: bool = False
 
     def __post_init__(self) -> None:
+        if self.imatrix is not None and self.unknown_imatrix:
+            raise DataError("give either --imatrix or --unknown-imatrix, not both")
         if self.source is not None:
             return
-        for name in ("require_exact", "imatrix", "tensors_only"):
+        for name in ("require_exact", "imatrix", "unknown_imatrix", "tensors_only"):
             if getattr(self, name):
                 option = name.replace("_", "-")
                 raise DataError(f"--{option} needs --source (in Python, {name}= needs source=)")

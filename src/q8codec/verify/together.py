@@ -13,11 +13,11 @@ from q8codec.files.source import Source, Tensors
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.walk import Job, Progress, Scratch, walk
 from q8codec.storage.stores import Extent, Store
-from q8codec.verify.tensors.verification import Verification
+from q8codec.verify.tensors.check import TensorCheck
 
 Result = TypeVar("Result")
 # The work on one model. It yields the jobs of each walk, and goes on once they are done.
-Walks: TypeAlias = Generator[Sequence[Verification[Any]], None, Result]
+Walks: TypeAlias = Generator[Sequence[TensorCheck[Any]], None, Result]
 
 _START = itemgetter(0)
 
@@ -71,7 +71,7 @@ def read_once(source: Source) -> Source:
 class _InTurn(Job[list[Any]]):
     """The jobs on one tensor of several models. Each gets a piece before any gets the next."""
 
-    def __init__(self, jobs: Sequence[Verification[Any]]) -> None:
+    def __init__(self, jobs: Sequence[TensorCheck[Any]]) -> None:
         super().__init__(*(tensor for job in jobs for tensor in (job.tensor, *job.others)))
         self._jobs, self.cost = jobs, sum(job.cost for job in jobs)
 

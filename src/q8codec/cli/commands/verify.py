@@ -25,15 +25,16 @@ if TYPE_CHECKING:
 _FAILURES_SHOWN, _FAILURES_OF_EACH, _NOTES_SHOWN = 4, 1, 3  # without --all
 _MEANINGS = {  # in the order that they are told
     "failed": "failed",
-    "unchecked": "not checked: a type that cannot be decoded, here or in the source",
+    "unchecked": "not checked: a type that cannot be decoded or encoded",
     "exact": "exact: the bytes that llama.cpp's reference makes of the source",
     "equal": "equal to the source",
     "close": "computed from the source, and equal but for rounding",
     "within bound": "within the bound, but not the reference's bytes",
-    "rounding": "rounded from the source about as well as the reference does, but not its bytes",
+    "rounding": "rounded as another build of llama.cpp would, but not the reference's bytes",
+    "plausible": "plausible: no gross damage, which is all that shows without the importances",
     "finite": "finite; with no source, nothing more is known of the values",
 }
-_WITH_IMATRIX = {"exact": "exact: the bytes that `q8 quantize --imatrix` makes of the source"}
+_OUR_OWN = {"exact": "exact: the bytes that `q8 quantize` makes of the source"}
 
 
 def _table(report: "VerifyReport") -> Iterator[str]:
@@ -54,7 +55,8 @@ def _some(label: str, lines: Sequence[str], most: int | None) -> Iterator[str]:
 
 def _of_tensors(report: "VerifyReport", *, has_imatrix: bool) -> Iterator[str]:
     counts = Counter[str](tensor.status for tensor in report.tensors)
-    for status, meaning in (_MEANINGS | (_WITH_IMATRIX if has_imatrix else {})).items():
+    is_ours = has_imatrix or any(tensor.method == "refined" for tensor in report.tensors)
+    for status, meaning in (_MEANINGS | (_OUR_OWN if is_ours else {})).items():
         if counts[status]:
             yield f"{counted(counts[status], 'tensor')} {meaning}"
     if unlike := next((t for t in report.tensors if t.status == "within bound"), None):
@@ -73,11 +75,6 @@ def _of_the_file(report: "VerifyReport") -> Iterator[str]:
     yield from _objections(report)
     if report.ggml_loads and not report.llama_cpp_objections:
         yield "ggml would read the container; the model was not run"
-    if measured := [tensor.type for tensor in report.tensors if tensor.status == "above floor"]:
-        yield (
-            f"{counted(len(measured), 'tensor')} only measured, and above the floors of SNR:"
-            f" q8codec does not encode {', '.join(sorted(set(measured)))}"
-        )
 
 
 def _objections(report: "VerifyReport") -> Iterator[str]:
@@ -144,6 +141,11 @@ def _line_for_each(reports: Sequence["VerifyReport"]) -> list[str]:
 @options.base
 @click.option("--type", help="The type of bare blocks, if it is not Q8_0.")
 @click.option("--imatrix", metavar="FILE", help="The importance matrix that MODEL was made with.")
+@click.option(
+    "--unknown-imatrix",
+    is_flag=True,
+    help="Without that matrix, look only for gross damage in the quantized tensors.",
+)
 @click.option("--tensors-only", is_flag=True, help="Do not compare the metadata with the source's.")
 @click.option(
     "--require-exact",

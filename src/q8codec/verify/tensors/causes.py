@@ -65,7 +65,7 @@ def _likely_cause(failed: list[TensorReport], situation: Situation) -> str:
 
 def _about_importances(situation: Situation) -> str:
     request, recorded = situation.request, situation.recorded_imatrix
-    if getattr(request, "unknown_imatrix", False) or (recorded and request.imatrix is None):
+    if request.unknown_imatrix or (recorded and request.imatrix is None):
         return "Extreme importances can look like damage, which --imatrix FILE rules out."
     matrix = "another importance matrix" if request.imatrix else "an unrecorded importance matrix"
     matrix += f" (the one {recorded})" if recorded else ""

@@ -9,10 +9,11 @@ import numpy as np
 from q8codec.codec.importance import importance_for
 from q8codec.codec.packer import Packer, packer_for
 from q8codec.files.tensor import StoredTensor
-from q8codec.files.types import BF16, F16, F32, Q8_0
+from q8codec.files.types import BF16, F16, F32, Q8_0, TensorType
 from q8codec.formats.registry import ENCODED_FORMATS, needs_importances, takes_importances
 from q8codec.judging.checking import BLOCKS_TO_KEEP
 from q8codec.recipes.stamp import claims_imatrix
+from q8codec.storage.identify import Format
 from q8codec.transforms.balancing import plain_of
 from q8codec.verify.pairing import Pairing
 from q8codec.verify.report import TensorReport
@@ -89,21 +90,19 @@ class Chooser:
                 packers.insert(0 if self._records_imatrix else 1, weighted)
         return [packer_for(kind), *packers] if kind == Q8_0 else packers
 
+    def _lacks_importances(self, kind: TensorType) -> bool:
+        had_some = needs_importances(kind) or (takes_importances(kind) and self._records_imatrix)
+        return self.request.unknown_imatrix or (had_some and self.request.imatrix is None)
+
     def _check(
         self, tensor: StoredTensor, source: StoredTensor, packer: Packer | None
     ) -> TensorCheck[Any]:
-        kind, request, pairing = tensor.type, self.request, self.pairing
+        kind, pairing = tensor.type, self.pairing
         if packer and kind == Q8_0:
             keep = _BLOCKS_TO_KEEP_IN_ALL // len(pairing.actual.tensors)
             return WithinBound(tensor, source, packer, min(keep, BLOCKS_TO_KEEP))
         if packer:
-            is_weighted = needs_importances(kind) or (
-                takes_importances(kind) and self._records_imatrix
-            )
-            is_unknown = getattr(request, "unknown_imatrix", False) or (
-                is_weighted and request.imatrix is None
-            )
-            return Rounding(tensor, source, packer, is_unknown=is_unknown)
+            return Rounding(tensor, source, packer, is_unknown=self._lacks_importances(kind))
         if kind.form and tensor.name in pairing.tolerances:
             return SameNumbers(tensor, source, pairing.tolerances[tensor.name])
         is_float = kind in (F32, F16, BF16)
@@ -114,13 +113,19 @@ class Chooser:
             return SameBytes(tensor, source)
         return SameNumbers(tensor, source, 0)
 
+    def _routes(self, tensor: StoredTensor, source: StoredTensor) -> list[TensorType]:
+        """The types that the source may have passed through on its way.
+
+        A checkpoint can be saved in 16 bits, but a converter keeps vectors, and all that it
+        computes, in float32.
+        """
+        stored, expected = plain_of(source), self.pairing.expected
+        is_ggufs = expected.format == Format.GGUF and not expected.is_converted
+        is_kept = tensor.name in self.pairing.tolerances or (is_ggufs and len(source.shape) < 2)
+        return [kind for kind in (F16, BF16) if stored.form and kind != stored.type and not is_kept]
+
     def pair(self, tensor: StoredTensor, source: StoredTensor) -> Pair:
-        # What a converter computes, it keeps in float32, so that never passes through 16 bits.
-        is_stored = plain_of(source).form and tensor.name not in self.pairing.tolerances
-        routes = [
-            None,
-            *(kind for kind in (F16, BF16) if is_stored and kind != plain_of(source).type),
-        ]
+        routes = [None, *self._routes(tensor, source)]
         packers = self._packers(tensor, source) if _is_encoded(tensor, source) else [None]
         ways = [Way(through, packer) for through in routes for packer in packers]
         return Pair(source, ways, partial(self._check, tensor))

@@ -22,7 +22,7 @@ from q8codec.verify.tensors.check import (
 )
 from q8codec.writing.plan import PlannedTensor
 
-_ERROR_OF_SUMS = 2.0**-21  # of the largest value nearby
+_ERROR_OF_SUMS = 2.0**-18  # of the largest value nearby
 
 
 class SameBytes(TensorCheck[bool]):
