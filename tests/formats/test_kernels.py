@@ -386,7 +386,7 @@ def test_measuring_blocks_stays_in_its_buffers(name, at_end):
     packed = guarded(encode(x, type=name).view("u1"), at_end)
     x[1] = x[1, ::-1]
     arguments = format_named(name), FloatRun(guarded(x, at_end), FLOAT32), packed
-    y, (found, squares) = decode(packed, type=name), measure(*arguments)
+    y, (found, squares) = decode(packed, type=name), measure(*arguments, with_squares=True)
     expected = [(x**2).sum(axis=1), ((y - x) ** 2).sum(axis=1), np.abs(y - x).max(axis=1)]
     np.testing.assert_allclose(
         [*np.ravel(found), squares], [*np.ravel(expected), (y**2).sum()], 1e-4
