@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from q8codec import encode, verify_model, write_gguf
-from support import Q8, TINY, normal
+from support import MODELS, Q8, TINY, normal
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="watches processes through /proc")
 
@@ -158,6 +158,28 @@ def test_a_signal_that_is_swallowed_still_stops_the_work(swallower, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr) == (143, "cleaned up\n", "q8: interrupted\n")
     assert not (tmp_path / "out.gguf").exists()
+
+
+TOO_LATE = """
+import os, signal, q8codec.cli
+replace = os.replace
+def replace_and_signal(old, new):
+    replace(old, new)
+    if str(new).endswith(("out.gguf", "out-00001-of-00003.gguf")):
+        signal.raise_signal(signal.SIGTERM)
+os.replace = replace_and_signal
+q8codec.cli.main()
+"""
+
+
+@pytest.mark.parametrize(("flags", "files"), [([], 1), (["--keep-split"], 3)])
+def test_a_signal_after_the_last_file_is_in_place_interrupts_nothing(tmp_path, flags, files):
+    source = MODELS / "split-00001-of-00003.gguf"
+    command = [sys.executable, "-c", TOO_LATE, "quantize", source, "out.gguf", "--force", *flags]
+    (folder := tmp_path / "empty").mkdir()
+    done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+    assert (done.returncode, len(os.listdir(folder))) == (0, files)
+    assert "interrupted" not in done.stderr
 
 
 @WRITERS

@@ -77,11 +77,9 @@ def test_a_hiccup_at_the_start(hub, job, monkeypatch, action, fault):
 
 def test_tries_that_make_progress_never_run_out(hub, job, monkeypatch):
     monkeypatch.setattr(network, "PATIENCE_SECONDS", 0)
-    hub.fault = lambda request: (
-        "cut" if in_the_data(request) and request.first < 3 * DATA + 4096 * 80 else None
-    )
+    left = fail(hub, "cut", times=12, when=lambda r: in_the_data(r) and r.first > 14.9 * 2**18)
     job()
-    assert sum(map(in_the_data, hub.requests)) > 25
+    assert not left
 
 
 @pytest.mark.parametrize(
@@ -188,14 +186,14 @@ def test_a_failure_on_one_thread_does_not_wait_for_anothers_stall(hub, job):
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_ctrl_c_during_a_stall(hub, job, tmp_path):
     stalled = threading.Event()
-    hub.fault = lambda request: stalled.set() or "stall" if in_the_data(request) else None
+    hub.fault = lambda request: stalled.set() or "stall" if request.link and request.first else None
     with subprocess.Popen(
         [*Q8, "quantize", "hf://a/m", tmp_path / "out/out.gguf", "--remote", "--threads", "2"],
         env=hub.environment(tmp_path, HF_HUB_DOWNLOAD_TIMEOUT="600"),
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        assert stalled.wait(120)
+        has_stalled = stalled.wait(60)
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60)[1] == b"q8: interrupted\n"
-    assert (process.returncode, os.listdir(tmp_path / "out")) == (130, [])
+    assert (has_stalled, process.returncode, os.listdir(tmp_path / "out")) == (True, 130, [])

@@ -16,7 +16,7 @@ from q8codec.storage.folders import LocalFolder
 from search_models import unnamed
 from support import MODELS, TINY_LLAMA, TINY_Q8, normal
 
-FOR_AUTO_MODEL = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+FOR_AUTO_MODEL = ["config.json", "model.safetensors", "tokenizer.model", "tokenizer_config.json"]
 CARD = b"---\nlicense: mit\n---\n"
 
 

@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -111,6 +112,23 @@ def test_a_disk_that_fills_at_the_last_moment(tmp_path, monkeypatch):
     with pytest.raises(FileError, match="No space left"):
         quantize_model(TINY, tmp_path / "out")
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("answer", [0, errno.ENOTSUP, errno.EIO])
+def test_on_macos_the_drive_is_flushed_too(tmp_path, monkeypatch, answer):
+    fcntl, flushed = pytest.importorskip("fcntl"), []
+
+    def control(descriptor, command):
+        flushed.append((command, stat.S_ISREG(os.fstat(descriptor).st_mode)))
+        if answer:
+            refuse(answer)()
+
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", control)
+    with suppress(FileError):
+        write_gguf(tmp_path / "out", {})
+    assert flushed[0] == (51, True)
+    assert os.listdir(tmp_path) == ([] if answer == errno.EIO else ["out"])
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs permission bits")

@@ -243,7 +243,7 @@ def test_work_on_headers_fetches_no_weights(hub, q8, command):
         "verify {}q8.gguf --json",
         "verify {0}q8.gguf --source {0}f16.gguf --json",
         "verify {0}q8.gguf {0}f16.gguf --source {0}f16.gguf --json",
-        "diff {0}f16.gguf {0}split-00001-of-00003.gguf --json",
+        "diff {0}f16.gguf {0}q8.gguf --json",
         "lab {}f16.gguf --json",
         "inspect {}q8.gguf --tensor output.weight --block 3",
     ],
@@ -264,6 +264,6 @@ def test_every_command_streams(hub, q8, tmp_path, command):
         return done.status, outputs or done.out.replace("\\\\", "/").replace(place, "")
 
     local = outcome("m/")
-    assert local[0] == 0
+    assert local[0] == command.startswith("diff")
     assert outcome("hf://a/m/", "--remote") == local
     assert not cached_weights(hub)

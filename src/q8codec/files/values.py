@@ -100,7 +100,7 @@ def _picked(tensor: StoredTensor, rows: Any) -> Array:
     if len(key) < rank:
         return _decoded_rows(tensor, _stored_rows(tensor, key))
     if len(key) > rank or np.ndim(key[-1]):
-        raise IndexError("within rows, only one index or slice can choose")
+        raise IndexError("columns can be chosen only by one index or one slice")
     if _would_reorder_axes(key):
         raise IndexError("choose the rows first and the column afterwards")
     return _picked(tensor, key[:-1])[..., key[-1]]

@@ -85,7 +85,9 @@ def read_utf8_text(file: InputFile) -> str:
     try:
         text = TextIOWrapper(BytesIO(read_whole(file, _TEXT_BYTES)), "utf-8-sig").read()
     except UnicodeDecodeError as error:
-        raise FileError(f"{file.path} is not UTF-8 at byte {error.start}; save it so") from None
+        raise FileError(
+            f"{file.path} is not UTF-8 at byte {error.start}; save it as UTF-8"
+        ) from None
     if "\0" in text:
         raise FileError(f"{file.path} is not UTF-8 text: it holds NUL bytes, as UTF-16 does")
     return text

@@ -4,6 +4,7 @@ A span lives for as long as a reader holds it or it is among those read last. On
 holds is not fetched any further, so stopped work needs no cancelling.
 """
 
+import mmap
 import os
 import threading
 import weakref
@@ -19,14 +20,19 @@ from q8codec.interruption import heed_abandonment
 Fill: TypeAlias = Callable[[memoryview, int, Callable[[], bool]], None]  # as `RangeClient.fill`
 
 _CONNECTIONS = 8
-_KEPT_BYTES, _KEPT_SPANS = 48 << 20, 512
+_KEPT_BYTES, _KEPT_SPANS = 32 << 20, 512
+_WORTH_MAPPING = 1 << 18
 
 
 class Span:
     __slots__ = ("__weakref__", "data", "end", "failure", "is_done", "start")
 
     def __init__(self, start: int, end: int) -> None:
-        self.start, self.end, self.data = start, end, np.empty(end - start, np.uint8)
+        self.start, self.end, size = start, end, end - start
+        # Mapped, so that it goes back to the system at once. malloc would keep it for each thread.
+        is_large = size >= _WORTH_MAPPING
+        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY) if is_large else bytearray(size)
+        self.data = np.frombuffer(memory, np.uint8)
         self.is_done = threading.Event()
         self.failure: str | None = None
 

@@ -178,7 +178,7 @@ def _named_by_config(folder: Folder, formats: Collection[Format]) -> list[str]:
     if name is None:
         return []
     if name not in folder.listing.files or _format_of(name) != Format.SAFETENSORS:
-        situation = f"lacks the safetensors {name!r:.80}, its {CONFIG}'s transformers_weights"
+        situation = f"lacks {name!r:.80}, which its {CONFIG} names as transformers_weights"
         raise _name_one(folder, situation, models)
     return [name]
 
@@ -248,7 +248,7 @@ def choose_tagged(folder: Folder, tag: str) -> str:
     word = re.compile(rf"(?<![^-_./]){re.escape(tag)}(?![^-./])", re.I)
     tagged = list(filter(word.search, models))
     if not models:
-        raise FileError(f"{folder.place()} has no GGUF model for the tag {tag} to choose")
+        raise FileError(f"{folder.place()} has no GGUF model, and a tag such as :{tag} needs one")
     if len(tagged) != 1:
         situation = f"has {'several models' if tagged else 'no model'} with the tag {tag}"
         raise _name_one(folder, situation, tagged or models)

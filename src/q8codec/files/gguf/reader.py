@@ -40,7 +40,7 @@ def _shards(model: Source, named: Header, count: int) -> list[Header]:
         header = named if shard is named.file else _read(model.add_file(shard))
         if (_integer(header, SPLIT_NUMBER), _integer(header, SPLIT_COUNT)) != (number, count):
             raise DamagedFileError(
-                f"{shard.path} is not shard {number + 1} of {count}, say its keys"
+                f"{shard.path} is not shard {number + 1} of {count}, according to its keys"
             )
         headers.append(header)
     found, listed = sum(len(h.tensors) for h in headers), _integer(headers[0], SPLIT_TENSORS)
