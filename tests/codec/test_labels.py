@@ -42,6 +42,12 @@ def test_gguf_py_records_the_shape_of_the_values(tmp_path, handled):
     assert np.array_equal(through_gguf_py(tmp_path / "m.gguf", packed), decode(packed))
 
 
+def test_so_it_does_for_the_bytes_of_an_open_tensor(tmp_path):
+    values = through_gguf_py(tmp_path / "first.gguf", encode(VALUES, type="Q4_0"))
+    with open_gguf(tmp_path / "first.gguf") as model:
+        assert np.array_equal(through_gguf_py(tmp_path / "m.gguf", model.tensors["t"].raw), values)
+
+
 def test_no_types_bytes_can_be_assigned_into_anothers_array():
     dtypes = [byte_dtype(name, big) for name in FORMAT_IDS for big in (False, True)]
     for one, other in itertools.permutations(dtypes, 2):

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from q8codec.codec.array_types import FloatType, SupportsArray
+from q8codec.codec.labels import for_caller
 from q8codec.errors import DataError
 from q8codec.files.opening import open_model
 from q8codec.files.source import Source, Tensors
@@ -97,7 +98,7 @@ class Tensor:
         have a one-byte dtype that names it, so that `decode` and `write_gguf` know it whatever
         NumPy did with them. `raw.view(np.uint8)` gives plain bytes.
         """
-        return self._stored.raw
+        return for_caller(self._stored.raw)
 
     def decode(self, dtype: FloatType = np.float32, *, threads: int | None = None) -> NDArray[Any]:
         """Read and decode the whole tensor.
