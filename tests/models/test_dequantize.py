@@ -140,3 +140,26 @@ def test_the_least_magnitude_that_would_become_infinity(tmp_path, dtype, overflo
         np.testing.assert_array_equal(below, [sign * largest, np.inf, np.nan])
         with pytest.raises(DataError, match=f"at index 1 is too large for {dtype}"):
             model.tensors["at"].decode(dtype)
+
+
+@pytest.mark.torch
+@pytest.mark.download
+@pytest.mark.parametrize(
+    "name", ["openai-community/gpt2", "google-t5/t5-small", "google/vit-base-patch16-224"]
+)
+def test_transformers_loads_models_whose_tensors_it_ties_or_renames(tmp_path, name):
+    import torch
+    from transformers import AutoConfig, AutoModel
+
+    quantize_model(f"hf://{name}", tmp_path / "model.gguf")
+    AutoConfig.from_pretrained(name).save_pretrained(tmp_path)
+    dequantize_model(tmp_path / "model.gguf", tmp_path / "model.safetensors")
+    inputs = {"input_ids": torch.arange(1000, 1012)[None]}
+    if "t5" in name:
+        inputs["decoder_input_ids"] = inputs["input_ids"]
+    if "vit" in name:
+        inputs = {"pixel_values": torch.linspace(-1, 1, 3 * 224 * 224).reshape(1, 3, 224, 224)}
+    with torch.no_grad():
+        models = map(AutoModel.from_pretrained, (name, tmp_path))
+        a, b = (model(**inputs).last_hidden_state for model in models)
+    assert 0 < (a - b).norm() / a.norm() < 0.05
