@@ -64,7 +64,7 @@ def test_decode_from_inside_a_gguf(q8, shape, name, dtype):
         ("quantize tiny out/", "names a folder"),
         ("quantize tiny out.safetensors", "name it .gguf"),
         ("quantize tiny", "Name the file to write"),
-        ("quantize tiny out IQ2_M", "importance matrix"),
+        ("quantize tiny out IQ2_L", "must be one of"),
         ("quantize tiny out --threads 0", "threads must be"),
         ("quantize tiny out Q8_0 many", "thread count"),
         ("quantize tiny absent/out", "out: No such file"),

@@ -233,7 +233,7 @@ def test_lower_casing_that_the_tokenizer_does_not_do(folder):
 
 @pytest.mark.parametrize("options", [{"dtype": "iq2_l"}, {"dtype": "f16", "method": "refined"}])
 def test_bad_arguments(tmp_path, options):
-    with pytest.raises(DataError, match=r"iq2_l|not for F16"):
+    with pytest.raises(DataError, match=r"IQ2_L|not for F16"):
         convert_model(TINY_LLAMA, tmp_path / "out", **options)
 
 
