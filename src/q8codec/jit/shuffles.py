@@ -29,15 +29,22 @@ def _exchange(a: Vec, b: Vec, width: int) -> tuple[Vec, Vec]:
     return a.shuffle(first, b), a.shuffle(second, b)
 
 
-def maximum_of_each(row: Callable[[int], Vec], count: int, first: int = 0, step: int = 1) -> Vec:
+def maximum_of_each(
+    row: Callable[[int], Vec],
+    count: int,
+    first: int = 0,
+    step: int = 1,
+    pick: Callable[[Vec, Vec], Vec] = Vec.maximum,
+) -> Vec:
     """Lane i is the maximum of `row(i)`, for `count` rows of `count` lanes.
 
     One tree of shuffles serves all the rows. It is walked depth first, to spare registers.
+    `pick` gives the greater of two, in whatever order is meant.
     """
     if step == count:
         return row(first)
-    a, b = (maximum_of_each(row, count, start, 2 * step) for start in (first, first + step))
-    return Vec.maximum(*_exchange(a, b, step))
+    a, b = (maximum_of_each(row, count, start, 2 * step, pick) for start in (first, first + step))
+    return pick(*_exchange(a, b, step))
 
 
 def transposed(square: Sequence[Vec]) -> list[Vec]:

@@ -1,6 +1,6 @@
 """Strands: a sequence of numbers in each lane, so that scalar steps run on many at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Self
@@ -45,6 +45,11 @@ class Strands:
 
     def loop(self) -> AbstractContextManager[Vec]:
         return self.program.loop(self.length)
+
+    def unrolled(self, times: int) -> Iterator[Vec]:
+        """`for i in unrolled(times)` is `with loop() as i`, with that many steps to a turn."""
+        with self.program.loop(self.length, times) as first:
+            yield from (first + step for step in range(times))
 
     def fill(self, item: Callable[[Vec], Vec]) -> Self:
         with self.loop() as i:

@@ -42,9 +42,10 @@ class BestScale:
     def consider(self, sums: Sums, is_first: Vec | None = None) -> Vec:
         """Keep these levels' scale in the lanes where they are better, and say which those are."""
         better = (sums.square > 0) & (sums.cross * sums.cross > self._merit.value * sums.square)
-        if is_first is not None:
-            better |= is_first
-        scale = sums.scale()
+        if is_first is None:  # then a square that is 0 or has overflowed is never better
+            scale = sums.cross / sums.square
+        else:
+            better, scale = better | is_first, sums.scale()
         self.scale.value = better.where(scale, self.scale.value)
         self._merit.value = better.where(scale * sums.cross, self._merit.value)
         return better
@@ -70,16 +71,19 @@ def search_scale(x: Strands, weights: Strands, reach: int, codes: Strands) -> Ve
     """ggml's make_qx_quants: try nineteen multipliers."""
     program, top = x.program, peak(x)
     weighted = x.another().fill(lambda i: weights[i] * x[i])
-    best, best_multiplier = BestScale(x), x.variable()
-    multipliers = x.another(length=2 * _TENTHS + 1)  # ahead, so that no sum waits for a division
+    # The divisions stand in loops of their own, so that no sum waits for one.
+    multipliers, crosses, squares = (x.another(length=2 * _TENTHS + 1) for _ in range(3))
     multipliers.fill(lambda trial: top.like(-(tenths_tried(trial, _TENTHS) + reach)) / top)
     with multipliers.loop() as trial:
         multiplier = multipliers[trial]
-        sums = level_sums(
+        crosses[trial], squares[trial] = level_sums(
             weights, weighted, lambda i: quick_level(program, multiplier * x[i], -reach, reach - 1)
         )
-        better = best.consider(sums, is_first=trial.equals(0))
-        best_multiplier.value = better.where(multiplier, best_multiplier.value)
+    best, best_multiplier = BestScale(x), program.variable(multipliers[0])
+    best.consider(Sums(crosses[0], squares[0]), is_first=program.constant(BOOL, 1, x.lanes))
+    with program.loop(2 * _TENTHS) as before:
+        better = best.consider(Sums(crosses[before + 1], squares[before + 1]))
+        best_multiplier.value = better.where(multipliers[before + 1], best_multiplier.value)
     return _unless_negligible(
         top,
         best.scale.value,

@@ -41,7 +41,8 @@ _SMALL_GROUP, _LARGE_GROUP = 16, 32
 def _round_again(tile: Tile, size: int, group: Vec, step: Vec, code: Callable[[Vec], Vec]) -> None:
     """Give each value its `code`. A group whose step is 0 keeps the codes of its search."""
     x, codes = tile.values.part(group, size), tile.codes.part(group, size)
-    codes.fill(lambda i: step.equals(0).where(codes[i], code(x[i])))
+    kept = step.equals(0).to(I32)  # as a mask, since a choice would become a slow masked store
+    codes.fill(lambda i: codes[i] & kept | code(x[i]) & -1 - kept)
 
 
 def _round_centred(tile: Tile, scale: Vec, reach: int, factor: Callable[[Vec], Vec]) -> None:

@@ -48,24 +48,25 @@ def search_line(x: Strands, weights: Strands, top: int, sweep: Sweep, codes: Str
 
     def fit(multiplier: Vec, origin: Vec) -> tuple[Line, Vec]:
         """The best line through the levels that these give, and the lanes that have one."""
-        sums = [x.variable() for _ in range(3)]
 
-        def add_up(level_at: Callable[[Vec], Vec]) -> None:
-            with x.loop() as i:
-                value = x[i]
-                levels[i] = level = level_at(multiplier * (value - origin))
-                weighted = weights[i] * level
-                terms = weighted, weighted * level, weighted * value
-                for total, term in zip(sums, terms, strict=True):
-                    total.value += term
+        def place(level_at: Callable[[Vec], Vec], times: int) -> None:
+            for i in x.unrolled(times):
+                levels[i] = level_at(multiplier * (x[i] - origin))
 
         # A line through a few close values can put the least so far off that ggml's rounding wraps.
         wraps = (abs(multiplier * (least - origin)) > ROUNDING_REACH).any()
         with program.either(wraps) as (rarely, usually):
             with rarely:
-                add_up(lambda position: nearest_between(position, 0, top).to(F32))
+                place(lambda position: nearest_between(position, 0, top).to(F32), 1)
             with usually:
-                add_up(lambda position: quick_level(program, position, 0, top))
+                place(lambda position: quick_level(program, position, 0, top), 2)
+        # A loop of their own leaves the sums in registers.
+        sums = [x.variable() for _ in range(3)]
+        for i in x.unrolled(2):
+            weighted = weights[i] * levels[i]
+            terms = weighted, weighted * levels[i], weighted * x[i]
+            for total, term in zip(sums, terms, strict=True):
+                total.value += term
         sum_l, sum_ll, sum_lx = (total.value for total in sums)
         determinant = sum_w * sum_ll - sum_l * sum_l
         scale = (sum_w * sum_lx - sum_x * sum_l) / determinant

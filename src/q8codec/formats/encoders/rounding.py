@@ -64,12 +64,13 @@ def largest_magnitude(x: Strands) -> Vec:
 
 def peak(x: Strands) -> Vec:
     """The first item of the greatest magnitude, with its sign."""
-    magnitude, found = x.variable(), x.variable()
-    with x.loop() as i:
-        item = x[i]
-        found.value = (abs(item) > magnitude.value).where(item, found.value)
-        magnitude.value = abs(item).at_least(magnitude.value)
-    return found.value
+    least, greatest = least_and_greatest(x)
+    magnitude = greatest.at_least(-least)
+    found = x.program.variable((greatest > -least).where(greatest, least))
+    with x.program.when(greatest.equals(-least).any()), x.loop() as before:
+        item = x[x.length - 1 - before]
+        found.value = abs(item).equals(magnitude).where(item, found.value)
+    return found.value + 0  # never -0
 
 
 def least_and_greatest(x: Strands) -> tuple[Vec, Vec]:

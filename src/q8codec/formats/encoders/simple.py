@@ -3,14 +3,14 @@
 from functools import partial
 
 from q8codec.formats import simple
+from q8codec.formats.encoder import Encoder
 from q8codec.formats.encoders.centred import search_scale
-from q8codec.formats.encoders.kernels import Steps, encoders, plain_encoder
+from q8codec.formats.encoders.direct import direct_encoder
+from q8codec.formats.encoders.kernels import Steps, plain_encoder, weighted_encoder
 from q8codec.formats.encoders.offset import WEIGHTED_SWEEP, search_line
 from q8codec.formats.encoders.rounding import (
     inverse,
     is_finite,
-    least_and_greatest,
-    peak,
     zero_unless_finite,
 )
 from q8codec.formats.encoders.tile import Tile
@@ -26,28 +26,11 @@ def _weights(tile: Tile) -> Strands:
 
 
 def _choose_centred(tile: Tile, reach: int) -> None:
-    x = tile.values
-    if tile.is_weighted:
-        tile.store_scale(search_scale(x, _weights(tile), reach, tile.codes))
-        return
-    scale = peak(x) / -reach
-    tile.store_scale(scale)
-    # Where the inverse overflows, every code is 0.
-    multiplier = inverse(scale)
-    shift = is_finite(multiplier).where(scale.like(reach + 0.5), 0)
-    multiplier = zero_unless_finite(multiplier)
-    tile.codes.fill(lambda i: (x[i] * multiplier + shift).at_most(2 * reach - 1).truncated())
+    tile.store_scale(search_scale(tile.values, _weights(tile), reach, tile.codes))
 
 
 def _choose_offset(tile: Tile, top: int) -> None:
-    x = tile.values
-    if tile.is_weighted:
-        scale, minimum = search_line(x, _weights(tile), top, WEIGHTED_SWEEP, tile.codes)
-    else:
-        minimum, greatest = least_and_greatest(x)
-        scale = (greatest - minimum) / top
-        multiplier = zero_unless_finite(1 / scale)
-        tile.codes.fill(lambda i: ((x[i] - minimum) * multiplier + 0.5).truncated())
+    scale, minimum = search_line(tile.values, _weights(tile), top, WEIGHTED_SWEEP, tile.codes)
     tile.store_scale(scale)
     tile.store_scale(minimum, "minimum")
 
@@ -83,6 +66,11 @@ def _pack_five_bits(block: BlockWriter, codes: Vec) -> None:
     block.store("high_bits", (codes > 15).view(I32))
 
 
+def _both(steps: Steps, cost: int) -> tuple[Encoder, Encoder]:
+    """The steps are for use with importances. Without them there is nothing to search."""
+    return direct_encoder(steps.format, steps.pack), weighted_encoder(steps, cost, whole_rows=True)
+
+
 _Q4_0 = Steps(simple.q4_0, partial(_choose_centred, reach=8), pack_four_bits)
 _Q5_0 = Steps(simple.q5_0, partial(_choose_centred, reach=16), _pack_five_bits)
 _Q4_1 = Steps(simple.q4_1, partial(_choose_offset, top=15), pack_four_bits)
@@ -90,8 +78,8 @@ _Q5_1 = Steps(simple.q5_1, partial(_choose_offset, top=31), _pack_five_bits)
 ENCODERS = {
     "Q1_0": [plain_encoder(Steps(simple.q1_0, _choose_q1_0, _pack_one_bit), cost=2)],
     "Q2_0": [plain_encoder(Steps(simple.q2_0, _choose_q2_0, _pack_two_bits), cost=2)],
-    "Q4_0": encoders(_Q4_0, costs=(2, 16), whole_rows=True),
-    "Q5_0": encoders(_Q5_0, costs=(2, 16), whole_rows=True),
-    "Q4_1": encoders(_Q4_1, costs=(2, 56), whole_rows=True),
-    "Q5_1": encoders(_Q5_1, costs=(2, 56), whole_rows=True),
+    "Q4_0": _both(_Q4_0, cost=16),
+    "Q5_0": _both(_Q5_0, cost=16),
+    "Q4_1": _both(_Q4_1, cost=56),
+    "Q5_1": _both(_Q5_1, cost=56),
 }
