@@ -2,7 +2,8 @@
 
 PYTHONPATH=scripts python benchmarks/encoders.py [--avx2] [TYPE ...]
 
-The bytes are checked against b9222's first. With --avx2, our kernels do without AVX-512.
+The bytes are checked against the unfused reference's first. IQ1 to IQ3 are in codebook_encoders.py.
+With --avx2, our kernels do without AVX-512.
 """
 
 import statistics
@@ -16,7 +17,7 @@ import llama_cpp
 from harness import heading, race, row, weights
 from q8codec import encode
 from q8codec.formats.floats import FLOAT32
-from q8codec.formats.registry import ENCODED_FORMATS, encoders_of
+from q8codec.formats.registry import ENCODED_FORMATS, encoders_of, takes_importances
 from q8codec.jit import kernel as jit
 from q8codec.jit.program import Address, Program
 from q8codec.jit.vector import F32, Int64
@@ -67,16 +68,18 @@ def main(names):
     uneven = np.exp(weights(SHAPE[1]))
     heading("Type", "Importances", "M values/s", "ggml's", "Beside ggml", "Of peak", "Compiling")
     for name in names:
-        for weighted, importance in enumerate([None, uneven]):
+        for weighted, importance in enumerate([None, uneven][: len(encoders_of(name))]):
             compiling = seconds_to_compile(name, weighted)
             out = llama_cpp.encode(x, name, importance)
             assert encode(x, type=name, importance=importance).tobytes() == out.tobytes()
-            ours, ggml = race(
+            ours, *builds = race(
                 partial(encode, x, type=name, importance=importance, out=out, threads=1),
                 partial(llama_cpp.encode, x, name, importance, newer=True, out=out),
+                partial(llama_cpp.encode, x, name, importance, out=out),  # faster for NVFP4
             )
+            ggml = min(builds)
             ratios.append(ggml / ours)
-            operations = OPERATIONS[name][weighted]
+            operations = OPERATIONS.get(name, [None])[weighted]
             row(
                 name,
                 "with" if weighted else "without",
@@ -94,4 +97,8 @@ if __name__ == "__main__":
         sys.argv.remove("--avx2")
         target = jit.host()._replace(cpu="znver3", features="+avx2,+f16c,+fma")
         jit.host = lambda: target
-    main(sys.argv[1:] or [name for name in ENCODED_FORMATS if name != "Q8_0"])
+    if sys.argv[1:]:
+        main(sys.argv[1:])
+    else:
+        main([name for name in ENCODED_FORMATS if name in OPERATIONS])
+        main([name for name in ENCODED_FORMATS if not takes_importances(name)])

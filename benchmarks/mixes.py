@@ -1,6 +1,10 @@
 """The smaller types of a release, as whole processes, beside llama.cpp built for this CPU.
 
 That build fuses, so the bytes are checked against b9222's, which does not.
+
+PYTHONPATH=scripts python benchmarks/mixes.py [MIX ...]
+
+A mix whose name ends in + is made with importances. llama-quantize takes minutes for each IQ mix.
 """
 
 import filecmp
@@ -66,7 +70,7 @@ def compare(label, checkpoint, folder, runs, *, is_small):
         time, memory = timed(out, *ours, rounds=3)
         work = f"{label} to {mix}{' with --imatrix' * weighted}"
         versus(f"quantize {work}", time, "llama-quantize", peer, f"{memory:.0f} against {its:.0f}")
-        if (mix, weighted) == runs[0]:
+        if (mix, weighted) == ("Q4_K_M", False):
             quantized = out.rename(folder / "quantized.gguf")
             direct, memory = timed(out, Q8, "convert", checkpoint, out, "--dtype", mix, rounds=3)
             assert filecmp.cmp(out, quantized, shallow=False)
@@ -76,7 +80,8 @@ def compare(label, checkpoint, folder, runs, *, is_small):
             row(f"quantize {work}, one thread", duration(alone), "", "", f"{alone / time:.2f}x", "")
 
 
-RUNS = [("Q4_K_M", False), ("Q6_K", False), ("IQ4_XS", False), ("Q4_K_M", True)]
+WORDS = sys.argv[1:] or ["Q4_K_M", "Q6_K", "IQ4_XS", "Q4_K_M+", "IQ2_M+", "IQ3_M+"]
+RUNS = [(word.removesuffix("+"), word.endswith("+")) for word in WORDS]
 heading("Work", "q8codec", "Peer", "Peer's time", "Speed-up", "Peak MiB")
 files = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors"]
 with scratch() as folder:

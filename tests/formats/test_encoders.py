@@ -131,6 +131,15 @@ def test_what_ggml_would_clip_is_refused(name, last, limit):
         encode(np.full(64, -limit), type=name)
 
 
+@pytest.mark.llama
+@pytest.mark.parametrize("name", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "Q6_K"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_of_equal_extremes_the_first_gives_its_sign(name, dtype):
+    signs = np.sign(normal(40, 256))
+    x = np.vstack([signs, signs * 0, np.where(normal(40, 256, seed=1) > 0, 1, signs * 0)])
+    assert encode(x.astype(dtype), type=name).tobytes() == llama_cpp.encode(x, name).tobytes()
+
+
 def test_a_block_too_small_for_mxfp4s_exponent_is_zeros():
     assert encode(np.full(32, 2.0**-126), type="MXFP4").tobytes() == bytes(17)
     assert decode(encode(np.full(32, 2.0**-125), type="MXFP4"))[0] == 2.0**-125

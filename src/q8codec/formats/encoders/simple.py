@@ -6,7 +6,7 @@ from q8codec.formats import simple
 from q8codec.formats.encoder import Encoder
 from q8codec.formats.encoders.centred import search_scale
 from q8codec.formats.encoders.direct import direct_encoder
-from q8codec.formats.encoders.kernels import Steps, plain_encoder, weighted_encoder
+from q8codec.formats.encoders.kernels import Steps, encoders, plain_encoder
 from q8codec.formats.encoders.offset import WEIGHTED_SWEEP, search_line
 from q8codec.formats.encoders.rounding import (
     inverse,
@@ -68,7 +68,9 @@ def _pack_five_bits(block: BlockWriter, codes: Vec) -> None:
 
 def _both(steps: Steps, cost: int) -> tuple[Encoder, Encoder]:
     """The steps are for use with importances. Without them there is nothing to search."""
-    return direct_encoder(steps.format, steps.pack), weighted_encoder(steps, cost, whole_rows=True)
+    return direct_encoder(steps.format, steps.pack), encoders(steps, (cost, cost), whole_rows=True)[
+        1
+    ]
 
 
 _Q4_0 = Steps(simple.q4_0, partial(_choose_centred, reach=8), pack_four_bits)
