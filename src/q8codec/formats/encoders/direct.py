@@ -25,7 +25,7 @@ from q8codec.formats.writer import BlockWriter
 from q8codec.jit.kernel import kernel
 from q8codec.jit.packing import to_bytes
 from q8codec.jit.program import Address, Group, Program, Stream
-from q8codec.jit.shuffles import maximum_of_each
+from q8codec.jit.shuffles import concatenated, maximum_of_each
 from q8codec.jit.vector import I32, I64, Int64, Vec, lane_numbers
 
 _VALUES = 32  # in a block
@@ -102,7 +102,7 @@ def encode_directly(
             term = is_finite(multiplier).where(peak.like(reach + 0.5), 0)
         stored = [to_fp16(program, scale) for scale in scales]
         overflows = (bits & FP16_MAGNITUDE >= FP16_INFINITY for bits in stored)
-        with program.when(reduce(Vec.__or__, overflows).any() | _has_nan(program, start, form)):
+        with program.when(concatenated(*overflows).any() | _has_nan(program, start, form)):
             program.refuse(group.first * _VALUES)
         return [zero_unless_finite(multiplier), term, *stored]
 

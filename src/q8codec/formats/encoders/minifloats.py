@@ -40,7 +40,8 @@ def _choose_e2m1(x: Strands, unit: Vec, codes: Strands) -> None:
 
     def code(i: Vec) -> Vec:
         first, *others = ((magnitude_bits(x[i]) > midpoint).to(I32) for midpoint in midpoints)
-        return (first & x[i].view(I32) >> 28 & 8) - sum(others, first)  # true is -1
+        passed: Vec = sum(others, first)  # negated, since true is -1
+        return (first & x[i].view(I32) >> 28 & 8) - passed
 
     codes.fill(code)
 

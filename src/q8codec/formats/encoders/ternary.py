@@ -22,7 +22,7 @@ def _fractions(trits: list[Vec]) -> Vec:
     number = trits[0]
     for digit in trits[1:]:
         number = number + number + number + digit
-    wide = number.zero_extend(I16) * 3 ** (_TRITS - len(trits))
+    wide: Vec = number.zero_extend(I16) * 3 ** (_TRITS - len(trits))
     return (wide + (wide * 13 + 242) / 243).to(I8)  # 256 is 243 + 13
 
 
