@@ -26,6 +26,7 @@ _EXPONENTS = {
     # IQ1 only loses by it, and the others are for weights that were trained to lie on their levels.
     **dict.fromkeys(["IQ1_S", "IQ1_M", "TQ1_0", "TQ2_0", "Q1_0", "Q2_0"], 0),
 }
+_OF_NO_HELP = "balancing would not help this type, so no channel is changed"
 
 _Types = Mapping[str, TensorType]  # of the output's tensors
 
@@ -74,14 +75,13 @@ def balanced(
     notes = [f"not balanced, as {why}: {some_of(names, 3, str)}" for why, names in left.items()]
     if not places:
         raise DataError("; ".join(["no layer of this model can be balanced", *notes]))
-    balance = Balance(places, weighing.entries, exponent)
+    balance = Balance(places if exponent else [], weighing.entries, exponent)
     weighing.follow(balance)
     inputs = counted(sum(len(place.readers) for place in places), "tensor")
     done = (
         f"balanced the inputs of {inputs}, but not the output layer's. A separate adapter or an"
         " importance matrix of the plain model does not fit this file"
     )
-    if not exponent:
-        done = "balancing would not help this type, so no channel is changed"
+    notes = [done, *notes] if exponent else [_OF_NO_HELP]
     record = entries_of(source.metadata) | {BALANCE_KEY: np.float32(exponent)}
-    return balance.applied_to(source).changed(metadata=record, notes=[done, *notes])
+    return balance.applied_to(source).changed(metadata=record, notes=notes)

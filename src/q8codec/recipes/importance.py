@@ -25,6 +25,7 @@ from q8codec.files.gguf.schema import (
 from q8codec.files.imatrix import Entry, ImportanceMatrix
 from q8codec.files.source import Source
 from q8codec.files.tensor import StoredTensor
+from q8codec.files.types import Q8_0
 from q8codec.files.values import values_of
 from q8codec.formats.encoder import MakeWeights
 from q8codec.formats.registry import encoders_of
@@ -210,11 +211,15 @@ class Weighing:
     def weighted(self, name: str, packer: Packer) -> Packer:
         """The same type and method with the tensor's importances, if it has any to use."""
         kind, method = packer.format.name, packer.encoder.method
+        # A balanced mix cannot have llama-quantize's bytes, so its output layer may gain too.
+        may_estimate = self._balance is not None and name == self._output
+        if may_estimate and kind == Q8_0:
+            method = "refined"
         if not any(e.weights and e.method == method for e in encoders_of(kind)):
             return packer
         self._is_used = True
         importance = self._for_refining(name) if method == "refined" else self._measured(name)
-        if self._balance and name == self._output:  # llama-quantize's bytes are given up anyway
+        if may_estimate:
             importance = importance or self._for_refining(name)
         if importance is None:
             self._unweighted.append(name)

@@ -64,11 +64,7 @@ class Recipe:
         return self.mix.name != Q8_0 and self.main_type.format is not None
 
     def method_for(self, kind: TensorType) -> Method:
-        """Q8_0's reference has no use for importances, so they refine it.
-
-        A mix is to have llama-quantize's bytes, unless it is balanced and so cannot.
-        """
-        is_free = self.is_q8_0 or (self.balance and self.method is None)
-        by_importances = self.imatrix is not None and is_free
+        """Q8_0's reference has no use for importances, so they refine it, except in a mix."""
+        by_importances = self.imatrix is not None and self.is_q8_0
         refines = kind == Q8_0 and (self.method == "refined" or by_importances)
         return "refined" if refines else "reference"
