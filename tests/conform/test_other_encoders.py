@@ -7,7 +7,7 @@ import llama_cpp
 from q8codec import DataError, encode
 from q8codec.conform import fusing, trial
 from q8codec.conform.running import Outcome
-from q8codec.formats.registry import format_named, takes_importances
+from q8codec.formats.registry import format_named, needs_importances, takes_importances
 from q8codec.jit.target import host
 from q8codec.judging.selftest import Goldens
 
@@ -122,6 +122,14 @@ def test_damage_is_real_even_in_blocks_that_fusing_would_change(conform, monkeyp
     assert "a real difference: the blocks are not" in conform("IQ4_NL", halved_once_in_a_while).out
 
 
+def test_a_type_that_needs_importances_is_tried_with_ones(conform):
+    def program(importance):
+        return lambda x: encode(x, type="IQ2_XS", importance=importance)
+
+    assert conform("IQ2_XS", program(np.ones(256))).status == 0
+    assert "a real difference" in conform("IQ2_XS", program(np.arange(1, 257))).out
+
+
 def test_a_type_that_we_do_not_encode_is_refused(q8):
     ran = q8("conform", "encode", "--type", "Q8_K", "program")
     assert ran.status == 2
@@ -131,7 +139,8 @@ def test_a_type_that_we_do_not_encode_is_refused(q8):
 @pytest.mark.llama
 @pytest.mark.parametrize("name", TYPES)
 def test_b9222_agrees_and_the_build_for_this_cpu_differs_only_by_fusing(conform, name):
-    assert conform(name, lambda x: llama_cpp.encode(x, name)).status == 0
-    report = conform(name, lambda x: llama_cpp.encode(x, name, newer=True), "--json").json
+    ones = np.ones(256) if needs_importances(name) else None
+    assert conform(name, lambda x: llama_cpp.encode(x, name, ones)).status == 0
+    report = conform(name, lambda x: llama_cpp.encode(x, name, ones, newer=True), "--json").json
     has_nothing_to_fuse = name in ("Q4_1", "Q5_1") or not takes_importances(name)
     assert report["ok"] if has_nothing_to_fuse else report["diagnosis"]["names"] == FUSED

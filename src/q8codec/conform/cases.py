@@ -8,13 +8,15 @@ from numpy.typing import NDArray
 
 from q8codec.codec.arrays import output_form, storage_dtype
 from q8codec.codec.encoding import encode
+from q8codec.codec.importance import importance_for
+from q8codec.codec.packer import Packer, packer_for
 from q8codec.codec.runs import widened
 from q8codec.conform.misreadings import decode_or_nan
 from q8codec.conform.seeded import float_fields, seeded_blocks, seeded_groups, seeded_values
 from q8codec.formats.format import BlockFormat
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.q8_0.layout import BLOCK_BYTES, BLOCK_VALUES, CODES_OFFSET
-from q8codec.formats.registry import encoders_of
+from q8codec.formats.registry import encoders_of, format_named, needs_importances
 from q8codec.judging.selftest import Goldens
 
 Kind: TypeAlias = Literal["golden", "seeded", "undefined", "refused"]
@@ -85,6 +87,20 @@ def _may_be_undefined(x: NDArray[np.float32]) -> NDArray[np.bool_]:
     return np.asarray(is_narrow.any(axis=1))
 
 
+def importance_of(name: str) -> NDArray[np.float32] | None:
+    """A program is given no importances, so where a type needs them they are all 1."""
+    return np.ones(format_named(name).block_values, "f4") if needs_importances(name) else None
+
+
+def reference_packer(name: str) -> Packer:
+    """What makes the bytes that a program must give, from rows of one block."""
+    format = format_named(name)
+    if (ones := importance_of(format.name)) is None:
+        return packer_for(name)
+    importance = importance_for(ones.shape, ones, format.block_values)
+    return packer_for(name, weighted=True)._replace(importance=importance)
+
+
 def _too_large(format: BlockFormat) -> float:
     """The least magnitude that the type refuses or, where that depends on the block, a huge one."""
     limit = encoders_of(format.name)[0].magnitude_limit
@@ -99,7 +115,7 @@ def _other_cases(goldens: Goldens, format: BlockFormat, seed: int) -> Iterator[C
     yield Case(format.name, "golden", values[~undefined], packed[~undefined])
     for name, x in seeded_groups(format, seed):
         x = x[~_may_be_undefined(x) & (np.abs(x) < _too_large(format)).all(axis=1)]
-        expected = encode(x, type=format.name).view(np.uint8)
+        expected = encode(x, type=format.name, importance=importance_of(format.name)).view(np.uint8)
         case = Case(name, "seeded", _value_rows(x, format.block_values), expected)
         yield from _with_short_runs(case) if name == "weights" else [case]
     yield Case("narrow groups", "undefined", values[undefined], packed[undefined], 0)

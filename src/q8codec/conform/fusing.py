@@ -12,9 +12,9 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
 
-from q8codec.codec.packer import Packer, packer_for
+from q8codec.codec.packer import Packer
 from q8codec.codec.threads import MEMORY_BOUND
-from q8codec.conform.cases import Rows
+from q8codec.conform.cases import Rows, importance_of, reference_packer
 from q8codec.conform.misreadings import decode_or_nan
 from q8codec.formats.floats import FLOAT32
 from q8codec.formats.format import BlockFormat
@@ -60,10 +60,10 @@ def _disturbed(x: NDArray[np.float32], random: RandomState) -> NDArray[np.float3
 
 def _unexplained(format: BlockFormat, x: NDArray[np.float32], actual: Rows) -> Mask:
     """The blocks that our fused encoder does not give, and that no disturbance changes."""
-    unfused = packer_for(format.name)
+    unfused = reference_packer(format.name)
     encoder = unfused.encoder
     assert encoder.compile_fused
-    fused = Packer(format, encoder._replace(compile=encoder.compile_fused))
+    fused = unfused._replace(encoder=encoder._replace(compile=encoder.compile_fused))
     left: Mask = (_packed(fused, x) != actual).any(axis=1)
     if encoder.cost > MEMORY_BOUND:  # it searches; the others have only one product to fuse
         for packer in (unfused, fused):
@@ -97,7 +97,8 @@ def diagnose_fusing(
     def real(reason: str, telling: Mask) -> tuple[FusingDiagnosis, Mask]:
         return FusingDiagnosis(len(x), (), f"a real difference: {reason}"), telling
 
-    if not (report := check(x, actual, type=format.name)).ok:
+    report = check(x, actual, type=format.name, importance=importance_of(format.name))
+    if not report.ok:
         first = np.arange(len(x)) == (report.first_violation or 0)
         return real("the blocks are not as good a rounding as the reference's", first)
     if (rounded := _rounded_otherwise(format, expected, actual)).any():

@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from q8codec.codec.packer import packer_for
-from q8codec.conform.cases import Case, Kind, Rows, decoder_cases, encoder_cases
+from q8codec.conform.cases import Case, Kind, Rows, decoder_cases, encoder_cases, reference_packer
 from q8codec.conform.decoder_diagnosis import diagnose_decoder
 from q8codec.conform.fusing import diagnose_fusing
 from q8codec.conform.running import Outcome, run_program
@@ -154,7 +153,7 @@ def try_program(
         DataError: If the type is not known, or has no encoder to compare with.
         FileError: If the program cannot be started.
     """
-    goldens, format = Goldens(), packer_for(type).format if encoding else format_named(type)
+    goldens, format = Goldens(), reference_packer(type).format if encoding else format_named(type)
     cases = (encoder_cases if encoding else decoder_cases)(goldens, format, seed)
     reports: list[CaseReport] = []
     answers: list[_Answer] = []

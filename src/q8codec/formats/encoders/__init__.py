@@ -13,4 +13,13 @@ No product may be regrouped or fused with a sum.
     uneven.py      the search for a scale, with IQ4's levels
     factors.py     from the scales of a block's groups to integer factors of one scale
     simple.py, k_quants.py, iq4.py, ternary.py, minifloats.py     each type's steps, and its packing
+
+IQ1 to IQ3 choose rows of a codebook, as spec/codebook_encoders.md says.
+
+    neighbours.py      for each pattern of codes, the list of rows that may stand in for it
+    nearest_rows.py    the best row of such a list, for one scale
+    trial_rows.py      the same for many scales at once
+    shifted_rows.py    the search of the IQ1 types
+    signed_rows.py     the search of the IQ2 and IQ3 types
+    iq1.py, iq2_iq3.py     each type's steps, and its packing
 """

@@ -64,8 +64,10 @@ _IQ3_S = Search(
 _HIGH_BITS = 0xFF00  # of the index in a row's word
 
 
-def _choose(tile: Tile, search: Search, weights_of: WeightsOf, correction: float = 1) -> Strands:
-    """`correction` multiplies the stored scale. Gives -1 for each group that was skipped."""
+def _choose(
+    tile: Tile, search: Search, weights_of: WeightsOf, correction: float = 1
+) -> tuple[Strands, Strands]:
+    """`correction` multiplies the stored scale. Gives the words, and -1 for each skipped group."""
     values, width = tile.values, search.book.width
     words = tile.words = values.another(I32, values.length // width)
     scales = values.another(length=values.length // search.group)
@@ -82,7 +84,7 @@ def _choose(tile: Tile, search: Search, weights_of: WeightsOf, correction: float
     tile.store_scale(scale * correction)
     if search.even_signs:  # ggml clears such a block in just these types
         words.fill(lambda row: zero_where(is_zero, words[row]))
-    return skipped
+    return words, skipped
 
 
 def _weights(tile: Tile, size: int, multiple: int) -> WeightsOf:
@@ -115,12 +117,9 @@ def _choose_iq3_xxs(tile: Tile) -> None:
     _choose(tile, _IQ3_XXS, _weights(tile, 32, multiple=2), correction=1.0125)
 
 
-def _choose_iq3_s(tile: Tile) -> None:
-    skipped = _choose(tile, _IQ3_S, _weights(tile, 32, multiple=2), correction=1.033)
-    program, words = tile.program, tile.words
-    assert words
-    # ggml leaves no room for a skipped group's low bytes and signs: the later ones move up.
-    rows = words.length // skipped.length
+def _close_up_skipped(words: Strands, skipped: Strands) -> None:
+    """A fault of ggml's IQ3_S: it leaves no room for a skipped group's low bytes and signs."""
+    program, rows = words.program, words.length // skipped.length
     with skipped.loop() as from_end:
         group = skipped.length - 1 - from_end
         is_skipped = skipped[group] < 0
@@ -131,6 +130,10 @@ def _choose_iq3_s(tile: Tile) -> None:
             )
             moved = words[row] & _HIGH_BITS | following & ~_HIGH_BITS
             words[row] = is_skipped.where(moved, words[row])
+
+
+def _choose_iq3_s(tile: Tile) -> None:
+    _close_up_skipped(*_choose(tile, _IQ3_S, _weights(tile, 32, multiple=2), correction=1.033))
 
 
 def _sign_bytes(words: Vec) -> Vec:

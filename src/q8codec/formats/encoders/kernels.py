@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,10 +68,12 @@ def encode_weighted(
     *,
     steps: Steps,
     form: Float,
+    fused: bool = False,
 ) -> None:
     """Stops at the first block that it refuses."""
     operands = Operands(values, form, blocks, ImportanceRow(importances, row_blocks, first_block))
-    _encode(program, steps, operands, packed)
+    with program.fusing() if fused else nullcontext():
+        _encode(program, steps, operands, packed)
 
 
 def _as_float32(importance: NDArray[Any]) -> NDArray[np.float32]:
@@ -99,5 +102,6 @@ def encoders(
             costs[1],
             weights=_as_float32,
             whole_rows=whole_rows,
+            compile_fused=lambda form, stream: encode_weighted.variant(steps, form, True),
         ),
     )

@@ -5,6 +5,7 @@ The values are sorted, and every way to split them into those three levels is tr
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from q8codec.formats.encoders.centred import Sums
@@ -38,7 +39,7 @@ class Sorted(NamedTuple):
 
 
 class BestSplit:
-    """The best split so far: where the levels 0 and 1 start, and which rows are shifted down."""
+    """The best split so far: where codes 1 and 2 start, and which rows are shifted down."""
 
     def __init__(self, x: Strands) -> None:
         self.scale, self._merit = x.variable(), x.variable(-GREATEST_FLOAT)
@@ -71,27 +72,37 @@ def splits_with_one_shift(group: Sorted, best: BestSplit) -> None:
     (x, weights, _), program, size = group, group.x.program, group.x.length
     crosses = _running_totals(x, lambda i: weights[i] * x[i])
     squares = _running_totals(x, lambda i: weights[i])
-    ways = [(_UP, 0), (_DOWN, 0b1111)]
 
     def terms(level: float, cross: Vec, square: Vec) -> Sums:
         return Sums(cross * level, square * level * level)
 
     # The terms of the lowest level and of the highest depend on one boundary each.
-    ends = x.another(length=(size + 1) * 8)
-    with program.loop(size + 1) as i:
-        rest = crosses[size] - crosses[i], squares[size] - squares[i]
-        for way, (levels, _) in enumerate(ways):
-            both = *terms(levels[0], crosses[i], squares[i]), *terms(levels[2], *rest)
-            for k, term in enumerate(both):
-                ends.part(i, 8)[4 * way + k] = term
-    with program.loop(size + 1) as middle, program.loop(size + 1 - middle) as count:
-        upper = middle + count
-        between = terms(_SHIFT, crosses[upper] - crosses[middle], squares[upper] - squares[middle])
-        for way, (_, downward) in enumerate(ways):
-            low, high = ends.part(middle, 8).part(way, 4), ends.part(upper, 8).part(way, 4)
-            cross = low[0] - between.cross if downward else low[0] + between.cross
-            sums = Sums(cross + high[2], low[1] + between.square + high[3])
-            best.consider(sums, middle, upper, downward)
+    def table(sums_at: Callable[[Vec], Sums]) -> Callable[[Vec], Sums]:
+        cross, square = (x.another(length=size + 1) for _ in range(2))
+        with cross.loop() as i:
+            cross[i], square[i] = sums_at(i)
+        return lambda i: Sums(cross[i], square[i])
+
+    def below(level: float, i: Vec) -> Sums:
+        return terms(level, crosses[i], squares[i])
+
+    def above(level: float, i: Vec) -> Sums:
+        return terms(level, crosses[size] - crosses[i], squares[size] - squares[i])
+
+    ways = [
+        (table(partial(below, levels[0])), table(partial(above, levels[2])), downward)
+        for levels, downward in ((_UP, 0), (_DOWN, 0b1111))
+    ]
+    with program.loop(size + 1) as middle:
+        lows = [low_at(middle) for low_at, _, _ in ways]
+        with program.loop(size + 1 - middle) as count:
+            upper = middle + count
+            mid = terms(_SHIFT, crosses[upper] - crosses[middle], squares[upper] - squares[middle])
+            for low, (_, high_at, downward) in zip(lows, ways, strict=True):
+                cross = low.cross - mid.cross if downward else low.cross + mid.cross
+                high = high_at(upper)
+                sums = Sums(cross + high.cross, low.square + mid.square + high.square)
+                best.consider(sums, middle, upper, downward)
 
 
 def splits_with_two_shifts(group: Sorted, best: BestSplit) -> None:
