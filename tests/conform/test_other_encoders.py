@@ -140,7 +140,13 @@ def test_a_type_that_we_do_not_encode_is_refused(q8):
 @pytest.mark.parametrize("name", TYPES)
 def test_b9222_agrees_and_the_build_for_this_cpu_differs_only_by_fusing(conform, name):
     ones = np.ones(256) if needs_importances(name) else None
-    assert conform(name, lambda x: llama_cpp.encode(x, name, ones)).status == 0
-    report = conform(name, lambda x: llama_cpp.encode(x, name, ones, newer=True), "--json").json
+
+    def ggml(x, newer=False):
+        if not np.isfinite(x).all():  # its codebook searches would abort this process
+            raise DataError("refused")
+        return llama_cpp.encode(x, name, ones, newer)
+
+    assert conform(name, ggml).status == 0
+    report = conform(name, lambda x: ggml(x, newer=True), "--json").json
     has_nothing_to_fuse = name in ("Q4_1", "Q5_1") or not takes_importances(name)
-    assert report["ok"] if has_nothing_to_fuse else report["diagnosis"]["names"] == FUSED
+    assert report["ok"] if has_nothing_to_fuse else report["diagnosis"]["names"] == FUSED, report["diagnosis"]
