@@ -114,6 +114,19 @@ def encode(values, name, importance=None, newer=False, out=None):
     return packed
 
 
+def without_lost_groups(values, name):
+    """Values from which ggml makes the bytes that it should make of these.
+
+    Its IQ3_S loses what follows 32 zeros in a block. With the least float32 among them, it writes
+    the same for that group, and keeps the rest.
+    """
+    x = np.array(values, np.float32)
+    if name == "IQ3_S":
+        groups = x.reshape(-1, 32)
+        groups[~groups.any(axis=1), 0] = 2.0**-149
+    return x
+
+
 def quantize_as(values, name):
     """The same, as llama-quantize makes them when all columns matter alike."""
     return encode(values, name, np.ones(np.shape(values)[1]))

@@ -9,7 +9,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import llama_cpp
-from q8codec import DataError, decode, encode
+from q8codec import DataError, check, decode, encode
 from q8codec.formats.encoders.neighbours import COUNT_BITS, INDEX_MASK, Book, neighbours_in
 from q8codec.formats.floats import FLOAT32
 from q8codec.formats.registry import encoders_of
@@ -23,7 +23,7 @@ each_type = pytest.mark.parametrize("name", TYPES)
 def assert_llama_cpps(name, x, importance):
     """Of the kernel itself, which `encode` would give other importances for a group of zeros."""
     x, importance = x.astype("f4"), importance.astype("f4")
-    expected = llama_cpp.encode(x, name, importance)
+    expected = llama_cpp.encode(llama_cpp.without_lost_groups(x, name), name, importance)
     found, kernel = np.empty_like(expected), encoders_of(name)[-1].compile(FLOAT32, False)
     assert kernel(x, found, x.size // 256, importance, x.shape[1] // 256, 0) == DONE
     assert np.flatnonzero((found != expected).any(axis=1)).tolist() == []
@@ -82,6 +82,30 @@ def test_sums_that_underflow_or_whose_squares_overflow(name, size):
 def test_groups_of_zeros_anywhere_in_a_block(name):
     kept = np.arange(256)[:, None] >> np.arange(8) & 1
     assert_llama_cpps(name, normal(256, 256) * kept.repeat(32, axis=1), np.ones(256))
+
+
+def after_zeros():
+    x = normal(64, 256)
+    x[:, 32:64] = 0
+    return x
+
+
+def error_after_zeros(packed):
+    x = after_zeros()
+    return np.linalg.norm((decode(packed, type="IQ3_S") - x)[:, 64:]) / np.linalg.norm(x[:, 64:])
+
+
+def test_iq3_s_keeps_the_values_after_a_group_of_zeros():
+    assert error_after_zeros(encode(after_zeros(), type="IQ3_S")) < 0.2
+
+
+@pytest.mark.llama
+def test_ggml_loses_those_values_and_check_says_so():
+    theirs = llama_cpp.encode(after_zeros(), "IQ3_S")
+    assert error_after_zeros(theirs) > 1
+    assert not check(after_zeros(), theirs, type="IQ3_S").ok
+    last = after_zeros()[:, np.r_[:32, 64:256, 32:64]]  # with nothing after the zeros, we agree
+    assert encode(last, type="IQ3_S").tobytes() == llama_cpp.encode(last, "IQ3_S").tobytes()
 
 
 @pytest.mark.llama

@@ -20,6 +20,7 @@ from q8codec.codec.comparing import FloatRun, compare_runs
 from q8codec.codec.importance import Importance
 from q8codec.codec.packer import packer_for
 from q8codec.codec.scaling import scale_run
+from q8codec.conform.cases import importance_of, reference_packer
 from q8codec.formats.floats import BFLOAT16, FLOAT16, FLOAT32
 from q8codec.formats.q8_0 import readable
 from q8codec.formats.q8_0.decode import q8_0
@@ -108,8 +109,8 @@ def test_the_goldens():
     "name", [name for name in Goldens().manifest["encoders"] if encoders_of(name)[0].compile_fused]
 )
 def test_fusing_changes_an_encoders_error_by_little(name):
-    x, unfused = normal(70, 256), packer_for(name)
-    packed = encode(x, type=name)
+    x, unfused = normal(70, 256), reference_packer(name)
+    packed = encode(x, type=name, importance=importance_of(name))
     fused = np.zeros_like(packed)
     encoder = unfused.encoder._replace(compile=unfused.encoder.compile_fused)
     unfused._replace(encoder=encoder).pack(x, FLOAT32, fused, 0, x.shape)

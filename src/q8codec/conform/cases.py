@@ -79,11 +79,16 @@ def _q8_0_cases(goldens: Goldens, seed: int) -> Iterator[Case]:
     yield Case("1 / d overflows", "undefined", np.vstack(inputs), np.vstack(outputs), CODES_OFFSET)
 
 
-def _may_be_undefined(x: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """The blocks with a group so narrow that an inverse may overflow, or a rounding wrap."""
+def _may_be_undefined(format: BlockFormat, x: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """The blocks with a group so narrow that an inverse may overflow, or a rounding wrap.
+
+    In IQ3_S that includes a group of zeros, after which ggml loses values and we do not.
+    """
     groups = x.reshape(len(x), -1, min(_LEAST_GROUP, x.shape[1]))
     spans, largest = np.ptp(groups, axis=2), np.abs(groups).max(axis=2)
     is_narrow = (spans > 0) & (spans < largest * 2.0**-12) | (largest > 0) & (largest < 1e-30)
+    if format.name == "IQ3_S":
+        is_narrow |= largest == 0
     return np.asarray(is_narrow.any(axis=1))
 
 
@@ -111,10 +116,10 @@ def _other_cases(goldens: Goldens, format: BlockFormat, seed: int) -> Iterator[C
     x = goldens.encoder_input(format.name)[0].reshape(-1, format.block_values)
     values = _value_rows(x, format.block_values)
     packed = _rows(goldens.read(f"{format.name}.encoded"), format.block_bytes)
-    undefined = _may_be_undefined(x)
+    undefined = _may_be_undefined(format, x)
     yield Case(format.name, "golden", values[~undefined], packed[~undefined])
     for name, x in seeded_groups(format, seed):
-        x = x[~_may_be_undefined(x) & (np.abs(x) < _too_large(format)).all(axis=1)]
+        x = x[~_may_be_undefined(format, x) & (np.abs(x) < _too_large(format)).all(axis=1)]
         expected = encode(x, type=format.name, importance=importance_of(format.name)).view(np.uint8)
         case = Case(name, "seeded", _value_rows(x, format.block_values), expected)
         yield from _with_short_runs(case) if name == "weights" else [case]

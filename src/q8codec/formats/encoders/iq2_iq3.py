@@ -61,30 +61,24 @@ _IQ3_S = Search(
     trial_step=0.2,
     again="all if any",
 )
-_HIGH_BITS = 0xFF00  # of the index in a row's word
 
 
-def _choose(
-    tile: Tile, search: Search, weights_of: WeightsOf, correction: float = 1
-) -> tuple[Strands, Strands]:
-    """`correction` multiplies the stored scale. Gives the words, and -1 for each skipped group."""
+def _choose(tile: Tile, search: Search, weights_of: WeightsOf, correction: float = 1) -> None:
+    """`correction` multiplies the stored scale."""
     values, width = tile.values, search.book.width
     words = tile.words = values.another(I32, values.length // width)
     scales = values.another(length=values.length // search.group)
-    skipped = scales.another(I32)
     with scales.loop() as group:
         x, weights = values.part(group, search.group), weights_of(group)
         require_summable(tile, weights)
         own_words = words.part(group, search.group // width)
-        scales[group], is_skipped = search_signed_rows(search, x, weights, own_words)
-        skipped[group] = is_skipped.to(I32)
+        scales[group] = search_signed_rows(search, x, weights, own_words)
         tile.require_finite(scales[group])
     tile.factors = scales.another(I32)
     scale, is_zero = odd_factors(scales, 15, tile.factors)
     tile.store_scale(scale * correction)
     if search.even_signs:  # ggml clears such a block in just these types
         words.fill(lambda row: zero_where(is_zero, words[row]))
-    return words, skipped
 
 
 def _weights(tile: Tile, size: int, multiple: int) -> WeightsOf:
@@ -117,23 +111,9 @@ def _choose_iq3_xxs(tile: Tile) -> None:
     _choose(tile, _IQ3_XXS, _weights(tile, 32, multiple=2), correction=1.0125)
 
 
-def _close_up_skipped(words: Strands, skipped: Strands) -> None:
-    """A fault of ggml's IQ3_S: it leaves no room for a skipped group's low bytes and signs."""
-    program, rows = words.program, words.length // skipped.length
-    with skipped.loop() as from_end:
-        group = skipped.length - 1 - from_end
-        is_skipped = skipped[group] < 0
-        with program.when(is_skipped.any()), program.loop((from_end + 1) * rows) as later:
-            row = group * rows + later
-            following = zero_where(
-                row + rows >= words.length, words[(row + rows).minimum(words.length - 1)]
-            )
-            moved = words[row] & _HIGH_BITS | following & ~_HIGH_BITS
-            words[row] = is_skipped.where(moved, words[row])
-
-
 def _choose_iq3_s(tile: Tile) -> None:
-    _close_up_skipped(*_choose(tile, _IQ3_S, _weights(tile, 32, multiple=2), correction=1.033))
+    # After a skipped group ggml misplaces the later ones, and loses them. We do not.
+    _choose(tile, _IQ3_S, _weights(tile, 32, multiple=2), correction=1.033)
 
 
 def _sign_bytes(words: Vec) -> Vec:

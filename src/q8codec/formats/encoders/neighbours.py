@@ -74,7 +74,7 @@ def _within_shells(distances: NDArray[np.uint8], shells: int) -> NDArray[np.bool
     for _ in range(shells - 1):
         beyond = reach + 1
         reach = beyond + (distances - beyond).min(axis=1, keepdims=True)  # the nearer ones wrap
-    return distances <= reach * (least > 0)
+    return np.asarray(distances <= reach * (least > 0))
 
 
 def _full_lists(book: Book) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -93,7 +93,7 @@ def _full_lists(book: Book) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
 def _steps(book: Book, codes: NDArray[np.intp]) -> NDArray[np.int32]:
     """For each code, a bit for each step up from 0. Two such differ in the steps between them."""
     bits = ((1 << codes) - 1) << np.arange(book.width) * (book.base - 1)
-    return bits.sum(axis=1, dtype=np.int32)
+    return np.asarray(bits.sum(axis=1), np.int32)
 
 
 def _unblocked(book: Book, pattern: NDArray[np.intp], index: NDArray[np.intp]) -> NDArray[np.intp]:

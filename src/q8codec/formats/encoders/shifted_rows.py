@@ -120,8 +120,8 @@ def splits_with_two_shifts(group: Sorted, best: BestSplit) -> None:
         in_first = places[i] < BOOK.width
         for of_level, *shifted in zip(terms, _UP, _DOWN, strict=True):
             own = [(weights[i] * level * x[i], weights[i] * level * level) for level in shifted]
-            for (k, way), which in itertools.product(enumerate(ways), range(2)):
-                of_level(which, i)[k] = in_first.where(own[way & 1][which], own[way >> 1][which])
+            for (k, way), term in itertools.product(enumerate(ways), range(2)):
+                of_level(term, i)[k] = in_first.where(own[way & 1][term], own[way >> 1][term])
 
     def add(totals: list[Variable], more: Strands) -> None:
         for k, total in enumerate(totals):
@@ -166,10 +166,10 @@ def _sort(x: Strands, weights: Strands) -> tuple[Sorted, Strands]:
     group = Sorted(x.another(), x.another(), places)
     with x.loop() as i, program.loop(x.lanes) as lane:
         # Only a NaN, which is refused, can give two values one rank.
-        rank = ranks.address(i, lane).load(I32).zero_extend(I64)
+        to = ranks.address(i, lane).load(I32).zero_extend(I64)
         for source, target in ((x, group.x), (weights, group.weights)):
-            target.address(rank, lane).store(source.address(i, lane).load(I32))
-        places.address(rank, lane).store(i.to(I32))
+            target.address(to, lane).store(source.address(i, lane).load(I32))
+        places.address(to, lane).store(i.to(I32))
     return group, ranks
 
 

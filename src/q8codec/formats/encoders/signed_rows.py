@@ -165,10 +165,8 @@ def _find_again(
     return again
 
 
-def search_signed_rows(
-    search: Search, values: Strands, weights: Strands, words: Strands
-) -> tuple[Vec, Vec]:
-    """Fills a word for each row. Gives the group's scale, and where the group was skipped."""
+def search_signed_rows(search: Search, values: Strands, weights: Strands, words: Strands) -> Vec:
+    """Fills a word for each row, and gives the group's scale."""
     book, (x, signs) = search.book, _magnitudes(search, values, weights)
     wanted, rows, best = Wanted(x, weights.map(Vec.sqrt)), words.another(I32), BestScale(x)
     sums_of = partial(_sums, book, weights, x.another().fill(lambda i: weights[i] * x[i]))
@@ -191,4 +189,4 @@ def search_signed_rows(
     with rows.loop() as k:
         own_signs = signs >> (k * book.width).to(I32) & (1 << book.width) - 1
         words[k] = zero_where(skipped, index_of(rows[k]) | own_signs << SIGNS_SHIFT)
-    return zero_where(skipped, abs(scale)), skipped
+    return zero_where(skipped, abs(scale))
