@@ -63,10 +63,10 @@ def importances(draw, width):
 
 
 def ggmls(x, name, importance):
-    """With the importances that we put in place of a whole group of zeros."""
+    """With the importances that we put in place of a whole group of zeros, and IQ3_S mended."""
     if importance is not None:
         importance = keeping_idle_columns(np.asarray, format_named(name).lost_group)(importance)
-    return llama_cpp.encode(x, name, importance)
+    return llama_cpp.encode(llama_cpp.without_lost_groups(x, name), name, importance)
 
 
 @pytest.mark.llama
