@@ -3,6 +3,7 @@
 import hashlib
 import subprocess
 
+import gguf
 import numpy as np
 import pytest
 
@@ -174,6 +175,26 @@ def test_the_older_format_of_matrix_and_any_threads_give_the_same_tensors(model,
     np.testing.assert_equal(values_in(balance(model, matrix, threads=3)[0]), expected)
 
 
+def test_heads_listed_by_layer_and_a_big_endian_source(model, matrix, tmp_path):
+    expected = values_in(balance(model, matrix)[0])
+    listed = rewritten(model, {"llama.attention.head_count_kv": np.array([2], np.int32)})
+    np.testing.assert_equal(values_in(balance(listed, matrix)[0]), expected)
+
+    writer = gguf.GGUFWriter(tmp_path / "big.gguf", "llama", endianess=gguf.GGUFEndian.BIG)
+    writer.add_head_count(4)
+    writer.add_head_count_kv(2)
+    for name, values in TENSORS.items():
+        writer.add_tensor(name, values.copy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    path, _ = balance(tmp_path / "big.gguf", matrix)
+    np.testing.assert_equal(values_in(path), expected)
+    report = verify_model(path, tmp_path / "big.gguf", imatrix=matrix)
+    assert {tensor.status for tensor in report.tensors} <= {"exact", "equal"}
+
+
 def test_each_of_several_types_has_the_bytes_of_its_own_run(model, matrix, tmp_path):
     options = {"imatrix": matrix, "balance": True}
     summary = quantize_model(model, tmp_path / "{FTYPE}.gguf", type="Q8_0,Q4_K_M,F16", **options)
@@ -307,4 +328,7 @@ def test_the_commands(model, matrix, tmp_path):
         "balanced the inputs of 8"
         in q8("quantize", model, path, "--imatrix", matrix, "--balance").stderr
     )
-    assert q8("verify", path, "--source", model).returncode == 2
+    assert "measured on text.txt, balanced" in q8("inspect", path).stdout
+    for more in ([], ["--unknown-imatrix"]):
+        done = q8("verify", path, "--source", model, *more)
+        assert (done.returncode, "was balanced by" in done.stderr) == (2, True)

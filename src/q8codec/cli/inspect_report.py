@@ -72,6 +72,7 @@ def _overview_rows(facts: dict[str, Any]) -> dict[str, str]:
         model.has_importances and "used",
         model.imatrix_file and f"from {model.imatrix_file}",
         model.imatrix_dataset and f"measured on {model.imatrix_dataset}",
+        model.is_balanced and "balanced",
     )
     templates = model.chat_templates
     return {

@@ -5,6 +5,7 @@ result, if only sums and products lie between, and if every reader is known.
 """
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -75,6 +76,7 @@ _BYSTANDERS = """
     attn_q_norm attn_k_norm post_attention_norm post_ffw_norm post_ffw_norm_1 post_ffw_norm_2
     ssm_a ssm_dt ssm_conv1d
     nextn.eh_proj nextn.enorm nextn.hnorm nextn.shared_head_norm
+    nextn.embed_tokens nextn.shared_head_head
     per_layer_token_embd per_layer_model_proj per_layer_proj_norm
     inp_gate proj post_norm layer_output_scale
     ffn_gate_inp ffn_gate_inp.scale ffn_down_exps.scale
@@ -96,14 +98,13 @@ class Place(NamedTuple):
     size: int = 0
     obstacle: str | None = None
 
+    @property
+    def width(self) -> int:
+        return self.groups * self.repeats * self.size
+
 
 def _stem(name: str) -> str:
-    within = name.removeprefix(f"blk.{layer_of(name)}.")
-    return (
-        within.removesuffix(".weight")
-        if within.endswith(".weight")
-        else within.removesuffix(".bias")
-    )
+    return re.sub(r"^blk\.(0|[1-9][0-9]*)\.|\.(weight|bias)\Z", "", name)
 
 
 def _links_for(architecture: object, tensors: Mapping[str, StoredTensor]) -> list[Link]:
@@ -132,9 +133,15 @@ def _heads(metadata: Mapping[str, Any], layer: int) -> tuple[int, int]:
     return heads, groups
 
 
-def rows_of(maker: StoredTensor) -> int:
-    """For each expert. A vector has one value for each channel, where a matrix has a row."""
-    return maker.shape[-2] if len(maker.shape) > 1 else maker.size
+def _agrees(place: Place, tensors: Mapping[str, StoredTensor], rows: int) -> bool:
+    """Whether the readers and any bias have the shapes that the maker calls for."""
+    maker, *biases = (tensors[name] for name in place.makers)
+    readers = [tensors[name] for name in place.readers]
+    return (
+        all(reader.size and reader.shape[-1:] == (place.width,) for reader in readers)
+        and all(bias.shape == (rows,) for bias in biases)
+        and (place.experts == 1 or readers[0].shape[:-2] == maker.shape[:-2])
+    )
 
 
 def _place(
@@ -144,36 +151,31 @@ def _place(
         names = (f"blk.{layer}.{stem}.{end}" for stem in stems.split() for end in ends)
         return tuple(name for name in names if name in tensors)
 
-    makers, readers = present(link.makers, "weight", "bias"), present(link.readers, "weight")
-    if not readers:
+    place = Place(present(link.makers, "weight", "bias"), present(link.readers, "weight"))
+    if not place.readers:
         return None
     if link.obstacle or len(present(link.makers, "weight")) != 1:
-        return Place(makers, readers, obstacle=link.obstacle or "no single tensor makes its input")
-    maker, width = tensors[makers[0]], math.prod(tensors[readers[0]].shape[-1:])
-    rows, experts = rows_of(maker), math.prod(maker.shape[:-2])
-    if link.gate and rows == width and not present(link.gate, "weight"):
-        return Place(makers, readers, obstacle="an activation comes just before")
+        return place._replace(obstacle=link.obstacle or "no single tensor makes its input")
+    maker, width = tensors[place.makers[0]], math.prod(tensors[place.readers[0]].shape[-1:])
+    rows = maker.shape[-2] if len(maker.shape) > 1 else maker.size  # a norm has a value for a row
     if link == _VALUES:
         heads, groups = _heads(metadata, layer)
-        size = width // heads
-        is_joined = _stem(makers[0]) == "attn_qkv"
-        fits = rows > groups * size if is_joined else rows == groups * size
+        place = place._replace(groups=groups, repeats=heads // groups, size=width // heads)
+        is_joined, channels = _stem(place.makers[0]) == "attn_qkv", groups * place.size
+        fits = len(maker.shape) == 2 and (rows > channels if is_joined else rows == channels)
     elif link.gate:
-        groups, size, fits = 1, width, rows == width * (1 if present(link.gate, "weight") else 2)
+        has_gate = bool(present(link.gate, "weight"))
+        if rows == width and not has_gate:
+            return place._replace(obstacle="an activation comes just before")
+        place = place._replace(experts=math.prod(maker.shape[:-2]), size=width)
+        fits = rows == (width if has_gate else 2 * width)
     else:
-        groups, size = 1, rows
-        fits = len(maker.shape) == 1 and (rows == width or link == _LINEAR_HEADS)
-    if not (
-        fits
-        and size
-        and width % (groups * size) == 0
-        and all(tensors[name].size and tensors[name].shape[-1:] == (width,) for name in readers)
-        and all(tensors[bias].shape == (rows,) for bias in makers[1:])
-        and (experts == 1 or tensors[readers[0]].shape[:-2] == maker.shape[:-2])
-    ):
-        names = some_of([*makers, *readers], 8)
+        repeats = width // max(rows, 1) if link == _LINEAR_HEADS else 1
+        place, fits = place._replace(repeats=repeats, size=rows), len(maker.shape) == 1
+    if not (fits and _agrees(place, tensors, rows)):
+        names = some_of([*place.makers, *place.readers], 8)
         raise DataError(f"cannot balance this model: the shapes of {names} do not fit together")
-    return Place(makers, readers, experts, groups, width // (groups * size), size)
+    return place
 
 
 def places_in(metadata: Mapping[str, Any], tensors: Mapping[str, StoredTensor]) -> Iterator[Place]:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, TypeVar
 
 from q8codec.files.gguf.metadata import Stored, entries_of
-from q8codec.files.gguf.schema import ARCHITECTURE_KEY, FILE_TYPE_KEY, IMATRIX_PREFIX
+from q8codec.files.gguf.schema import ARCHITECTURE_KEY, BALANCE_KEY, FILE_TYPE_KEY, IMATRIX_PREFIX
 from q8codec.files.source import Source
 from q8codec.llama_cpp.mixes import MIXES
 
@@ -28,6 +28,7 @@ class Overview(NamedTuple):
     has_importances: bool
     imatrix_file: str | None
     imatrix_dataset: str | None
+    is_balanced: bool
 
 
 def overview_of(model: Source) -> Overview:
@@ -56,4 +57,5 @@ def overview_of(model: Source) -> Overview:
         has_importances=any(key.startswith(IMATRIX_PREFIX) for key in entries),
         imatrix_file=value(f"{IMATRIX_PREFIX}file", str),
         imatrix_dataset=value(f"{IMATRIX_PREFIX}dataset", str),
+        is_balanced=bool(value(BALANCE_KEY, float)),
     )

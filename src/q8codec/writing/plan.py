@@ -69,10 +69,11 @@ class PlannedTensor:
 
         `stored` are its bytes in the source, if they have been read. They are left as they are.
         """
-        source, kind = self.source, self.type
-        stored = source.read(piece, take) if stored is None else stored
-        if self.balanced:
-            source, plain, stored = self.balanced, stored, take(F32.bytes_in(piece.size))
+        source, kind = self.balanced or self.source, self.type
+        if stored is None:
+            stored = source.read(piece, take)
+        elif self.balanced:
+            plain, stored = stored, take(F32.bytes_in(piece.size))
             self.balanced.fill(stored, plain, piece.first)
         data, is_big = stored, source.big_endian
         if self.finite_only and not self.packer:  # encoders refuse such values themselves
