@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from q8codec.convert.blueprint import blueprint, families_of
 from q8codec.convert.family import Family
 from q8codec.errors import DataError
 from q8codec.files.gguf.schema import EMBEDDING, FILE_TYPE_KEY
@@ -18,7 +19,6 @@ from q8codec.phrases import counted, some_of
 from q8codec.recipes.stamp import falsely_claimed
 from q8codec.storage.identify import Format
 from q8codec.verify.keys.mending import edit_command
-from q8codec.verify.structure.blueprint import blueprint, families_of
 
 _MOST_LAYERS = 1000
 _IN_A_LAYER = re.compile(r"blk\.(0|[1-9][0-9]{0,2})\.(.+)")
