@@ -85,6 +85,11 @@ def test_a_tensor_that_the_matrix_lacks_is_refused_if_its_type_needs_importances
         quantize_model(dense, "out", type="IQ2_XS", pure=True, imatrix="imatrix.gguf")
 
 
+def test_mxfp4_moe_without_experts_is_remarked_on(dense):
+    notes = quantize_model(dense, "out", type="MXFP4_MOE").notes
+    assert notes == ["MXFP4_MOE gives no tensor of this model its main type, MXFP4"]
+
+
 def test_q1_0_falls_back_where_llama_quantize_gives_up(tmp_path):
     write_gguf(tmp_path / "in", {"a.weight": normal(2, 128), "b.weight": normal(2, 96)})
     summary = quantize_model(tmp_path / "in", tmp_path / "out", type="Q1_0")

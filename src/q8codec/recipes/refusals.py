@@ -66,6 +66,12 @@ def shortfall_notes(
             f"a mix goes by llama.cpp's names for tensors, and this model has others, so it is"
             f" {recipe.main_type} throughout, as with --pure"
         )
+    if (
+        is_mixed
+        and not recipe.overrides
+        and all(c.wanted != recipe.main_type for c in choices.values())
+    ):
+        yield f"{recipe.mix.name} gives no tensor of this model its main type, {recipe.main_type}"
     if fallen := [c for c in choices.values() if not c.kept and c.wanted not in (None, c.type)]:
         swaps = ", ".join(sorted({f"{choice.type} for {choice.wanted}" for choice in fallen}))
         block = max(choice.wanted.block_values for choice in fallen if choice.wanted)
