@@ -11,7 +11,9 @@ import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir
 from safetensors.numpy import save
 
+import peft_adapters
 from family_goldens import GOLDENS, small_model
+from importances import uneven_sums, write_imatrix
 from mock_hub import COMMIT, files_in
 from q8codec import (
     FileError,
@@ -29,6 +31,8 @@ from q8codec.files.walk import Job, walk
 from q8codec.storage import read_ahead, spans
 from q8codec.transforms import derived
 from q8codec.transforms.weights import open_weights
+from q8codec.verify.model import verify_each
+from q8codec.verify.request import Request
 from support import MODELS, TINY, TINY_LLAMA, TINY_Q8, normal
 
 ADAPTER = TINY_LLAMA.with_name("tiny-adapter")
@@ -82,6 +86,41 @@ def test_an_adapter_and_its_base(hub, tmp_path, adapter, as_adapter):
     assert (tmp_path / "b.gguf").read_bytes() == expected.read_bytes()
     assert not cached_weights(hub)
     assert ranges_asked(hub) <= 6
+
+
+@pytest.mark.torch
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["experts-stacked", "dora-conv1d", "tied-both", "grown-tokens"])
+def test_adapters_as_peft_saves_them(hub, tmp_path, name):
+    case = peft_adapters.CASES[name]
+    base = peft_adapters.save_base(case.model, tmp_path / "base")
+    model = peft_adapters.trained(case, base)
+    model.save_pretrained(tmp_path / "tuned", save_embedding_layers=case.saves_embeddings)
+    hub.repositories |= {"tuned": files_in(tmp_path / "tuned"), "base": files_in(base)}
+    (expected,) = convert_model(tmp_path / "tuned", tmp_path / "a.gguf").outputs
+    convert_model("hf://a/tuned", tmp_path / "b.gguf", base="hf://a/base", remote=True)
+    assert (tmp_path / "b.gguf").read_bytes() == expected.read_bytes()
+    assert share_sent(hub) < 1.1
+    assert ranges_asked(hub) < 40
+
+
+@pytest.mark.parametrize("balance", [False, True])
+def test_a_release_and_its_verification_each_read_the_source_once(
+    hub, tmp_path, small_memory, balance
+):
+    hub.repositories["tiny-llama"] = files_in(TINY_LLAMA)
+    (plain,) = convert_model(TINY_LLAMA, tmp_path / "f32.gguf", dtype="f32").outputs
+    matrix = write_imatrix(tmp_path / "imatrix.gguf", uneven_sums(plain))
+    source, options = "hf://a/tiny-llama", {"dtype": "q8_0,q4_0", "imatrix": matrix}
+    expected = convert_model(TINY_LLAMA, tmp_path / "a-{FTYPE}.gguf", balance=balance, **options)
+    made = convert_model(source, tmp_path / "{FTYPE}.gguf", balance=balance, remote=True, **options)
+    for path, other in zip(made.outputs, expected.outputs, strict=True):
+        assert path.read_bytes() == other.read_bytes()
+    assert share_sent(hub) < 1.1
+    hub.sent.clear()
+    reports = verify_each(made.outputs, Request(source, imatrix=matrix, remote=True), None, None)
+    assert [report.exact for report in reports] == [True, True]
+    assert share_sent(hub) < 1.1
 
 
 def test_fp8_shards_and_several_types(hub, tmp_path, small_memory):
