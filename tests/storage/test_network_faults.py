@@ -15,6 +15,7 @@ from q8codec.storage import network, ranges, remote
 from support import Q8, normal
 
 DATA = 1 << 16  # the header, and what is fetched with it, end before this
+SILENCES = ("stall", "silence")
 
 
 @pytest.fixture(scope="module")
@@ -53,24 +54,46 @@ def fail(hub, fault, times=1, when=in_the_data):
     return faults
 
 
+@pytest.fixture
+def hiccup(hub, monkeypatch):
+    """One fault. The timeout is short only until a silence has begun."""
+
+    def arrange(fault, when):
+        faults, usual = [fault], constants.HF_HUB_DOWNLOAD_TIMEOUT
+        monkeypatch.setattr(network, "PATIENCE_SECONDS", 60)
+        if fault in SILENCES:
+            constants.HF_HUB_DOWNLOAD_TIMEOUT = 0.5  # the hub fixture puts it back
+
+        def once(request):
+            if not (faults and when(request)):
+                return None
+            constants.HF_HUB_DOWNLOAD_TIMEOUT = usual
+            return faults.pop()
+
+        hub.fault = once
+        return faults
+
+    return arrange
+
+
 @pytest.mark.parametrize(
     "fault", ["cut", "short", "stall", "silence", "other range", 408, 429, 500, 502, 503, 403]
 )
-def test_a_hiccup_costs_no_byte_twice(hub, job, model, monkeypatch, fault):
-    if fault in ("stall", "silence"):
-        monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 1)
-    left = fail(hub, fault, times=2)
+def test_a_hiccup_is_retried_from_where_it_stopped(hub, job, hiccup, model, fault):
+    left = hiccup(fault, in_the_data)
     job()
     assert not left
-    assert hub.sent["m.gguf"] == model.stat().st_size or fault == "other range"
+    # On a busy machine a short timeout also strikes sound requests, whose bytes come again.
+    if fault not in ("other range", *SILENCES):
+        assert hub.sent["m.gguf"] == model.stat().st_size
+    firsts = [request.first for request in hub.requests if in_the_data(request)]
+    assert len(set(firsts)) >= 15 + (fault in ("cut", "short", "stall"))
 
 
 @pytest.mark.parametrize("action", ["revision", "tree", "resolve", "stored"])
 @pytest.mark.parametrize("fault", [429, 503, "silence"])
-def test_a_hiccup_at_the_start(hub, job, monkeypatch, action, fault):
-    if fault == "silence":
-        monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.5)
-    left = fail(hub, fault, when=lambda request: request.action == action)
+def test_a_hiccup_at_the_start(job, hiccup, action, fault):
+    left = hiccup(fault, lambda request: request.action == action)
     job()
     assert not left
 

@@ -10,7 +10,7 @@ from safetensors.numpy import save
 
 from family_goldens import small_model
 from mock_hub import files_in
-from q8codec import FileError, convert_model, quantize_model, verify_model
+from q8codec import FileError, convert_model, diff_models, quantize_model, verify_model
 from q8codec.files.opening import open_model
 from q8codec.storage.folders import LocalFolder
 from search_models import unnamed
@@ -103,6 +103,13 @@ def test_an_index_that_cannot_be_fetched_is_not_passed_over(hub):
     hub.fault = lambda request: 500 if "index" in request.file else None
     with pytest.raises(FileError, match=r"only a shard: .*status 500"):
         open_model("hf://a/m")
+
+
+def test_a_tokenizer_that_cannot_be_fetched_is_no_difference(hub):
+    hub.repositories["m"] = files_in(TINY_LLAMA)
+    hub.fault = lambda request: 503 if request.file == "tokenizer.json" else None
+    with pytest.raises(FileError, match=r"tokenizer\.json: .*status 503"):
+        diff_models("hf://a/m", TINY_LLAMA.with_name("tiny-llama-q8.gguf"))
 
 
 def test_a_card_is_dispensed_with_only_offline(hub, tmp_path, go_offline):

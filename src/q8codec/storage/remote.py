@@ -51,7 +51,10 @@ class _Stream(io.RawIOBase):
 
 
 class RemoteFile(InputFile):
-    """A read fetches the bytes that it asks for, and no others. `address` names the commit."""
+    """A read fetches the bytes that it asks for, and no others. `address` names the commit.
+
+    It stands in for a local file in all but `status`, since no output can take its place.
+    """
 
     is_remote = True
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import dropwhile
 
 from q8codec.codec.arrays import Shape
-from q8codec.errors import Q8Error
+from q8codec.errors import FetchError, Q8Error
 from q8codec.files.gguf.metadata import entries_of
 from q8codec.files.source import Source, Tensors
 from q8codec.recipes.importance import Weighing
@@ -81,6 +81,8 @@ def _conversion(source: Source, model: Source, tensors_only: bool) -> Pairing | 
     refusal = None
     try:
         expected, tolerances = as_converted(model, source, with_tokenizer=not tensors_only)
+    except FetchError:
+        raise
     except Q8Error as error:  # if the tokenizer is not the cause, this raises it again
         expected, tolerances = as_converted(model, source, with_tokenizer=False)
         refusal = str(error)
