@@ -16,7 +16,7 @@ from collections import Counter
 import numpy as np
 
 import llama_cpp
-from changed_weights import CHANGES, SOURCES, changed
+from changed_weights import CHANGES, SOURCES, changed, write_imatrix
 from harness import heading, row, scratch
 from q8codec import convert_model, decode, open_gguf, verify_model, write_gguf
 from q8codec.codec.labels import byte_dtype
@@ -66,12 +66,7 @@ def statuses(folder, kind, weighted, cases, **options):
     recorded = {"quantize.imatrix.file": "matrix"} if weighted else {}
     write_gguf(model, dict(zip(names, packed, strict=True)), recorded)
     if weighted and not options:
-        entries = {
-            f"{name}.in_sum2": case[1][None] for name, case in zip(names, cases, strict=True)
-        }
-        entries |= {f"{name}.counts": np.ones((1, 1), np.float32) for name in names}
-        keys = {"imatrix.chunk_count": np.uint32(1), "imatrix.chunk_size": np.uint32(1)}
-        write_gguf(imatrix, entries, {"general.type": "imatrix", "imatrix.datasets": [""], **keys})
+        write_imatrix(imatrix, {name: case[1] for name, case in zip(names, cases, strict=True)})
         options = {"imatrix": imatrix}
     return [tensor.status for tensor in verify_model(model, source, **options).tensors]
 

@@ -68,3 +68,12 @@ SOURCES = {
     "from FP8": _from_fp8,
     **{f"on {kind}'s grid": _on_grid_of(kind) for kind in ("Q8_0", "Q4_0", "Q4_K", "Q2_K")},
 }
+
+
+def write_imatrix(path, importances):
+    """A file as llama-imatrix writes it, from each tensor's name and its row of importances."""
+    entries = {f"{name}.in_sum2": np.float32(row)[None] for name, row in importances.items()}
+    entries |= {f"{name}.counts": np.ones((1, 1), np.float32) for name in importances}
+    keys = {"general.type": "imatrix", "imatrix.datasets": ["text"]}
+    keys |= {"imatrix.chunk_count": np.uint32(1), "imatrix.chunk_size": np.uint32(1)}
+    q8codec.write_gguf(path, entries, keys)

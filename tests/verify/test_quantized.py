@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
+from changed_weights import write_imatrix
 from q8codec import DataError, blocks, encode, quantize_model, verify_model, write_gguf
 from q8codec.formats.registry import ENCODED_FORMATS, takes_importances
 from support import TINY, TINY_Q8, f32, normal, raw_gguf
@@ -19,15 +20,7 @@ ROUTES = {"F16": np.float16, "BF16": bfloat16}
 def files(q8):
     """`source` and `imatrix`, in the folder that the commands run in."""
     write_gguf("source", WEIGHTS)
-    write_imatrix(IMPORTANCE)
-
-
-def write_imatrix(importance):
-    entries = {f"{name}.in_sum2": importance[None] for name in NAMES}
-    entries |= {f"{name}.counts": np.ones((1, 1), "f4") for name in NAMES}
-    keys = {"general.type": "imatrix", "imatrix.datasets": ["text"]}
-    keys |= {"imatrix.chunk_count": np.uint32(1), "imatrix.chunk_size": np.uint32(1)}
-    write_gguf("imatrix", entries, keys)
+    write_imatrix("imatrix", dict.fromkeys(NAMES, IMPORTANCE))
 
 
 def encoded(kind, weighted=False, change=lambda x: x):
@@ -75,6 +68,8 @@ def test_the_refined_method_is_exact_and_is_not_called_llama_cpps(q8):
     ran = q8(*COMMAND, "--require-exact")
     assert (ran.status, "llama.cpp's reference" in ran.out) == (0, False)
     assert {tensor.method for tensor in verify_model("model", "source").tensors} == {"refined"}
+    mixed = encoded("Q8_0") | {NAMES[0]: encode(WEIGHTS[NAMES[0]], method="refined")}
+    assert [tensor.method for tensor in verified(mixed).tensors] == ["refined"] + ["reference"] * 3
 
 
 def test_what_used_no_importances_is_exact_whatever_is_recorded_or_given():
@@ -108,7 +103,7 @@ def test_gross_damage_fails_though_the_importances_are_unknown(kind):
 @pytest.mark.parametrize(("kind", "columns"), [("Q4_0", 32), ("Q6_K", 16), ("Q4_K", 256)])
 def test_weights_that_idle_columns_wiped_never_pass(kind, columns):
     idle = np.where(np.arange(512) < columns, 0, IMPORTANCE)
-    write_imatrix(idle)
+    write_imatrix("imatrix", dict.fromkeys(NAMES, idle))
     wiped = {n: encode(x * (idle > 0), type=kind, importance=idle) for n, x in WEIGHTS.items()}
     for options in [{}, {"imatrix": "imatrix"}, {"unknown_imatrix": True}]:
         assert results(verified(wiped, CLAIM, **options)) == {("failed", None)}

@@ -16,8 +16,10 @@ from tokenizers import AddedToken
 
 import llama_runtime
 import q8codec
+from changed_weights import CHANGES, changed, write_imatrix
 from checkpoints import configure, editing_weights, rewritten
 from family_goldens import GOLDENS, small_model
+from q8codec.formats.registry import ENCODED_FORMATS, needs_importances
 from q8codec.llama_cpp.keys import listed_keys, standard_type
 from q8codec.llama_cpp.vocabulary import KINDS, SPLITTERS
 from tokenizer_folders import tiny
@@ -287,3 +289,24 @@ def test_only_a_flipped_bit_gets_through_and_not_if_exactness_is_required(
     assert {kind for kind, _ in through} <= {"a bit flipped", "the first bit flipped"}
     for change in through:
         assert not q8codec.verify_model(damaged(sound, *change), wide_llama, require_exact=True)
+
+
+@pytest.mark.parametrize("kind", ENCODED_FORMATS)
+def test_a_change_before_quantizing_gets_through_only_if_it_adds_almost_no_error(tmp_path, kind):
+    """benchmarks/verdicts.py does the same on real weights, with llama.cpp's quantizers."""
+    x = (0.02 * np.random.default_rng(0).standard_t(5, (32, 512))).astype(np.float32)
+    given = {"type": kind, "importance": np.ones(512) if needs_importances(kind) else None}
+    made = {
+        f"{name} {amount}": q8codec.encode(changed(x, name, amount), **given)
+        for name, (_, amounts) in CHANGES.items()
+        for amount in amounts
+    }
+    source, model, imatrix = (tmp_path / name for name in ("source", "model", "imatrix"))
+    q8codec.write_gguf(source, dict.fromkeys(made, x))
+    q8codec.write_gguf(model, made)
+    write_imatrix(imatrix, dict.fromkeys(made, np.ones(512)))
+    report = q8codec.verify_model(model, source, imatrix=imatrix)
+    sound = q8codec.check(x, q8codec.encode(x, **given), **given).rmse
+    through = [tensor for tensor in report.tensors if tensor.status != "failed"]
+    assert len(through) < len(made) / 2
+    assert [tensor.name for tensor in through if tensor.error.rmse > 1.01 * sound] == []

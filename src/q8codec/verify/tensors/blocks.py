@@ -83,7 +83,8 @@ class WithinBound(TensorCheck[_Checked]):
         if check.first_difference is not None and not self._is_ours:
             detail = self._block_text(check.first_difference)
             return report_on(self.tensor, "within bound", detail, check)
-        return report_on(self.tensor, "exact", None, as_exact(check))
+        method = "reference" if check.exact else "refined"
+        return report_on(self.tensor, "exact", None, as_exact(check), method)
 
 
 class Rounding(TensorCheck[Judgement]):
@@ -129,6 +130,7 @@ class Rounding(TensorCheck[Judgement]):
 
     def verdict(self) -> TensorReport:
         check = self._tally.report()
+        if check.exact:
+            return report_on(self.tensor, "exact", None, check, "reference")
         inexact: Status = "plausible" if self._is_unknown else "rounding"
-        status: Status = "exact" if check.exact else inexact if check.ok else "failed"
-        return report_on(self.tensor, status, self._tally.finding or None, check)
+        return report_on(self.tensor, inexact if check.ok else "failed", self._tally.finding, check)

@@ -23,9 +23,12 @@ def report_on(
     status: Status,
     detail: str | None = None,
     check: CheckReport | None = None,
+    method: str | None = None,
 ) -> TensorReport:
     error = None if check is None else ErrorFigures(check.max_error, check.rmse, check.snr_db)
-    return TensorReport(tensor.name, tensor.type, tensor.shape, status, detail, check, error)
+    return TensorReport(
+        tensor.name, tensor.type, tensor.shape, status, detail, check, error, method=method
+    )
 
 
 class TensorCheck(Job[Finding | DataError], Generic[Finding]):

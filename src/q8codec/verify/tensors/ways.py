@@ -109,8 +109,7 @@ def _first_doubt(check: TensorCheck[Any], report: TensorReport) -> Piece | None:
 
 def _report(check: TensorCheck[Any], way: Way) -> TensorReport:
     report = check.report()
-    method = way.method if report.status == "exact" else None
-    return replace(report, through=way.through.name if way.through else None, method=method)
+    return replace(report, through=way.through.name) if way.through else report
 
 
 def best_reports(pairs: Sequence[Pair]) -> Walks[list[TensorReport]]:
