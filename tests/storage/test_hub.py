@@ -109,6 +109,10 @@ def hub(tmp_path):
         yield hub
 
 
+def asked_for(hub):
+    return {request.file for request in hub.requests if request.action == "resolve"}
+
+
 def test_an_adapter_finds_its_base_at_its_revision(hub, tmp_path):
     def call(name, base=None):
         out = str(tmp_path / "out.gguf")
@@ -119,7 +123,7 @@ def test_an_adapter_finds_its_base_at_its_revision(hub, tmp_path):
     for refusal, cause in zip(refusals, causes, strict=True):
         assert cause in refusal
         assert "with --base" in refusal
-    assert not any(name.endswith(".safetensors") for name in hub.sent)
+    assert not any(name.endswith(".safetensors") for name in asked_for(hub))
     calls = call("tuned"), call("qlora", "hf://a/tiny-llama@v1")
     bases = ["hf://a/tiny-llama@refs%2Fpr%2F1", "hf://a/tiny-llama@v1"]
     notes = [[f"merged the adapter into its base, {base}"] for base in bases]
@@ -149,7 +153,7 @@ def test_every_form_of_address_online_and_then_offline(hub):
     calls = [f"files({address!r})" for address in expected] + ["files(Path('hf://a/model'))"]
     needed = [*map(sorted, expected.values()), sorted(SHARDED)]
     assert hub.evaluate(*calls) == needed
-    assert hub.sent.keys() == {name for names in needed for name in names}
+    assert asked_for(hub) == {name for names in needed for name in names}
     assert hub.evaluate(*calls, HF_HUB_OFFLINE="1") == needed
 
 
@@ -176,7 +180,7 @@ def test_a_refusal_names_the_cause_and_downloads_no_weights(hub):
     outcomes = hub.evaluate(*(f"open_weights({address!r})" for address in expected))
     for words, outcome in zip(expected.values(), outcomes, strict=True):
         assert words in outcome
-    assert hub.sent.keys() == {"config.json"}
+    assert asked_for(hub) == {"config.json"}
     half, imatrix = hub.evaluate("files('hf://a/half')", "files('hf://a/imatrix:Q8_0')")
     assert "2 of 2 is missing: hf://a/half/model-00002" in half
     assert "an importance matrix" in imatrix
@@ -201,7 +205,7 @@ def test_the_files_beside_the_weights(hub):
     ]
     expected = [sorted(EXTRAS), sorted(EXTRAS), ["config.json"]]
     assert hub.evaluate(*calls) == expected
-    assert hub.sent.keys() == set(EXTRAS)
+    assert asked_for(hub) == set(EXTRAS)
     assert hub.evaluate(*calls[::2], HF_HUB_OFFLINE="1") == expected[::2]
     absent, bare = hub.evaluate(
         "extras('hf://a/numbered/absent', [])", "convert_model('hf://a/old', 'out.gguf')"

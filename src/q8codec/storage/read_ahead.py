@@ -10,9 +10,9 @@ from q8codec.storage.stores import Extent
 Item = TypeVar("Item")
 
 # Within a batch, neighbours in a file share a request, in whatever order they are read.
-_BATCH_BYTES, _BATCH_EXTENTS = 12 << 20, 256
+_BATCH_BYTES, _BATCH_EXTENTS = 10 << 20, 256
 _BATCHES_AHEAD = 3
-_MOST_FOR_AN_ITEM = 24 << 20  # the rest of a larger one is fetched as it is read
+_MOST_FOR_AN_ITEM = 8 << 20  # the rest of a larger one is fetched as it is read
 _PADDING_BYTES = 64  # a gap of this size is not worth another request
 
 

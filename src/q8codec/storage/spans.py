@@ -20,7 +20,7 @@ from q8codec.interruption import heed_abandonment
 Fill: TypeAlias = Callable[[memoryview, int, Callable[[], bool]], None]  # as `RangeClient.fill`
 
 _CONNECTIONS = 8
-_KEPT_BYTES, _KEPT_SPANS = 32 << 20, 512
+_KEPT_BYTES, _KEPT_SPANS = 20 << 20, 512
 _WORTH_MAPPING = 1 << 18
 
 
