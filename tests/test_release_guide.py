@@ -2,11 +2,11 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 
 import pytest
-import yaml
 from safetensors.numpy import save_file
 
 import llama_cpp
@@ -36,19 +36,17 @@ def test_the_guide(tmp_path):
         return subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, **options)
 
     write_adapter(tmp_path / "my-model", seed=1)
-    (tmp_path / "calibration.txt").write_text(
-        PAGE.read_text("utf-8") + (ROOT / "LICENSE").read_text()
-    )
-    convert, verify, hear, weigh = examples(PAGE, "sh")
-    ((step,),) = map(yaml.safe_load, examples(PAGE, "yaml"))
-    done = run("".join([convert, verify, step["run"], hear]))
-    assert (done.returncode, done.stdout.count("\nOK\n")) == (0, 6), done.stderr
+    text = PAGE.read_text("utf-8") + (ROOT / "LICENSE").read_text()  # two chunks of 512 tokens
+    for name in ("calibration.txt", "test.txt"):
+        (tmp_path / name).write_text(text)
+    weigh, convert, verify, measure, checksums, _upload = examples(PAGE, "sh")
+    done = run("".join([weigh, convert, verify, measure, checksums, "sha256sum -c SHA256SUMS"]))
+    assert done.returncode == 0, done.stderr[-2000:]
     assert "Paris" in done.stdout
-    done = run(weigh)
-    assert (done.returncode, done.stdout.endswith("\nOK\n")) == (0, True), done.stderr
+    assert 0 < float(re.search(r"Mean +KLD: +(\S+)", done.stdout)[1]) < 0.1
+    assert len((tmp_path / "SHA256SUMS").read_text().splitlines()) == 4
 
     write_adapter(tmp_path / "my-model", seed=2)
-    (tmp_path / "my-model-Q4_K_M.gguf").unlink()
-    assert run(step["run"]).returncode == 1
-    for large in tmp_path.glob("*.gguf"):
+    assert run(verify).returncode == 1
+    for large in [*tmp_path.glob("*.gguf"), tmp_path / "plain.logits"]:
         large.unlink()

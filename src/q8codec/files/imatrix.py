@@ -38,13 +38,8 @@ class Entry(NamedTuple):
     counts: StoredTensor | int  # one for each row or, in a .dat file, the calls for all
 
     def importances(self, row: int, width: int) -> Array:
-        """In float32, as llama-quantize has them. An expert that never ran has even ones.
-
-        So does a row of zeros, for which llama-quantize would store every weight as zero.
-        """
+        """In float32, as llama-quantize has them. An expert that never ran has even ones."""
         sums = self.sums.items(self.sums.read(Piece(row * width, width))).astype(np.float32)
-        if not sums.any():
-            return np.ones(width, np.float32)
         if isinstance(self.counts, int):
             return sums / np.float32(self.counts) if self.counts > 0 else sums
         counted = Piece(row * width // self.sums.shape[-1], 1)
