@@ -88,7 +88,10 @@ def test_a_click_chooses_and_a_double_click_only_resets(page):
     pointer_on(page, "#levels .nsewdrag", 100).click().perform()
     chosen = find(page, "#x").get_property("value")
     assert 0 < float(chosen) < x_range(page, "levels")[1] < 10
+    page.execute_script("addEventListener('mousedown', (e) => (window.clicks = e.detail), true)")
     pointer_on(page, "#levels .nsewdrag", -100).double_click().perform()
+    if page.execute_script("return window.clicks") == 1:
+        pytest.skip("the machine is so busy that the driver's two clicks were too far apart")
     assert np.ptp(x_range(page, "levels")) > 60
     assert find(page, "#x").get_property("value") == chosen
 
