@@ -40,8 +40,9 @@ def _choose_e2m1(x: Strands, unit: Vec, codes: Strands) -> None:
 
     def code(i: Vec) -> Vec:
         first, *others = ((magnitude_bits(x[i]) > midpoint).to(I32) for midpoint in midpoints)
-        passed: Vec = sum(others, first)  # negated, since true is -1
-        return (first & x[i].view(I32) >> 28 & 8) - passed
+        sign = first & x[i].view(I32) >> 28 & 8
+        found: Vec = sign - sum(others, first)  # true is -1
+        return found
 
     codes.fill(code)
 
