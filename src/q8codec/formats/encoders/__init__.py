@@ -6,6 +6,7 @@ No product may be regrouped or fused with a sum.
 
     kernels.py     runs a type's steps on one tile after another
     tile.py        loads blocks into lanes, and writes what the steps choose
+    direct.py      the kernel for Q4_0 to Q5_1 without importances, which needs no tile
     weights.py     what an error in each value costs
     rounding.py    how ggml rounds, and finds a group's extremes
     centred.py     the searches for a scale, where levels lie on both sides of zero
