@@ -17,19 +17,19 @@ _NOTHING: Array = np.empty(0)
 
 
 class _LocalCopy(Store):
-    """Remote bytes, fetched once for several passes. Only many of them go to a temporary file."""
+    """Remote bytes in a temporary file, so that they are fetched once for any number of passes."""
 
     def __init__(self, store: Store, offset: int, size: int) -> None:
         import tempfile
 
-        self._offset, self._file = offset, tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
         try:
+            self._offset, self._file = offset, tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
             for start in range(0, size, _HELD_BYTES):
                 self._file.write(store.read(offset + start, min(_HELD_BYTES, size - start)).data)
             self._file.flush()
         except OSError as error:
-            raise file_error("write a temporary file in", tempfile.gettempdir(), error) from None
+            raise file_error("write", "a temporary file (TMPDIR says where)", error) from None
 
     def read_into(self, buffer: Array, offset: int) -> None:
         self._file.seek(offset - self._offset)
