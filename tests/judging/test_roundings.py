@@ -87,7 +87,7 @@ def test_one_large_weight_that_was_halved_fails_with_its_place(name, weighted):
     report, size = check(x, encode(halved, **given), **given), format_named(name).block_values
     assert (report.ok, report.violations) == (False, 1)
     assert 0 <= 3 * 1024 + column - report.first_violation * size < max(size, 128)
-    assert f"first block {report.first_violation}, which starts at index (3, " in report.explain()
+    assert f"the first is block {report.first_violation}, which starts at index (3, " in report.explain()
 
 
 @every_encoder

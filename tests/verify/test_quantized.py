@@ -159,7 +159,7 @@ def test_a_route_excuses_no_damage_elsewhere():
     tensors = encoded("Q4_K", change=lambda x: x.astype(bfloat16))
     blocks(tensors[NAMES[2]])["scale"][60, 1] /= 16
     (failure,) = verified(tensors).failures
-    assert f"{NAMES[2]!r}: 1 of its 128 blocks is further from the source" in failure
+    assert f"{NAMES[2]!r}: 1 of its 128 blocks is too far from the source" in failure
     assert "block 121, which starts at index (60, 256)" in failure
 
 

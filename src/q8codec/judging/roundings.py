@@ -74,8 +74,8 @@ def _unlike_any_build(run: Run, blocks: Array, theirs: Errors, ours: Array) -> t
     source = FloatRun(in_rows(values, judged_values(format)).take(blocks, axis=0), form)
     errors, _ = measure(format, source, in_rows(ours, judged_bytes(format)).take(blocks, axis=0))
     if differ_too_often(run, blocks, theirs, errors):
-        return blocks, "rounded from other values, or with other importances"
-    return worse_than_ours(run, blocks, theirs, errors), "further from the source than ours"
+        return blocks, "rounded from other values or with other importances"
+    return worse_than_ours(run, blocks, theirs, errors), "too far from the source"
 
 
 def judge_run(
@@ -107,7 +107,7 @@ def judge_run(
             errors, our_squares = measure(format, run.source, ours, with_squares=True)
             found.totals = _total(errors.noise), squares, our_squares
             lost = blocks[_is_lost(format, theirs, errors)[blocks]]
-            found.failing = some(lost, "lost, which no importances explain")
+            found.failing = some(lost, "lost")
         elif blocks.size:
             found.failing = some(*_unlike_any_build(run, blocks, theirs.of(blocks), ours))
     return found
@@ -149,9 +149,9 @@ class RoundingTally:
         if not our_squares or our_noise > sums.signal:  # ours is then no measure
             return None
         if sums.noise > _MOST_NOISE * our_noise:
-            return f"it has {sums.noise / our_noise:,.1f} times our squared error"
+            return f"its squared error is {sums.noise / our_noise:,.1f} times the usual"
         if not 1 / _MOST_RESIZED <= (size := math.sqrt(squares / our_squares)) <= _MOST_RESIZED:
-            return f"its values are {size:.2g} times as large as ours"
+            return f"its values are {size:.2g} times the usual size"
         return None
 
     def _violations(self) -> Blocks | None:
@@ -159,9 +159,9 @@ class RoundingTally:
             number, first, how = self._failing
             every = -(-self._sums.count // judged_values(self._format))
             share = f"{number:,} of its {every:,} blocks {'is' if number == 1 else 'are'}"
-            return Blocks(number, first, f"{share} {how}, first {self._place(first)}")
+            return Blocks(number, first, f"{share} {how}; the first is {self._place(first)}")
         if self._differing and (excess := self._beyond_any_importances()):
-            return self._differing._replace(finding=f"{excess}, which no importances explain")
+            return self._differing._replace(finding=f"{excess}, which importances cannot explain")
         return None
 
     @property

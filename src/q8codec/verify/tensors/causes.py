@@ -67,12 +67,10 @@ def _about_importances(situation: Situation) -> str:
     request, recorded = situation.request, situation.recorded_imatrix
     if request.unknown_imatrix or (recorded and request.imatrix is None):
         return "Extreme importances can look like damage, which --imatrix FILE rules out."
-    matrix = "another importance matrix" if request.imatrix else "an unrecorded importance matrix"
-    matrix += f" (the one {recorded})" if recorded else ""
+    matrix = "Another importance matrix" if request.imatrix else "An unrecorded importance matrix"
     return (
-        f"A file also fails if it followed {matrix},"
-        " or another program's search, such as GPTQ's;"
-        " --unknown-imatrix looks only for gross damage."
+        f"{matrix} fails like this too, and so does another program's search, such as GPTQ's:"
+        " for those, --unknown-imatrix looks only for gross damage."
     )
 
 
