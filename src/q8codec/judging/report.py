@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from q8codec.codec.comparing import ErrorFigures, ErrorSums
-from q8codec.errors import Q8Error
+from q8codec.codec.comparing import ErrorFigures
 from q8codec.judging.evidence import Evidence, describe_block, diagnose_blocks
 
 
@@ -86,8 +85,3 @@ def explain_together(reports: list[CheckReport]) -> str | None:
     """One diagnosis for Q8_0 arrays that one encoder wrote. None if they are all exact."""
     evidence = [part for report in reports for part in report._evidence]
     return str(diagnose_blocks(evidence)) if evidence else None
-
-
-def require_all_examined(sums: ErrorSums, values: int) -> None:
-    if sums.count != values:
-        raise Q8Error(f"there is no verdict: {sums.count:,} of the {values:,} values were examined")

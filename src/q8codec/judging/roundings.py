@@ -6,8 +6,6 @@ no importances could explain is looked for. spec/roundings.md states both.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +23,7 @@ from q8codec.judging.block_errors import (
     measure,
     unlike_blocks,
 )
-from q8codec.judging.report import CheckReport, require_all_examined
+from q8codec.judging.tally import Blocks, Judgement, Tally
 
 # What unknown importances can do, beside our encoding without any.
 _MOST_NOISE = 4.0  # in the whole array: as much as one bit fewer gives
@@ -33,27 +31,6 @@ _NEGLIGIBLE_NOISE = 2.0**-14  # of its signal
 _MOST_RESIZED = 1.5  # the root mean square of its decoded values, either way
 _LOST_SIGNAL, _LOST_NOISE = 0.75, 16  # a block's noise, in its signal plus in our noise
 _MAY_UNDERFLOW = 2.0**-24  # the mean square of values whose scale may round to zero
-
-
-class Blocks(NamedTuple):
-    """Some of an array's blocks, and what is true of them."""
-
-    number: int
-    first: int
-    finding: str = ""
-
-
-@dataclass(slots=True)
-class Judgement:
-    """What was found in a run that starts at position `first` of its array."""
-
-    first: int
-    sums: ErrorSums
-    worst: tuple[float, int]  # a block's noise, and its number
-    differing: Blocks | None = None
-    failing: Blocks | None = None
-    # For unknown importances: our noise, and the squares of their decoded values and of ours.
-    totals: tuple[float, float, float] = (0, 0, 0)
 
 
 def _total(figures: Array) -> float:
@@ -96,55 +73,37 @@ def judge_run(
     def number_of(block: int | np.intp) -> int:
         return run.first // format.block_values + int(block) * format.blocks_at_once
 
-    totals = _total(theirs.signal), _total(theirs.noise), float(theirs.worst.max())
-    worst = np.nan_to_num(theirs.noise, nan=math.inf) if math.isinf(totals[1]) else theirs.noise
-    sums, blocks = ErrorSums(run.source.values.size, *totals), unlike_blocks(format, packed, ours)
-    found = Judgement(
-        run.first, sums, (float(worst.max()), number_of(worst.argmax())), some(blocks)
-    )
+    figures = _total(theirs.signal), _total(theirs.noise), float(theirs.worst.max())
+    noise = np.nan_to_num(theirs.noise, nan=math.inf) if math.isinf(figures[1]) else theirs.noise
+    sums, blocks = ErrorSums(run.source.values.size, *figures), unlike_blocks(format, packed, ours)
+    found = Judgement(run.first, sums, (noise.max(), number_of(noise.argmax())), some(blocks))
     with np.errstate(all="ignore"):  # a damaged scale gives infinities and NaN
         if unknown_importances:
             errors, our_squares = measure(format, run.source, ours, with_squares=True)
-            found.totals = _total(errors.noise), squares, our_squares
-            lost = blocks[_is_lost(format, theirs, errors)[blocks]]
-            found.failing = some(lost, "lost")
-        elif blocks.size:
-            found.failing = some(*_unlike_any_build(run, blocks, theirs.of(blocks), ours))
-    return found
+            lost = some(blocks[_is_lost(format, theirs, errors)[blocks]], "lost")
+            return found._replace(failing=lost, totals=(_total(errors.noise), squares, our_squares))
+        if not blocks.size:
+            return found
+        return found._replace(
+            failing=some(*_unlike_any_build(run, blocks, theirs.of(blocks), ours))
+        )
 
 
-def _joined(earlier: Blocks | None, later: Blocks | None) -> Blocks | None:
-    if earlier and later:
-        return earlier._replace(number=earlier.number + later.number)
-    return earlier or later
-
-
-class RoundingTally:
-    """Joins the judgements of an array's runs, which must come in order, and gives the verdict."""
-
+class RoundingTally(Tally):
     def __init__(self, format: BlockFormat, shape: Shape) -> None:
-        self._format, self._shape, self._padded = format, shape, padded_shape(shape, format)
-        self._sums, self._totals = ErrorSums(), np.zeros(3)
-        self._worst: tuple[float, int] | None = None
-        self._differing: Blocks | None = None
-        self._failing: Blocks | None = None
+        super().__init__()
+        self._format, self._padded, self._totals = format, padded_shape(shape, format), np.zeros(3)
 
     def add(self, part: Judgement) -> None:
-        if part.first != self._sums.count:
-            return  # a run out of turn is not counted, so `report` will refuse
-        self._sums.add(part.sums)
+        super().add(part)
         self._totals += part.totals
-        if self._worst is None or part.worst[0] > self._worst[0]:
-            self._worst = part.worst
-        self._differing = _joined(self._differing, part.differing)
-        self._failing = _joined(self._failing, part.failing)
 
     def _place(self, block: int) -> str:
         position = block * self._format.block_values
         return f"block {block}, which starts at {index_text(position, self._padded)}"
 
     def _beyond_any_importances(self) -> str | None:
-        sums, (our_noise, squares, our_squares) = self._sums, self._totals.tolist()
+        sums, (our_noise, squares, our_squares) = self.sums, self._totals.tolist()
         our_noise += sums.signal * _NEGLIGIBLE_NOISE
         if not our_squares or our_noise > sums.signal:  # ours is then no measure
             return None
@@ -154,35 +113,13 @@ class RoundingTally:
             return f"its values are {size:.2g} times the usual size"
         return None
 
-    def _violations(self) -> Blocks | None:
-        if self._failing:
-            number, first, how = self._failing
-            every = -(-self._sums.count // judged_values(self._format))
+    def verdict(self) -> tuple[Blocks | None, str]:
+        """If nothing fails, it says where the first difference is."""
+        if self.failing:
+            number, first, how = self.failing
+            every = -(-self.sums.count // judged_values(self._format))
             share = f"{number:,} of its {every:,} blocks {'is' if number == 1 else 'are'}"
-            return Blocks(number, first, f"{share} {how}; the first is {self._place(first)}")
-        if self._differing and (excess := self._beyond_any_importances()):
-            return self._differing._replace(finding=f"{excess}, which importances cannot explain")
-        return None
-
-    @property
-    def finding(self) -> str:
-        """What fails or, if nothing does, where the first difference is. Empty if it is exact."""
-        if violations := self._violations():
-            return violations.finding
-        return self._place(self._differing.first) if self._differing else ""
-
-    def report(self) -> CheckReport:
-        """There is a report only if all the array's values and its rows' padding were checked."""
-        require_all_examined(self._sums, math.prod(self._padded))
-        violations, differing = self._violations(), self._differing
-        return CheckReport(
-            **vars(self._sums.figures(self._sums.count - math.prod(self._shape))),
-            ok=not violations,
-            exact=not differing,
-            worst_block=self._worst[1] if self._worst else None,
-            violations=violations.number if violations else 0,
-            first_violation=violations.first if violations else None,
-            differing_blocks=differing.number if differing else 0,
-            first_difference=differing.first if differing else None,
-            _finding=self.finding,
-        )
+            return self.failing, f"{share} {how}; the first is {self._place(first)}"
+        if self.differing and (excess := self._beyond_any_importances()):
+            return self.differing, f"{excess}, which importances cannot explain"
+        return None, self._place(self.differing.first) if self.differing else ""

@@ -10,7 +10,8 @@ from q8codec.errors import DataError, naming
 from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import Q8_0
 from q8codec.files.walk import Job, Scratch, walk
-from q8codec.judging.checking import Tally, Totals, check_run
+from q8codec.judging.checking import check_run
+from q8codec.judging.tally import Judgement, Tally
 from q8codec.storage.stores import PathLike
 from q8codec.transforms.padding import padded
 from q8codec.transforms.weights import open_weights
@@ -36,19 +37,19 @@ class Ranked(ErrorFigures):
         return f"<Ranked {self.name!r} {self.shape}: {super().__repr__()}>"
 
 
-class _Measuring(Job[Totals]):
+class _Measuring(Job[Judgement]):
     def __init__(self, tensor: StoredTensor) -> None:
         super().__init__(tensor)
         self.tally = Tally()
 
-    def work(self, piece: Piece, scratch: Scratch) -> Totals:
+    def work(self, piece: Piece, scratch: Scratch) -> Judgement:
         tensor, packed = self.tensor, scratch.take(Q8_0.bytes_in(piece.size))
         with naming(tensor.place):
             values = tensor.encodable(tensor.read(piece, scratch.take), piece.first, scratch.take)
             packer_for(Q8_0).pack(*values, packed, piece.first, tensor.shape)
             return check_run(*values, packed, piece.first, tensor.shape)
 
-    def record(self, piece: Piece, finding: Totals) -> None:
+    def record(self, piece: Piece, finding: Judgement) -> None:
         self.tally.add(finding)
 
 

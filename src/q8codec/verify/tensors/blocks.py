@@ -11,15 +11,17 @@ from q8codec.files.tensor import Piece, StoredTensor
 from q8codec.files.types import Q8_0
 from q8codec.files.walk import Scratch
 from q8codec.judging.block_errors import Run, judged_values, unlike_blocks
-from q8codec.judging.checking import Tally, Totals, check_run
+from q8codec.judging.checking import check_run
+from q8codec.judging.evidence import describe_block
 from q8codec.judging.report import as_exact
-from q8codec.judging.roundings import Judgement, RoundingTally, judge_run
+from q8codec.judging.roundings import RoundingTally, judge_run
+from q8codec.judging.tally import Judgement, Tally
 from q8codec.verify.report import Status, TensorReport
 from q8codec.verify.tensors.check import IN_THE_SOURCE, TensorCheck, report_on
 
 
 class _Checked(NamedTuple):
-    totals: Totals
+    totals: Judgement
     damage: str | None
     unlike: int  # blocks that are not the packer's
 
@@ -42,18 +44,18 @@ class WithinBound(TensorCheck[_Checked]):
             run, form = source.encodable(
                 source.read(piece, scratch.take), piece.first, scratch.take
             )
-            packed, sample = tensor.items(data), self._tally.has_room
+            packed, sample = tensor.items(data), self._tally.room > 0
             totals = check_run(run, form, packed, piece.first, tensor.shape, sample=sample)
         except DataError as error:
             raise placed(error, IN_THE_SOURCE) from None
-        unlike = totals.differing_blocks  # from the reference's
+        unlike = totals.differing.number if totals.differing else 0  # from the reference's
         if self._packer.encoder.method != "reference":
             ours = scratch.take(packed.size)
             self._packer.pack(run, form, ours, piece.first, tensor.shape)
             unlike = unlike_blocks(self._packer.format, packed, ours).size
         # Not raised: a misplaced scale can be NaN, and the totals may still name that mistake.
         try:
-            if totals.violations:
+            if totals.failing:
                 tensor.require_finite(data, piece.first)
         except DataError as damage:
             return _Checked(totals, str(damage), unlike)
@@ -63,7 +65,7 @@ class WithinBound(TensorCheck[_Checked]):
         found = self.work(piece, scratch)
         if isinstance(found, DataError):
             return math.inf
-        return found.unlike * Q8_0.block_values / piece.size + bool(found.totals.violations)
+        return found.unlike * Q8_0.block_values / piece.size + bool(found.totals.failing)
 
     def add(self, piece: Piece, finding: _Checked) -> None:
         self._tally.add(finding.totals)
@@ -72,7 +74,8 @@ class WithinBound(TensorCheck[_Checked]):
 
     def _block_text(self, number: int) -> str:
         place = index_text(number * Q8_0.block_values, self.tensor.shape)
-        return f"block {number}, which starts at {place}: {self._tally.describe(number)}"
+        difference = describe_block(self._tally.evidence, number)
+        return f"block {number}, which starts at {place}: {difference}"
 
     def verdict(self) -> TensorReport:
         check = self._tally.report(self.tensor.size)
@@ -129,8 +132,10 @@ class Rounding(TensorCheck[Judgement]):
         self._tally.add(finding)
 
     def verdict(self) -> TensorReport:
-        check = self._tally.report()
+        check = self._tally.report(self.tensor.size)
         if check.exact:
             return report_on(self.tensor, "exact", None, check, "reference")
         inexact: Status = "plausible" if self._is_unknown else "rounding"
-        return report_on(self.tensor, inexact if check.ok else "failed", self._tally.finding, check)
+        return report_on(
+            self.tensor, inexact if check.ok else "failed", self._tally.verdict()[1], check
+        )

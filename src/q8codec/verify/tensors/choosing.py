@@ -11,7 +11,7 @@ from q8codec.codec.packer import Packer, packer_for
 from q8codec.files.tensor import StoredTensor
 from q8codec.files.types import BF16, F16, F32, Q8_0, TensorType
 from q8codec.formats.registry import ENCODED_FORMATS, needs_importances, takes_importances
-from q8codec.judging.checking import BLOCKS_TO_KEEP
+from q8codec.judging.tally import BLOCKS_TO_KEEP
 from q8codec.recipes.stamp import claims_imatrix
 from q8codec.storage.identify import Format
 from q8codec.transforms.balancing import plain_of
