@@ -321,7 +321,7 @@ def test_no_kernel_leaves_its_buffers(at_end, form, dtype):
             runs.decode_run(q8_0, packed, back, form, 0, stream)
             assert back.tobytes() == decode(packed, dtype=dtype).tobytes()
         part = FloatRun(guarded(x.ravel()[: count * 7], at_end), form)
-        assert compare_runs(part, part, 64).total.signal > 0
+        assert compare_runs(part, part).signal > 0
         bounds = guarded(np.zeros(count, "f4"), at_end)
         runs.bound_run(packed, bounds, 0)
         assert bounds.all()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from q8codec.codec.arrays import Array
-from q8codec.formats.compare import GROUP, LANES, sum_errors
+from q8codec.formats.compare import GROUP, sum_errors
 from q8codec.formats.floats import Float
 
 _TINY_SUM = 1e-24
@@ -74,36 +74,25 @@ class FloatRun(NamedTuple):
     form: Float
 
 
-class BlockErrors(NamedTuple):
-    signal: Array  # for each block
-    noise: Array
-    total: ErrorSums
-
-
 def _fits_float32(sums: ErrorSums) -> bool:
     """Whether no square overflowed, and those that underflowed were too small to matter."""
     is_tiny = sums.max_error and min(sums.signal, sums.noise) < _TINY_SUM
     return math.isfinite(sums.signal + sums.noise) and not is_tiny
 
 
-def compare_runs(source: FloatRun, stored: FloatRun, block_values: int) -> BlockErrors:
-    """Sum the errors over blocks of `block_values`, a power of two. The last may be short."""
+def compare_runs(source: FloatRun, stored: FloatRun) -> ErrorSums:
     count = source.values.size
-    if block_values < LANES or GROUP % block_values:
-        raise ValueError(f"a block must be a power of two from {LANES} to {GROUP}")
     for values, form in (source, stored):
         if values.nbytes != count * form.size or not values.flags.c_contiguous:
             raise ValueError(f"both runs must be {count} contiguous values")
-    sums = np.empty((-(-count // GROUP) * GROUP // block_values, 2))
-    max_error = np.empty(1, np.float32)
-    signal, noise = sums[: -(-count // block_values)].T
+    sums, max_error = np.empty((-(-count // GROUP), 2)), np.empty(1, np.float32)
     for wide in (False, True):
         compiled = sum_errors.variant(source_form=source.form, stored_form=stored.form, wide=wide)
-        compiled(source.values, stored.values, sums, max_error, count, block_values)
-        total = ErrorSums(count, float(signal.sum()), float(noise.sum()), max_error.item())
-        if _fits_float32(total):
+        compiled(source.values, stored.values, sums, max_error, count)
+        signal, noise = sums.sum(axis=0).tolist()
+        if _fits_float32(total := ErrorSums(count, signal, noise, max_error.item())):
             break
-    return BlockErrors(signal, noise, total)
+    return total
 
 
 def same_bytes(a: Array, b: Array) -> bool:

@@ -12,7 +12,7 @@ from q8codec.jit.vector import F32, F64, I32, Int64, Kind, Vec
 
 LANES = 32
 SUM_LANES = 8
-GROUP = 1024  # values taken together, and the longest block
+GROUP = 1024  # values taken together: few enough to add in float32
 _SUM_BYTES = 8
 
 
@@ -52,16 +52,14 @@ def sum_errors(
     sums: Address,
     max_error: Address,
     count: Int64,
-    block_values: Int64,
     *,
     source_form: Float,
     stored_form: Float,
     wide: bool,
 ) -> None:
-    """Two float64 sums for each block: the squares of the source, and those of the errors.
+    """Two float64 sums for each group: the squares of the source, and those of the errors.
 
-    A block is a power of two from LANES to GROUP. `sums` has room for whole groups, and `max_error`
-    gets one float32. Unless `wide`, a block is summed in float32, which is faster.
+    `max_error` gets one float32. Unless `wide`, a group is summed in float32, which is faster.
     """
     kind = F64 if wide else F32
     nothing = program.constant(kind, 0, SUM_LANES)
@@ -70,14 +68,11 @@ def sum_errors(
     filled = program.variable(count.like(0))  # bytes of `sums`
 
     streams = Stream(source, source_form.size), Stream(stored, stored_form.size)
-    with (
-        program.groups(count, GROUP, *streams) as (group, _),
-        program.loop(GROUP, block_values) as start,
-    ):
+    with program.groups(count, GROUP, *streams) as (group, _):
         signal.value = noise.value = nothing
-        with program.loop(block_values, LANES) as offset:
+        with program.loop(GROUP, LANES) as offset:
             x, y = (
-                load_floats(program, run + (start + offset) * form.size, form, LANES)
+                load_floats(program, run + offset * form.size, form, LANES)
                 for run, form in zip(group.addresses, (source_form, stored_form), strict=True)
             )
             error = x - y

@@ -30,7 +30,6 @@ from q8codec.verify.sources import open_both
 from q8codec.verify.structure.holes import trailing_notes
 from q8codec.verify.tensors.check import TensorCheck, as_numbers, holds_numbers
 
-_SUMMED_AT_ONCE = 1024  # values; few enough to add in float32
 _INDEX_IN_A_NAME = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
@@ -87,7 +86,7 @@ class _Comparison(TensorCheck[ErrorSums | None]):
                 old = source.encodable(a, piece.first, scratch.take)
             with naming("in the second model"):
                 new = tensor.encodable(b, piece.first, scratch.take)
-            sums = compare_runs(old, new, _SUMMED_AT_ONCE).total
+            sums = compare_runs(old, new)
             if math.isfinite(sums.noise):
                 return sums
         return _exact_sums(as_numbers(source, a, piece), as_numbers(tensor, b, piece))
