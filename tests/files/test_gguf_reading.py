@@ -31,7 +31,7 @@ X = normal(2, 64)
 @pytest.mark.parametrize("name", ["rules.gguf", "tiny-q8.gguf"])
 @pytest.mark.parametrize("read_ahead", [7, 1 << 19])
 def test_we_read_what_gguf_py_reads(name, read_ahead, monkeypatch):
-    monkeypatch.setattr(cursor, "_READ_AHEAD", read_ahead)
+    monkeypatch.setattr(cursor, "_MOST_READ", read_ahead)
     theirs = gguf.GGUFReader(MODELS / name)
     with open_gguf(MODELS / name) as ours:
         fields = {k: f.contents() for k, f in theirs.fields.items() if not k.startswith("GGUF.")}
