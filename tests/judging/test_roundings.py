@@ -152,7 +152,6 @@ def test_the_bytes_of_a_fused_build_pass(name, weighted):
     for what, make in SOURCES.items():
         fused = llama_cpp.encode(make(X), name, given["importance"], newer=True)
         failing += [] if check(make(X), fused, **given) else [what]
-    # There ggml's own result is far worse than zeros, and llama-quantize refuses to make it.
-    assert set(failing) <= (
-        {"nine tenths pruned"} if (name, weighted) == ("IQ1_M", False) else set()
-    )
+    # ggml ruins these: IQ3_S after a group of zeros, and IQ1_M without importances.
+    is_ruined = name == "IQ3_S" or (name, weighted) == ("IQ1_M", False)
+    assert set(failing) <= ({"nine tenths pruned"} if is_ruined else set())
