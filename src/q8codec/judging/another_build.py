@@ -46,7 +46,7 @@ def differ_too_often(run: Run, blocks: Array, theirs: Errors, ours: Errors) -> b
 def _is_within(limit: float, theirs: Errors, ours: Errors) -> Array:
     """For each block. If `ours` has several rows, the worst of them counts. NaN is never within."""
     noise, worst = (np.atleast_2d(figure).max(0) for figure in (ours.noise, ours.worst))
-    negligible = np.sqrt(theirs.signal) * _NEGLIGIBLE
+    negligible = np.nan_to_num(np.sqrt(theirs.signal), posinf=0) * _NEGLIGIBLE
     return np.asarray(
         (theirs.noise <= limit * noise + negligible**2)
         & (theirs.worst <= limit * worst + negligible)

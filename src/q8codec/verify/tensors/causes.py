@@ -98,7 +98,7 @@ def of_pairing(reshaped: list[str], added: list[str], missing: list[str]) -> lis
 
 def of_unproved(count: int, situation: Situation) -> str:
     """For tensors that show no damage, but followed importances that were not given."""
-    matrix = f"the importance matrix {situation.recorded_imatrix or 'that their type needs'}"
+    matrix = f"the importance matrix {situation.recorded_imatrix or 'that such a type needs'}"
     return (
         f"{counted(count, 'tensor')} cannot be proved without {matrix}. Give it as --imatrix FILE,"
         " or give --unknown-imatrix to look only for gross damage."
