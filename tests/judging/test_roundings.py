@@ -150,8 +150,9 @@ def test_what_cannot_be_checked_is_refused():
 def test_the_bytes_of_a_fused_build_pass(name, weighted):
     given, failing = options(name, weighted), []
     for what, make in SOURCES.items():
-        fused = llama_cpp.encode(make(X), name, given["importance"], newer=True)
-        failing += [] if check(make(X), fused, **given) else [what]
-    # ggml ruins these: IQ3_S after a group of zeros, and IQ1_M without importances.
-    is_ruined = name == "IQ3_S" or (name, weighted) == ("IQ1_M", False)
+        x = llama_cpp.without_lost_groups(make(X), name)
+        fused = llama_cpp.encode(x, name, given["importance"], newer=True)
+        failing += [] if check(x, fused, **given) else [what]
+    # There ggml's own result is far worse than zeros, and llama-quantize refuses to make it.
+    is_ruined = (name, weighted) == ("IQ1_M", False)
     assert set(failing) <= ({"nine tenths pruned"} if is_ruined else set())
