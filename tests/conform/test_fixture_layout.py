@@ -45,6 +45,7 @@ def test_the_page_names_every_key_case_and_file():
         for type in MANIFEST["encoders"]
         for encoder in encoders_of(type)
     }
+    files |= {f"{type}.encoded" for type in MANIFEST["encoders"]}  # with ones, if it needs some
     files |= {"encoders.input", "encoders.importance"}
     assert {path.name for path in (FIXTURES / "codec").iterdir()} == files | {"manifest.json"}
     assert MANIFEST["sha256"] == {name: hashlib.sha256(read(name)).hexdigest() for name in files}

@@ -73,6 +73,7 @@ def test_the_page_says_why_types_are_missing(q8, visit):
 @pytest.mark.parametrize("plot", ["collapse", "levels"])
 def test_an_axis_end_takes_the_number_that_is_typed(page, plot):
     for end, number in [(0, "-0.2"), (1, "0.05")]:
+        page.wait_for_timeout(600)  # Plotly takes any two clicks in quick succession for a double
         page.locator(f"#{plot} .xy .{'we'[end]}drag").click()
         page.locator(f"#{plot} [contenteditable]").wait_for()
         page.keyboard.type(f"{number}\n")

@@ -250,6 +250,7 @@ def test_minilm(tmp_path):
     for method in ("reference", "refined"):
         quantize_model(source, tmp_path / method, method=method)
         report = verify_model(tmp_path / method, source)
-        assert (report.ok, report.exact) == (True, method == "reference")
+        assert report.exact
+        assert {tensor.method for tensor in report.tensors if tensor.check} == {method}
         rmse[method] = max(tensor.check.rmse for tensor in report.tensors if tensor.check)
     assert rmse["refined"] < rmse["reference"]

@@ -246,7 +246,7 @@ def test_raw_bytes_of_an_unknown_type_are_refused(tmp_path):
         ({}, {"a": [[1]] * 11}, "nested arrays"),
         ({"\xe9": X, "\udcc3\udca9": X}, {}, "UTF-8"),
         ({}, {"\udcc3\udca9": 1}, "UTF-8"),
-        ({}, {"split.count": np.uint16(3), "split.no": np.uint16(0)}, "not named as one"),
+        ({}, {"split.count": np.uint16(3), "split.no": np.uint16(0)}, "but its name does not"),
     ],
 )
 def test_what_could_not_be_read_is_not_written(monkeypatch, tensors, metadata, words):
@@ -263,12 +263,14 @@ def test_a_safetensors_header_that_could_not_be_read_is_not_written(monkeypatch)
         dequantize_model(TINY, "out.safetensors")
 
 
-@pytest.mark.parametrize("word", ["MXFP4_MOE", "19", "iq2_xxs", "Q4_0_4_4"])
-def test_llama_quantizes_other_types_are_not_file_names(q8, word):
-    for words in ([word], [word, "4"], ["out.gguf", word]):
-        ran = q8("quantize", TINY, *words)
-        assert (ran.status, os.listdir()) == (2, [])
-        assert "`llama-quantize " in ran.err or "must be one of Q8_0" in ran.err
+@pytest.mark.parametrize(
+    ("word", "name"), [("MXFP4_MOE", "MXFP4_MOE"), ("2", "Q4_0"), ("tq2_0", "TQ2_0")]
+)
+def test_llama_quantizes_types_are_not_file_names(q8, word, name):
+    for words in ([word], [word, "4"]):
+        (output,) = q8("quantize", TINY, *words, "--dry-run", "--json").json["outputs"]
+        assert output == str(TINY.with_name(f"ggml-model-{name}.gguf"))
+    assert "must be one of Q8_0" in q8("quantize", TINY, "Q4_0_4_4").err
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,9 @@ def main() -> NoReturn:
             raise
     if interruption.received:
         status = 128 + interruption.received
+        # If the interruption fell within an `exec`, as in making a dataclass, `python -m` would
+        # end by SIGINT whatever the status. The next `exec` makes it forget that.
+        exec("")
         with suppress(OSError):
             print("q8: interrupted", file=sys.stderr)
     try:

@@ -77,5 +77,5 @@ def shortfall_notes(
         block = max(choice.wanted.block_values for choice in fallen if choice.wanted)
         yield (
             f"the rows of {counted(len(fallen), 'tensor')} are no multiple of {block}, so the file"
-            f" is larger than usual: they get {swaps}"
+            f" has {swaps} there, and is larger than usual"
         )
