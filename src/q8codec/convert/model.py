@@ -52,7 +52,7 @@ def convert_model(
         >>> q8codec.convert_model("fixtures/convert/tiny-llama", "tiny.gguf")
         <Summary of tiny.gguf: ... bytes; tensors: 15 Q8_0, 6 F32>
     """
-    order = order_of(source, dest, dtype, options, how="--dtype (in Python, dtype=)")
+    order = order_of(source, dest, dtype, options, how="as --dtype (in Python, dtype=)")
     for recipe, destination in order.outputs:
         if recipe.mix is COPY:
             raise DataError("COPY is for quantize. To convert without loss, give bf16, f16 or f32")

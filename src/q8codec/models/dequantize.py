@@ -122,7 +122,7 @@ def dequantize_model(
     """
     destination = Destination(dest, split_size, dry_run, force, threads, progress, source=source)
     if dtype is None:
-        require_named_as(F32, dest, "--dtype (in Python, dtype=)", among=(F32, F16, BF16))
+        require_named_as(F32, dest, "as --dtype (in Python, dtype=)", among=(F32, F16, BF16))
     kind = F32 if dtype is None else BY_FORM[output_form(dtype)]
     container = format or destination.path.suffix.lower().removeprefix(".")
     if container not in _FORMATS:

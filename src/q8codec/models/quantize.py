@@ -110,7 +110,7 @@ def quantize_model(
         dest,
         type,
         options,
-        how="the argument after it (in Python, type=)",
+        how="after the name (in Python, type=)",
         keep_split=keep_split,
         pack=patterns(pack),
         leave_output_tensor=leave_output_tensor,

@@ -245,7 +245,7 @@ class Output:
 
 
 @contextmanager
-def _opened_folder(path: str) -> Iterator[int | None]:
+def _opened_folder(path: Path) -> Iterator[int | None]:
     try:
         folder = os.open(path, os.O_RDONLY)
     except OSError:  # Windows cannot open a folder
@@ -257,16 +257,20 @@ def _opened_folder(path: str) -> Iterator[int | None]:
         os.close(folder)
 
 
-def _sync(folders: Iterable[int | None]) -> None:
+def _identity(folder: int) -> tuple[int, int]:
+    status = os.fstat(folder)
+    return status.st_dev, status.st_ino
+
+
+def _sync(folders: Iterable[int]) -> None:
     for folder in folders:
-        if folder is not None:
-            with suppress(OSError):
-                _flush(folder)
+        with suppress(OSError):
+            _flush(folder)
 
 
-def _lock(folder: int | None) -> None:
+def _lock(folder: int) -> None:
     """Until the folder is closed, so that two runs cannot each name a part of the shards."""
-    if folder is not None and sys.platform != "win32":
+    if sys.platform != "win32":
         import fcntl
 
         with suppress(OSError):  # some network file systems have no locks
@@ -274,7 +278,7 @@ def _lock(folder: int | None) -> None:
 
 
 def _publish_together(
-    firsts: Sequence[Output], others: Sequence[Output], folders: Sequence[int | None]
+    firsts: Sequence[Output], others: Sequence[Output], folders: Sequence[int]
 ) -> None:
     """No model opens without its first shard, so those go first and come back last.
 
@@ -312,9 +316,10 @@ def publish(models: Sequence[Sequence[Output]]) -> None:
     """Give the finished files of each model their names: all of them or, after an error, none."""
     firsts, others = [model[0] for model in models], [o for model in models for o in model[1:]]
     with ExitStack() as stack:
+        opened = [stack.enter_context(_opened_folder(first.path.parent)) for first in firsts]
         # Each once and in one order, since they are locked.
-        paths = sorted({os.path.realpath(first.path.parent) for first in firsts})
-        folders = [stack.enter_context(_opened_folder(path)) for path in paths]
+        distinct = {_identity(folder): folder for folder in opened if folder is not None}
+        folders = [distinct[identity] for identity in sorted(distinct)]
         if others or len(firsts) > 1:
             _publish_together(firsts, others, folders)
         else:

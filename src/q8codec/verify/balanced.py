@@ -29,7 +29,7 @@ def as_balanced(pairing: Pairing, imatrix: PathLike | None) -> Pairing:
         return pairing
     if imatrix is None:
         raise DataError(
-            f"{model.place} was balanced by {_matrix_of(model)}, and without that its tensors"
+            f"the file was balanced by {_matrix_of(model)}, and without that its tensors"
             " cannot be compared with the source's: give it as --imatrix (in Python, imatrix=)"
         )
     exponent = model.metadata[BALANCE_KEY]

@@ -33,5 +33,5 @@ def require_named_as(
     if named and default not in named:
         raise DataError(
             f"{dest} is named as {named[0]}, but would be {default}, the default."
-            f" Say which type you want with {how}"
+            f" Give the type that you want {how}"
         )

@@ -34,7 +34,7 @@ def encode(
 
     if settings["type"] is None:
         settings["type"] = "Q8_0"
-        require_named_as("Q8_0", dest, "--type")
+        require_named_as("Q8_0", dest, "as --type")
     with progress_bar("encoding") as progress:
         output = Destination(dest, None, dry_run, force, threads, progress, source=source)
         shape = encode_file(source, output, **settings)

@@ -98,11 +98,17 @@ def _last_line(report: "VerifyReport") -> str:
     return line
 
 
+def _heading(report: "VerifyReport") -> str:
+    return "no verdict" if report.verdict == "no verdict" else "failure"
+
+
 def _lines(report: "VerifyReport", *, has_imatrix: bool, everything: bool) -> Iterator[str]:
     if everything:
         yield from _table(report)
-        yield from _some("failure", [f for f in report.failures if f not in report.summary], None)
-    yield from _some("failure", report.summary, None if everything else _FAILURES_SHOWN)
+        yield from _some(
+            _heading(report), [f for f in report.failures if f not in report.summary], None
+        )
+    yield from _some(_heading(report), report.summary, None if everything else _FAILURES_SHOWN)
     if report.summary:
         yield ""
     yield from _of_tensors(report, has_imatrix=has_imatrix)
@@ -116,7 +122,7 @@ def _in_brief(reports: Sequence["VerifyReport"]) -> Iterator[str]:
     whose = defaultdict(list)
     for report in reports:
         lines = [f"{report.path}: {failure}" for failure in report.summary]
-        yield from _some("failure", lines, _FAILURES_OF_EACH)
+        yield from _some(_heading(report), lines, _FAILURES_OF_EACH)
         for note in [*_objections(report), *report.notes]:
             whose[note].append(report.path)
     notes = [
