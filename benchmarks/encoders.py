@@ -1,9 +1,8 @@
 """Each type's encoders on one thread, beside ggml compiled for this CPU and beside the CPU's peak.
 
-PYTHONPATH=scripts python benchmarks/encoders.py [--avx2] [TYPE ...]
+PYTHONPATH=scripts python benchmarks/encoders.py [TYPE ...]
 
 The bytes are checked against the unfused reference's first. IQ1 to IQ3 are in codebook_encoders.py.
-With --avx2, our kernels do without AVX-512.
 """
 
 import statistics
@@ -93,10 +92,6 @@ def main(names):
 
 
 if __name__ == "__main__":
-    if "--avx2" in sys.argv:
-        sys.argv.remove("--avx2")
-        target = jit.host()._replace(cpu="znver3", features="+avx2,+f16c,+fma")
-        jit.host = lambda: target
     if sys.argv[1:]:
         main(sys.argv[1:])
     else:

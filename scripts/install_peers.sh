@@ -8,8 +8,12 @@
 #   newer/   the source of the newer llama.cpp that llama-cpp-python ships, with its converter
 #   native/  that source compiled for this CPU: the peer for speed
 #   unfused/ its ggml-base with no product fused into a sum: the oracle for types that b9222 lacks
+#
+# An argument names another x86 CPU with AVX2 to compile native/ for, as -march does.
 set -euo pipefail
 peers=${Q8_PEERS:-$HOME/.cache/q8-peers}
+cpu=${1:-native}
+[ "$cpu" = native ] && is_native=ON || is_native=OFF
 
 from_conda_forge() {
   if [ ! -x "$peers/$1/bin/llama-quantize" ]; then
@@ -34,7 +38,7 @@ fi
 
 if [ ! -x "$peers/native/bin/llama-quantize" ]; then
   cmake -S "$peers/newer" -B "$peers/native" --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
-    -DGGML_NATIVE=ON -DCMAKE_C{,XX}_FLAGS="-march=native -w" -DLLAMA_OPENSSL=OFF \
+    -DGGML_NATIVE=$is_native -DCMAKE_C{,XX}_FLAGS="-march=$cpu -w" -DLLAMA_OPENSSL=OFF \
     -DLLAMA_BUILD_{TESTS,EXAMPLES,SERVER,APP,UI}=OFF
   # llama-quantize is last, so that an interrupted build is taken up again.
   for target in ggml llama-perplexity llama-quantize; do
