@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 from huggingface_hub import constants, errors
 from huggingface_hub.utils import (  # type: ignore[attr-defined]
@@ -20,14 +20,20 @@ _MOST_SKIPPED_BYTES = 64 << 20
 _NO_RANGES = "the server sends only whole files; download this one first, with `hf download`"
 
 
+class _Link(NamedTuple):
+    url: str
+    takes_token: bool  # only the Hub may see it
+
+
 class RangeClient:
     """For one file of one commit, from any number of threads."""
 
     def __init__(self, url: str, size: int, place: str) -> None:
         self._url, self._size, self._place = url, size, place
-        # Where the Hub last sent us, and whether that is still the Hub. Going there directly saves
-        # a round trip, and the Hub limits how often it may be asked.
-        self._target, self._skipped, self._serves_ranges = (url, True), 0, False
+        # Where the Hub last sent us. Going there directly saves a round trip, and the Hub limits
+        # how often it may be asked.
+        self._link: _Link | None = None
+        self._skipped, self._serves_ranges = 0, False
 
     def _raise_for_status(self, response: Any) -> None:
         try:
@@ -56,10 +62,10 @@ class RangeClient:
         self._skipped += offset
         return 0
 
-    def _chunks(self, start: int, end: int) -> Generator[bytes, None, None]:
+    def _chunks(self, link: _Link | None, start: int, end: int) -> Generator[bytes, None, None]:
         """The range from its start, for as long as one answer lasts."""
-        url, is_the_hub = self._target
-        headers = build_hf_headers(token=None if is_the_hub else False, library_name="q8codec")
+        url, takes_token = link or _Link(self._url, takes_token=True)
+        headers = build_hf_headers(token=None if takes_token else False, library_name="q8codec")
         headers |= {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
         timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
         with get_session().stream(
@@ -67,8 +73,8 @@ class RangeClient:
         ) as response:
             self._raise_for_status(response)
             position = self._first_byte(response, start)
-            # The client drops the token when a redirect leaves the Hub, and it stays dropped.
-            self._target = str(response.url), "Authorization" in response.request.headers
+            if not link:  # the client drops the token when a redirect leaves the Hub
+                self._link = _Link(str(response.url), "Authorization" in response.request.headers)
             for chunk in response.iter_raw():
                 if wanted := chunk[max(start - position, 0) : max(end - position, 0)]:
                     yield wanted
@@ -86,8 +92,9 @@ class RangeClient:
         """
         patience = Patience(self._place)
         while buffer and is_wanted():
+            link = self._link
             try:
-                with closing(self._chunks(offset, offset + len(buffer))) as chunks:
+                with closing(self._chunks(link, offset, offset + len(buffer))) as chunks:
                     for chunk in chunks:
                         buffer[: len(chunk)] = chunk
                         buffer, offset = buffer[len(chunk) :], offset + len(chunk)
@@ -95,6 +102,8 @@ class RangeClient:
                         if not is_wanted():
                             return
             except Exception as error:  # the client and its HTTP library each have their own
-                self._target = self._url, True  # a link lasts only so long, so get a new one
+                # A link lasts only so long. Another thread may have fetched a new one already.
+                if self._link is link:
+                    self._link = None
                 if buffer and is_wanted():
                     patience.pause_after(error)
