@@ -5,14 +5,14 @@ import pytest
 from q8codec import FileError
 from q8codec.storage import json_files
 from q8codec.storage.json_files import read_json
-from q8codec.storage.stores import InputFile
+from q8codec.storage.stores import LocalFile
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_as_any_editor_saves_it(tmp_path, encoding):
     text = '{\r\n"a": 1,\r\n"a": "é▁",\r\n"limit": Infinity}\r\n'
     (tmp_path / "config.json").write_bytes(text.encode(encoding))
-    assert read_json(InputFile(tmp_path / "config.json")) == {"a": "é▁", "limit": float("inf")}
+    assert read_json(LocalFile(tmp_path / "config.json")) == {"a": "é▁", "limit": float("inf")}
 
 
 @pytest.mark.parametrize(
@@ -28,14 +28,14 @@ def test_as_any_editor_saves_it(tmp_path, encoding):
 def test_refusals(tmp_path, data, words):
     (tmp_path / "config.json").write_bytes(data)
     with pytest.raises(FileError, match=f"config.json.*{words}"):
-        read_json(InputFile(tmp_path / "config.json"))
+        read_json(LocalFile(tmp_path / "config.json"))
 
 
 @pytest.mark.parametrize(("limit", "amount"), [("FILE_BYTES", 12), ("FILE_ITEMS", 3)])
 def test_limits(tmp_path, monkeypatch, limit, amount):
     (tmp_path / "config.json").write_text('{"a": [1,2]}')
     monkeypatch.setattr(json_files, limit, amount)
-    assert read_json(InputFile(tmp_path / "config.json")) == {"a": [1, 2]}
+    assert read_json(LocalFile(tmp_path / "config.json")) == {"a": [1, 2]}
     monkeypatch.setattr(json_files, limit, amount - 1)
     with pytest.raises(FileError, match=f"has {amount} .*above the limit of {amount - 1}"):
-        read_json(InputFile(tmp_path / "config.json"))
+        read_json(LocalFile(tmp_path / "config.json"))

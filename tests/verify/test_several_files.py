@@ -10,7 +10,7 @@ import pytest
 import q8codec
 from checkpoints import TINY_LLAMA, rewritten
 from q8codec.files.tensor import PIECE_VALUES
-from q8codec.storage.stores import ArrayStore, InputFile
+from q8codec.storage.stores import ArrayStore, LocalFile
 from q8codec.verify import together
 
 TYPES = ("Q8_0", "Q4_0", "F16")
@@ -30,13 +30,13 @@ def files(q8):
 
 @pytest.fixture
 def bytes_read(monkeypatch):
-    counts, read_into = Counter(), InputFile.read_into
+    counts, read_into = Counter(), LocalFile.read_into
 
     def counting(file, buffer, offset):
         counts[file.path.name] += buffer.size
         read_into(file, buffer, offset)
 
-    monkeypatch.setattr(InputFile, "read_into", counting)
+    monkeypatch.setattr(LocalFile, "read_into", counting)
     return counts
 
 

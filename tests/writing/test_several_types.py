@@ -8,7 +8,7 @@ import pytest
 import mixes
 from q8codec import DataError, FileError, convert_model, quantize_model
 from q8codec.storage.atomic import Output
-from q8codec.storage.stores import InputFile
+from q8codec.storage.stores import LocalFile
 from support import TINY, TINY_LLAMA
 
 
@@ -56,13 +56,13 @@ def test_a_float_file_beside_the_others_is_spared_the_importances(model):
 
 
 def test_the_source_is_read_once(model, monkeypatch):
-    read, sizes = InputFile.read_into, []
+    read, sizes = LocalFile.read_into, []
 
     def counting(file, out, offset):
         sizes.append(out.nbytes)
         read(file, out, offset)
 
-    monkeypatch.setattr(InputFile, "read_into", counting)
+    monkeypatch.setattr(LocalFile, "read_into", counting)
     quantize_model(model, "one.gguf", type="Q6_K")
     once, sizes[:] = sum(sizes), []
     quantize_model(model, "{FTYPE}.gguf", type="Q8_0,Q6_K,Q4_K_M")

@@ -35,7 +35,7 @@ class _Archive:
     """Reads members through zipfile, which checks their CRC. Each thread's latest stays open."""
 
     def __init__(self, file: InputFile) -> None:
-        self.file, self.zip = file, zipfile.ZipFile(file.stream)
+        self.file, self.zip = file, zipfile.ZipFile(file.as_stream())
         self._lock, self._latest = threading.Lock(), threading.local()
 
     def _stream_before(self, member: zipfile.ZipInfo, offset: int) -> IO[bytes]:

@@ -41,7 +41,7 @@ def require_replaceable(path: Path, inputs: Iterable[InputFile], force: bool) ->
         raise file_error("write", path, error) from None
     for file in inputs:
         with suppress(OSError):  # a link to nothing
-            if not file.is_remote and os.path.samestat(path.stat(), file.status):
+            if file.is_stored_at(path):
                 raise FileError(f"the output {path} is the input {file.path}")
     # Renaming would replace the link itself, and following it could replace a cache's shared file.
     if stat.S_ISLNK(status.st_mode):

@@ -4,11 +4,10 @@ import io
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from itertools import pairwise
 from operator import attrgetter
-from pathlib import PurePosixPath
-from typing import IO, Any
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
@@ -31,8 +30,6 @@ class _Address(PurePosixPath):
 
 
 class _Stream(io.RawIOBase):
-    """For zipfile."""
-
     def __init__(self, file: InputFile) -> None:
         self._file, self._position = file, 0
 
@@ -51,10 +48,7 @@ class _Stream(io.RawIOBase):
 
 
 class RemoteFile(InputFile):
-    """A read fetches the bytes that it asks for, and no others. `address` names the commit.
-
-    It stands in for a local file in all but `status`, since no output can take its place.
-    """
+    """A read fetches the bytes that it asks for, and no others. `address` names the commit."""
 
     is_remote = True
 
@@ -64,9 +58,11 @@ class RemoteFile(InputFile):
         self._spans: weakref.WeakSet[Span] = weakref.WeakSet()
         self._lock, self._is_closed = threading.Lock(), False
 
-    @cached_property
-    def stream(self) -> IO[bytes]:  # type: ignore[override]
-        return _Stream(self)  # type: ignore[return-value]
+    def as_stream(self) -> io.RawIOBase:
+        return _Stream(self)
+
+    def is_stored_at(self, path: Path) -> bool:
+        return False
 
     def extents(self, offset: int, size: int) -> Iterable[Extent]:
         return (Extent(self, offset, min(offset + size, self.size)),)

@@ -1,5 +1,6 @@
 """Where a tensor's bytes are: in a file, or in an array."""
 
+import io
 import mmap
 import os
 import stat
@@ -69,10 +70,30 @@ class Store:
 
 
 class InputFile(Store):
-    """Reads use system calls, which report a file that shrinks; a mapping would crash on one."""
+    """A whole file, on disk or on Hugging Face."""
 
     path: PurePath  # as messages show it
     address: Path | str
+    size: int
+
+    @property
+    def file(self) -> "InputFile":  # type: ignore[override]
+        return self
+
+    def as_stream(self) -> io.RawIOBase:
+        """For zipfile."""
+        raise NotImplementedError
+
+    def is_stored_at(self, path: Path) -> bool:
+        raise NotImplementedError
+
+    def require_unchanged(self) -> None:
+        """What was read from a file that another program was writing is no one version of it."""
+        raise NotImplementedError
+
+
+class LocalFile(InputFile):
+    """Reads use system calls, which report a file that shrinks; a mapping would crash on one."""
 
     def __init__(self, path: PathLike) -> None:
         self.path = path = Path(path)
@@ -91,9 +112,11 @@ class InputFile(Store):
         self._seeking = threading.Lock()
         self._mapped: Array | None = None
 
-    @property
-    def file(self) -> "InputFile":  # type: ignore[override]
-        return self
+    def as_stream(self) -> io.RawIOBase:
+        return self.stream
+
+    def is_stored_at(self, path: Path) -> bool:
+        return os.path.samestat(path.stat(), self.status)
 
     def _read_some(self, buffer: Array, offset: int) -> int:
         if hasattr(os, "preadv"):
@@ -127,7 +150,6 @@ class InputFile(Store):
         return self._mapped[offset : offset + size]
 
     def require_unchanged(self) -> None:
-        """What was read from a file that another program was writing is no one version of it."""
         status = os.fstat(self.stream.fileno())
         if status.st_size < self.size:
             raise self._shrunk()
@@ -159,7 +181,7 @@ class Inputs:
         return self._files[address]
 
     def open(self, path: PathLike) -> InputFile:
-        return self.once(Path(path), lambda: InputFile(path))
+        return self.once(Path(path), lambda: LocalFile(path))
 
     def __iter__(self) -> Iterator[InputFile]:
         return iter(self._files.values())
@@ -174,7 +196,7 @@ class Inputs:
 
 
 class _Reopened(Store):
-    """The copy of an InputFile.
+    """The copy of a LocalFile.
 
     It opens the file when it is first read, and not while it is unpickled: an error at that point
     would kill a pool's worker and leave the caller waiting for ever.
@@ -183,14 +205,14 @@ class _Reopened(Store):
     def __init__(self, path: Path, version: tuple[int, int, int]) -> None:
         self.address = self._path = path
         self._version = version
-        self._opened: InputFile | None = None
+        self._opened: LocalFile | None = None
         self._closed = False
 
     @property
     def file(self) -> InputFile:  # type: ignore[override]
         if self._closed:
             raise FileError(f"cannot read {self._path}: its model is closed")
-        opened = self._opened = self._opened or InputFile(self._path)
+        opened = self._opened = self._opened or LocalFile(self._path)
         if _version(os.fstat(opened.stream.fileno())) != self._version:
             raise FileError(f"{self._path} has changed since its model was opened")
         return opened

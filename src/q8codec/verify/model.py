@@ -18,7 +18,7 @@ from q8codec.models.raw import is_a_container
 from q8codec.storage.folders import LocalFolder
 from q8codec.storage.identify import Format
 from q8codec.storage.locating import locate
-from q8codec.storage.stores import InputFile, PathLike
+from q8codec.storage.stores import LocalFile, PathLike
 from q8codec.verify.balanced import as_balanced
 from q8codec.verify.bare import as_bare_blocks
 from q8codec.verify.conclusion import conclude
@@ -53,7 +53,7 @@ def _open(
 ) -> Source:
     """A model that is too damaged to open is one with a fault and nothing else."""
     if request.source is not None and os.path.isfile(path):
-        file = stack.enter_context(closing(InputFile(path)))
+        file = stack.enter_context(closing(LocalFile(path)))
         if not is_a_container(file) and (origin := origin_as("merged")).format == Format.NPY:
             return as_bare_blocks(file, origin, block_type(request.type or "Q8_0"))
     if request.type is not None:
