@@ -90,6 +90,11 @@ def test_mxfp4_moe_without_experts_is_remarked_on(dense):
     assert notes == ["MXFP4_MOE gives no tensor of this model its main type, MXFP4"]
 
 
+def test_types_for_trained_levels_are_remarked_on(dense):
+    (note,) = quantize_model(dense, "out", type="TQ2_0").notes
+    assert note.startswith("TQ2_0 ruins a model that was not trained for so few levels")
+
+
 def test_q1_0_falls_back_where_llama_quantize_gives_up(tmp_path):
     write_gguf(tmp_path / "in", {"a.weight": normal(2, 128), "b.weight": normal(2, 96)})
     summary = quantize_model(tmp_path / "in", tmp_path / "out", type="Q1_0")

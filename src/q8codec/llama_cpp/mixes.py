@@ -71,6 +71,8 @@ FALLBACKS |= dict.fromkeys(["Q2_K", "Q3_K", "TQ1_0", "TQ2_0", "Q2_0"], "Q4_0")
 FALLBACKS |= dict.fromkeys(["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S"], "IQ4_NL")
 FALLBACKS |= dict.fromkeys(["IQ3_XXS", "IQ3_S"], "IQ4_NL")
 FALLBACKS |= {"Q1_0": "Q4_0", "NVFP4": "Q5_0"}  # where llama-quantize gives up
+# These round to two or three levels with no search, so weights must be trained to lie on them.
+FOR_TRAINED_LEVELS = ("TQ1_0", "TQ2_0", "Q1_0", "Q2_0")
 _POOR_UNWEIGHTED = ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS")
 
 

@@ -13,6 +13,7 @@ from q8codec.files.source import Source
 from q8codec.files.types import TensorType
 from q8codec.llama_cpp.channels import Place, places_in
 from q8codec.llama_cpp.exemptions import layer_of
+from q8codec.llama_cpp.mixes import FOR_TRAINED_LEVELS
 from q8codec.phrases import counted, some_of
 from q8codec.recipes.importance import Weighing
 from q8codec.transforms.balancing import Balance
@@ -23,8 +24,8 @@ _USUAL_EXPONENT = 2 / 16
 _EXPONENTS = {
     **dict.fromkeys(["F32", "F16", "BF16", "Q8_0"], 4 / 16),
     "Q6_K": 3 / 16,
-    # IQ1 only loses by it, and the others are for weights that were trained to lie on their levels.
-    **dict.fromkeys(["IQ1_S", "IQ1_M", "TQ1_0", "TQ2_0", "Q1_0", "Q2_0"], 0),
+    # IQ1 only loses by it, and it would move trained weights off their levels.
+    **dict.fromkeys(["IQ1_S", "IQ1_M", *FOR_TRAINED_LEVELS], 0),
 }
 _OF_NO_HELP = "balancing would not help this type, so no channel is changed"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from q8codec.errors import DataError
 from q8codec.files.source import Source, matching
 from q8codec.llama_cpp.exemptions import NAME_LEFT_ALONE, NAME_NOT_WEIGHT
-from q8codec.llama_cpp.mixes import Role, role_of
+from q8codec.llama_cpp.mixes import FOR_TRAINED_LEVELS, Role, role_of
 from q8codec.phrases import counted
 from q8codec.recipes.choice import ALREADY_QUANTIZED, UNDECODABLE, TypeChoice
 from q8codec.recipes.recipe import COPY, Recipe
@@ -72,6 +72,11 @@ def shortfall_notes(
         and all(c.wanted != recipe.main_type for c in choices.values())
     ):
         yield f"{recipe.mix.name} gives no tensor of this model its main type, {recipe.main_type}"
+    if coarse := {c.type for c in choices.values() if not c.kept and c.type in FOR_TRAINED_LEVELS}:
+        yield (
+            f"{' or '.join(sorted(coarse))} ruins a model that was not trained for so few levels;"
+            " for such a model, give an IQ mix and --imatrix"
+        )
     if fallen := [c for c in choices.values() if not c.kept and c.wanted not in (None, c.type)]:
         swaps = ", ".join(sorted({f"{choice.type} for {choice.wanted}" for choice in fallen}))
         block = max(choice.wanted.block_values for choice in fallen if choice.wanted)
