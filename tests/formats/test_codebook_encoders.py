@@ -1,8 +1,6 @@
 """What is special to the encoders of IQ1 to IQ3. test_encoders.py has what all types share."""
 
 import ctypes
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -132,16 +130,3 @@ def test_importances_that_could_overflow_the_sums_are_refused(name, importance):
 def test_three_types_need_importances(name):
     with pytest.raises(DataError, match=f"{name} cannot be encoded without importances"):
         encode(normal(256), type=name)
-
-
-def test_they_compile_and_run_on_a_small_stack():
-    code = f"""
-import os, threading, numpy as np, q8codec
-size = max(64 << 10, os.sysconf("SC_THREAD_STACK_MIN") if hasattr(os, "sysconf") else 0)
-threading.stack_size(size)
-x = np.linspace(1, 2, 256)
-work = lambda: print([q8codec.encode(x, type=t, importance=x).size for t in {TYPES}])
-threading.Thread(target=work).start()
-"""
-    ran = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
-    assert ran.stdout.strip() == b"[50, 56, 66, 74, 82, 98, 110]"

@@ -28,6 +28,8 @@ class _Address(PurePosixPath):
     def __str__(self) -> str:
         return super().__str__().replace("hf:/", "hf://", 1)
 
+    __fspath__ = __str__
+
 
 class _Stream(io.RawIOBase):
     def __init__(self, file: InputFile) -> None:
