@@ -57,9 +57,9 @@ def peak():
 
 
 def seconds_to_compile(name, weighted):
-    start = time.thread_time()
+    start = time.perf_counter()
     encoders_of(name)[weighted].compile(FLOAT32, False)
-    return time.thread_time() - start
+    return time.perf_counter() - start
 
 
 def main(names):
