@@ -92,7 +92,7 @@ def test_mxfp4_moe_without_experts_is_remarked_on(dense):
 
 def test_types_for_trained_levels_are_remarked_on(dense):
     (note,) = quantize_model(dense, "out", type="TQ2_0").notes
-    assert note.startswith("TQ2_0 ruins a model that was not trained for so few levels")
+    assert note.startswith("TQ2_0 is only for models that were trained for it")
 
 
 def test_q1_0_falls_back_where_llama_quantize_gives_up(tmp_path):

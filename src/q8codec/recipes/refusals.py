@@ -74,8 +74,8 @@ def shortfall_notes(
         yield f"{recipe.mix.name} gives no tensor of this model its main type, {recipe.main_type}"
     if coarse := {c.type for c in choices.values() if not c.kept and c.type in FOR_TRAINED_LEVELS}:
         yield (
-            f"{' or '.join(sorted(coarse))} ruins a model that was not trained for so few levels;"
-            " for such a model, give an IQ mix and --imatrix"
+            f"{' or '.join(sorted(coarse))} is only for models that were trained for it, and ruins"
+            " others: give those an IQ mix and --imatrix"
         )
     if fallen := [c for c in choices.values() if not c.kept and c.wanted not in (None, c.type)]:
         swaps = ", ".join(sorted({f"{choice.type} for {choice.wanted}" for choice in fallen}))
