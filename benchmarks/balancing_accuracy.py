@@ -4,7 +4,7 @@
 
 For example: `work SmolLM2-135M-Instruct code Q8_0,Q4_K_M`. FOLDER keeps the original, its matrix
 and its predictions for further runs. The texts are those of accuracy.py, and Python's argparse.py.
-On one core a row takes about seven minutes for SmolLM3-3B, and under one for the smallest models.
+On two cores a row takes up to six minutes for SmolLM3-3B, and under one for the smallest models.
 """
 
 import argparse
@@ -17,17 +17,18 @@ import llama_cpp
 from accuracy import BUILDS, dictionary, figure, manual, perplexity, write_text
 from harness import heading, row
 from q8codec import convert_model, quantize_model
+from q8codec.codec.threads import available_cores
 
 # Each model's owner, its own float type, and the chunks of 256 tokens to calibrate on and to run.
 MODELS = {
     "SmolLM2-135M-Instruct": ("HuggingFaceTB", "bf16", 16, 16),
     "SmolLM2-360M-Instruct": ("HuggingFaceTB", "bf16", 16, 16),
     "SmolLM2-1.7B-Instruct": ("HuggingFaceTB", "bf16", 8, 8),
-    "SmolLM3-3B": ("HuggingFaceTB", "bf16", 6, 8),
+    "SmolLM3-3B": ("HuggingFaceTB", "bf16", 8, 16),
     "gpt2": ("openai-community", "f32", 16, 16),
 }
 TEXTS = {"manual": manual, "code": lambda: inspect.getsource(argparse)}
-SETTINGS = "-c", 256, "-b", 256, "-t", 1
+SETTINGS = "-c", 256, "-b", 256, "-t", available_cores()
 
 
 def prepared(folder, model, text):
