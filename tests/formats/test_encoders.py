@@ -191,13 +191,19 @@ import os, sys, threading, numpy as np, q8codec
 size = (128 if sys.version_info >= (3, 14) else 64) << 10  # later Pythons need more to import
 size = max(size, os.sysconf("SC_THREAD_STACK_MIN") if hasattr(os, "sysconf") else 0)
 threading.stack_size(size)
-x, types = np.ones((64, 256), "f4"), ["Q2_K", "Q4_K", "Q8_0", "IQ1_M", "IQ2_S", "IQ3_S"]
+x, row = np.ones((64, 256), "f4"), np.linspace(1, 2, 256)
+codebooks = "IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"
 def work():
-    print(*(q8codec.encode(x[0], type=t, importance=x[0]).size for t in types))
+    print([q8codec.encode(x[0], type=t, importance=x[0]).size for t in ("Q2_K", "Q4_K", "Q8_0")])
+    print([q8codec.encode(row, type=t, importance=row).size for t in codebooks])
     print(q8codec.matmul(x, q8codec.encode(x)).shape, threading.stack_size() == size)
 threading.Thread(target=work).start()
 """
-    assert run_python(code).splitlines() == [b"84 144 272 56 82 110", b"(64, 64) True"]
+    assert run_python(code).splitlines() == [
+        b"[84, 144, 272]",
+        b"[50, 56, 66, 74, 82, 98, 110]",
+        b"(64, 64) True",
+    ]
 
 
 def test_decoding_loads_no_encoder():
